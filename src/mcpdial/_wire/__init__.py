@@ -1,0 +1,1 @@
+"""The protocol's formats and vocabulary. Nothing here does I/O."""

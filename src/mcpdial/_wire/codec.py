@@ -1,0 +1,104 @@
+"""JSON in both directions. msgspec does the work; this adds the places where it departs from JSON."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = dict[str, Any]
+Frame: TypeAlias = bytes | bytearray
+
+# The server gets these back, so they must stay exactly as it wrote them.
+_OPAQUE = ("nextCursor", "requestState")
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+class NotJsonError(ValueError):
+    """The text names the cause."""
+
+
+def _convert(value: Any) -> Any:
+    if hasattr(value, "__wire__"):
+        return value.__wire__()
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    for base in (str, int, float):
+        if isinstance(value, base):
+            return base(value)
+    raise TypeError(f"a {type(value).__name__} has no JSON form")
+
+
+_encode = msgspec.json.Encoder(enc_hook=_convert).encode
+_decode = msgspec.json.Decoder().decode
+
+
+def plain(value: Any) -> Any:
+    """A deep copy made of JSON's own types."""
+    return msgspec.to_builtins(value, enc_hook=_convert, str_keys=True)
+
+
+def dump(value: Any) -> bytes:
+    """Encode a value that is known to hold no NaN, such as one that was decoded."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:  # half a character, which only an escape can carry
+        return json.dumps(plain(value), separators=(",", ":")).encode()
+
+
+def encode(value: Any) -> bytes:
+    """Encode a user's value as one line."""
+    try:
+        frame = dump(value)
+        # msgspec writes NaN and infinity as null, so only a frame with a null can hide one.
+        if b"null" in frame:
+            json.dumps(plain(value), allow_nan=False)
+    except ValueError:
+        raise NotJsonError("it holds NaN or infinity, which JSON cannot carry") from None
+    except RecursionError:
+        raise NotJsonError("it is nested too deeply, or contains itself") from None
+    except TypeError as error:
+        raise NotJsonError(str(error)) from None
+    return frame
+
+
+def decode(frame: Frame) -> Any:
+    try:
+        return _decode(frame)
+    except (ValueError, RecursionError):
+        pass
+    # msgspec refuses half a character, which is valid JSON, and its errors do not name the cause.
+    try:
+        text = frame.decode("utf-8-sig")
+        return _mend(json.loads(text, parse_constant=_finite, parse_float=_finite))
+    except UnicodeDecodeError as error:
+        raise NotJsonError(f"it is not UTF-8 (byte {error.start})") from None
+    except RecursionError:
+        raise NotJsonError("it is nested too deeply") from None
+    except ValueError as error:
+        raise NotJsonError(f"it is not JSON ({error})") from None
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise ValueError(f"{literal[:20]} is not a finite number")
+    return number
+
+
+def _mend(value: Any) -> Any:
+    """Replace half characters with U+FFFD, so that the text can be printed and encoded."""
+    if isinstance(value, str):
+        return _HALF_CHARACTER.sub("\ufffd", value)
+    if isinstance(value, list):
+        return [_mend(item) for item in value]
+    if isinstance(value, dict):
+        return {_mend(key): item if key in _OPAQUE else _mend(item) for key, item in value.items()}
+    return value

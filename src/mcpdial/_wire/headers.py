@@ -1,0 +1,108 @@
+"""The HTTP headers that mirror a stateless request's body."""
+
+import binascii
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from .codec import Json, plain
+
+VERSION = "MCP-Protocol-Version"
+METHOD = "Mcp-Method"
+NAME = "Mcp-Name"
+SESSION = "Mcp-Session-Id"
+ANNOTATION = "x-mcp-header"
+
+# For each method that sends Mcp-Name, the parameter that it mirrors.
+NAMED_BY = {
+    "tools/call": "name",
+    "prompts/get": "name",
+    "resources/read": "uri",
+    "tasks/get": "taskId",
+    "tasks/update": "taskId",
+    "tasks/cancel": "taskId",
+}
+
+# Header name to the path of the argument that it mirrors.
+Mirrors: TypeAlias = dict[str, tuple[str, ...]]
+
+TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
+_PREFIX, _SUFFIX = "=?base64?", "?="
+_PRIMITIVES = ("string", "integer", "boolean")
+_NAMED_SUBSCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_INSTANCES = ("const", "default", "enum", "examples")
+
+
+def encode_value(text: str) -> str:
+    is_safe = text.isascii() and text.isprintable() and text == text.strip()
+    if is_safe and not (text.startswith(_PREFIX) and text.endswith(_SUFFIX)):
+        return text
+    encoded = binascii.b2a_base64(text.encode(errors="surrogatepass"), newline=False)
+    return _PREFIX + encoded.decode() + _SUFFIX
+
+
+def decode_value(text: str) -> str:
+    """Raises ValueError if the Base64 form is damaged."""
+    if not (text.startswith(_PREFIX) and text.endswith(_SUFFIX)):
+        return text
+    return binascii.a2b_base64(text[len(_PREFIX) : -len(_SUFFIX)], strict_mode=True).decode()
+
+
+def routing_headers(method: str, params: Json) -> dict[str, str]:
+    headers = {METHOD: encode_value(method)}
+    if method in NAMED_BY and isinstance(name := params.get(NAMED_BY[method]), str):
+        headers[NAME] = encode_value(name)
+    return headers
+
+
+def find_mirrors(input_schema: Json) -> Mirrors:
+    """Read a tool's `x-mcp-header` annotations. Raises ValueError, with the reason, if one is invalid."""
+    mirrors: Mirrors = {}
+    taken = set()
+    for schema, path in _annotated(input_schema):
+        name, declared = schema[ANNOTATION], schema.get("type")
+        kinds = [kind for kind in declared if kind != "null"] if isinstance(declared, list) else [declared]
+        if not isinstance(name, str) or not TOKEN.fullmatch(name):
+            raise ValueError(f"{ANNOTATION} {name!r} is not a valid header name")
+        if not path:
+            raise ValueError(f"{ANNOTATION} {name!r} is not on a property reached through `properties` alone")
+        if not kinds or any(kind not in _PRIMITIVES for kind in kinds):
+            raise ValueError(f"{ANNOTATION} {name!r} is not on a string, an integer or a boolean")
+        if name.lower() in taken:
+            raise ValueError(f"{ANNOTATION} {name!r} is used twice")
+        taken.add(name.lower())
+        mirrors[f"Mcp-Param-{name}"] = path
+    return mirrors
+
+
+def _annotated(root: Json) -> Iterator[tuple[Json, tuple[str, ...] | None]]:
+    """Each annotated subschema, with its path if only `properties` lead to it."""
+    stack: list[tuple[Any, tuple[str, ...] | None]] = [(root, ())]
+    while stack:
+        schema, path = stack.pop()
+        if isinstance(schema, list):
+            stack += ((item, None) for item in schema)
+        elif isinstance(schema, dict):
+            for keyword, value in schema.items():
+                if keyword == ANNOTATION:
+                    yield schema, path
+                elif keyword in _NAMED_SUBSCHEMAS and isinstance(value, dict):
+                    parent = path if keyword == "properties" else None
+                    stack += ((sub, None if parent is None else (*parent, key)) for key, sub in value.items())
+                elif keyword not in _INSTANCES and isinstance(value, dict | list):
+                    stack.append((value, None))
+
+
+def mirrored_headers(mirrors: Mirrors, arguments: Any) -> dict[str, str]:
+    headers = {}
+    for header, path in mirrors.items():
+        value = arguments
+        for key in path:
+            holder = value if isinstance(value, Mapping) else plain(value)
+            value = holder.get(key) if isinstance(holder, Mapping) else None
+        value = plain(value)
+        if isinstance(value, bool):
+            headers[header] = "true" if value else "false"
+        elif isinstance(value, str | int | float):
+            headers[header] = encode_value(str(value))
+    return headers

@@ -1,0 +1,98 @@
+"""What the operations return."""
+
+from contextlib import suppress
+from typing import Any, Literal, Self
+
+from .._wire.codec import Json
+from .._wire.envelope import meta_of
+from .._wire.names import SERVER_INFO
+from ..errors import ToolError, printable
+from ._value import Value, member
+from .content import Content, ResourceContents, Role
+from .server import Implementation, ServerCapabilities
+
+
+class Result(Value):
+    meta: Json | None = None
+
+
+class _Cacheable(Result):
+    ttl_ms: int | float = 0
+    cache_scope: Literal["public", "private"] = "private"
+
+
+class DiscoverResult(_Cacheable):
+    supported_versions: list[str]
+    capabilities: ServerCapabilities
+    instructions: str | None = None
+
+    @property
+    def server_info(self) -> Implementation | None:
+        for info in (meta_of(self._wire).get(SERVER_INFO), self._wire.get("serverInfo")):
+            with suppress(ValueError):
+                return Implementation.from_dict(info)
+        return None
+
+
+class CallToolResult(Result):
+    """A failed tool is a result too, because a model needs to read it."""
+
+    content: list[Content] = member(default=[])
+    structured_content: Any = None
+    is_error: bool = False
+
+    @property
+    def text(self) -> str:
+        """The text blocks, joined with line feeds."""
+        blocks = self._wire.get("content") or ()
+        return "\n".join(
+            [b["text"] for b in blocks if b.get("type") == "text" and type(b.get("text")) is str]
+        )
+
+    def raise_for_error(self) -> Self:
+        if self.is_error:
+            raise ToolError(f"The tool failed: {printable(self.text) or 'it gave no reason'}", self)
+        return self
+
+
+class ReadResourceResult(_Cacheable):
+    contents: list[ResourceContents] = member(default=[])
+
+    @property
+    def text(self) -> str:
+        """The text parts, joined with line feeds."""
+        return "\n".join(part.text for part in self.contents if part.text is not None)
+
+
+class PromptMessage(Value):
+    role: Role
+    content: Content
+
+
+class GetPromptResult(Result):
+    description: str | None = None
+    messages: list[PromptMessage] = member(default=[])
+
+
+class Completion(Value):
+    values: list[str] = member(default=[])
+    total: int | None = None
+    has_more: bool = False
+
+
+class CompleteResult(Result):
+    completion: Completion
+
+    @property
+    def values(self) -> list[str]:
+        return self.completion.values
+
+
+class Task(Result):
+    """A tool call that the server carries on with in the background."""
+
+    task_id: str
+    status: Literal["working", "input_required", "completed", "failed", "cancelled"]
+    status_message: str | None = None
+    created_at: str | None = None
+    last_updated_at: str | None = None
