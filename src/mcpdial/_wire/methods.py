@@ -50,9 +50,7 @@ CANCEL_TASK = _command("tasks/cancel")
 PING = _command("ping", instead="discover(fresh=True)")
 SET_LEVEL = _command("logging/setLevel", "logging", instead="the client's log_level option")
 SUBSCRIBE = _command("resources/subscribe", "resources.subscribe", instead="listen(resources=[uri])")
-UNSUBSCRIBE = _command(
-    "resources/unsubscribe", "resources.subscribe", instead="listen(), and leave its block"
-)
+UNSUBSCRIBE = _command("resources/unsubscribe", "resources.subscribe", instead="listen(), and leave its block")
 
 INITIALIZED = notification("notifications/initialized")
 CANCELLED = notification("notifications/cancelled")
@@ -64,7 +62,11 @@ ROOTS_CHANGED = notification(
 _BY_NAME = {row.name: row for row in list(globals().values()) if isinstance(row, Method)}
 
 
+def named(name: str) -> Method:
+    return _BY_NAME.get(name) or Method(name, interactive=True)
+
+
 def unguarded(name: str) -> Method:
     """The row for `request()`: no checks and no cache, and repeatable only if the table says so."""
-    known = _BY_NAME.get(name, Method(name, interactive=True))
+    known = named(name)
     return Method(name, repeatable=known.repeatable, interactive=known.interactive, needs_result=False)

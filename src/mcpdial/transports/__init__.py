@@ -1,1 +1,22 @@
-"""Ways to reach a server."""
+"""Ways to reach a server. Each is loaded when first used, since aiohttp alone takes longer than a call."""
+
+from .channel import Channel, Peer
+from .custom import Transport, TransportFactory
+from .targets import Http, Stdio, Target
+
+__all__ = ["Http", "Stdio", "Target", "Transport"]
+
+
+def new_channel(target: Target, peer: Peer, *, old_sse: bool = False) -> Channel:
+    if isinstance(target, Stdio):
+        from .stdio import StdioChannel
+
+        return StdioChannel(target, peer)
+    if isinstance(target, Http):
+        from .old_sse import OldSseChannel
+        from .streamable import StreamableChannel
+
+        return (OldSseChannel if old_sse else StreamableChannel)(target, peer)
+    from .adapter import AdapterChannel
+
+    return AdapterChannel(target.transport() if isinstance(target, TransportFactory) else target, peer)

@@ -17,7 +17,7 @@ from .content import (
     ToolUseContent,
     UnknownContent,
 )
-from .events import Event, LogLevel, LogMessage, Progress, SubscriptionFilter, WireMessage
+from .events import Event, LogLevel, LogMessage, Notification, Progress, SubscriptionFilter, WireMessage
 from .inputs import (
     CreateMessageParams,
     CreateMessageResult,
@@ -74,6 +74,7 @@ __all__ = [
     "InputParams",
     "LogLevel",
     "LogMessage",
+    "Notification",
     "PendingInput",
     "Progress",
     "Prompt",

@@ -88,9 +88,7 @@ class UnknownContent(Value):
     type: Any = None
 
 
-Content: TypeAlias = (
-    TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent
-)
+Content: TypeAlias = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent
 
 
 class ToolUseContent(Value):

@@ -37,6 +37,11 @@ class Event(NamedTuple):
     missed: bool = False
 
 
+class Notification(NamedTuple):
+    method: str
+    params: Json
+
+
 class WireMessage(NamedTuple):
     """A copy of one message, with secrets masked. `time` is from `time.monotonic()`."""
 

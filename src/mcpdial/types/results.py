@@ -45,9 +45,7 @@ class CallToolResult(Result):
     def text(self) -> str:
         """The text blocks, joined with line feeds."""
         blocks = self._wire.get("content") or ()
-        return "\n".join(
-            [b["text"] for b in blocks if b.get("type") == "text" and type(b.get("text")) is str]
-        )
+        return "\n".join([b["text"] for b in blocks if b.get("type") == "text" and type(b.get("text")) is str])
 
     def raise_for_error(self) -> Self:
         if self.is_error:
@@ -96,3 +94,5 @@ class Task(Result):
     status_message: str | None = None
     created_at: str | None = None
     last_updated_at: str | None = None
+    tool: str | None = member(default=None, key="mcpdial/tool")
+    """Set by `start_task()`, so that `task_result()` knows which schema to check."""

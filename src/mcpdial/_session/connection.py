@@ -1,0 +1,227 @@
+"""One channel and the requests in flight on it: sending, waiting, timing out and cancelling."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from copy import copy
+from time import monotonic
+from typing import TYPE_CHECKING, Any, Protocol
+
+from .._bridge import closed_error
+from .._wire import versions
+from .._wire.codec import Json, NotJsonError, decode, dump, encode
+from .._wire.methods import CANCELLED, DISCOVER, INITIALIZE, Method
+from ..errors import ConfigError, TransportError
+from ..transports import new_channel
+from ..transports.channel import Exchange, Mishap, logger
+from ..types import WireMessage
+from .flight import Flight
+from .incoming import Incoming
+from .options import Call
+from .scope import Scope
+
+if TYPE_CHECKING:
+    from .eras import Era
+
+wire_logger = logging.getLogger("mcpdial.wire")
+
+# Responses and notifications that the server has not taken yet.
+MAX_UNDELIVERED = 1000
+_RESPONSE = Method("a response", needs_result=False, is_notification=True)
+
+
+class Owner(Protocol):
+    def on_change(self, method: str, params: Json) -> None: ...
+    def on_gap(self) -> None: ...
+    def on_expired(self, connection: Connection) -> None: ...
+    def on_lost(self, connection: Connection, error: TransportError, mishap: Mishap) -> None: ...
+
+
+class Connection:
+    """The peer of a channel."""
+
+    def __init__(self, scope: Scope, owner: Owner, *, old_sse: bool = False) -> None:
+        self.scope = scope
+        self.owner = owner
+        self.name, self.secrets = scope.name, scope.secrets
+        self.max_message_size = scope.settings.max_message_size
+        self.paused, self.spawn, self.call_user = scope.paused, scope.spawn, scope.call_user
+        self.era: Era | None = None
+        """The era in use, or the one being tried."""
+        self.is_probing = False
+        self.is_traced = False
+        self.pending: dict[int, Flight] = {}
+        self.failure: tuple[TransportError, Mishap | None] | None = None
+        self._keys = itertools.count(1)
+        self._undelivered: set[asyncio.Task[Any]] = set()
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+        self.receive = Incoming(self).receive
+        self.channel = new_channel(scope.target, self, old_sse=old_sse)
+
+    @property
+    def version(self) -> str:
+        return self.era.version if self.era else versions.STATELESS
+
+    def start(self, era: Era, method: Method, params: Json | None, call: Call) -> Flight:
+        key = next(self._keys)
+        message: Json = {"jsonrpc": "2.0", "id": key, "method": method.name}
+        if method.is_notification:
+            del message["id"]
+        elif method.interactive or call.on_progress:
+            call.progress_token = call.progress_token or key
+        if (params := era.stamp(method, params, call)) is not None:
+            message["params"] = params
+        return self._launch(key, method, message, era.version, call)
+
+    def _launch(self, key: int, method: Method, message: Json, version: str, call: Call) -> Flight:
+        try:
+            frame = encode(message)
+        except NotJsonError as error:
+            raise ConfigError(f"{self.name}: cannot send {method.name}: {error}.") from None
+        headers = {**(call.headers or {}), **call.mirrored} if call.mirrored else call.headers
+        now = monotonic()
+        flight = self.pending[key] = Flight(key, method, message, frame, version, headers, call=call, heard=now)
+        if self.failure is not None:
+            flight.fail(copy(self.failure[0]), self.failure[1])
+            return flight
+        due = min(now + call.timeout, call.started + call.max_time)
+        if due <= now:
+            flight.fail(self.scope.timed_out(call, method.name))
+            return flight
+        if due < self._alarm_at:
+            self._set_alarm(due)
+        self.is_traced = self.scope.settings.on_message is not None or wire_logger.isEnabledFor(logging.DEBUG)
+        if self.is_traced:
+            self.trace(decode(frame), len(frame), None if method.is_notification else flight, "sent")
+        self.channel.send(flight)
+        return flight
+
+    async def finish(self, flight: Flight) -> Flight:
+        """Wait for a flight to end, and meanwhile run its handlers. Only they make this raise."""
+        try:
+            while True:
+                if flight.notes:
+                    await self.scope.run_handlers(self.scope.take(flight.notes), flight.call)
+                elif flight.asks and flight.error is None:
+                    await flight.asks.pop(0)(flight.call)
+                elif flight.done:
+                    return flight
+                else:
+                    flight.waiter = waiter = self.scope.loop.create_future()
+                    await waiter
+        finally:
+            del self.pending[flight.key]
+            if not flight.done:
+                flight.done = True
+                self._cancel(flight, "The caller stopped waiting")
+            elif flight.error is not None:
+                self.channel.abandon(flight)
+            for ask in flight.asks or ():
+                self.spawn(ask(None))
+
+    def tell(self, era: Era, method: Method, params: Json, call: Call | None = None) -> None:
+        """Send something whose outcome nobody needs."""
+        if self.failure is None:
+            self._follow_up(self.start(era, method, params, call or self.scope.background_call()))
+
+    def respond(self, response: Json) -> None:
+        if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
+            call = self.scope.background_call()
+            self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call))
+
+    def _follow_up(self, flight: Flight) -> None:
+        async def see_through() -> None:
+            with suppress(Exception):  # from on_message, which has no caller to raise in
+                await self.finish(flight)
+            if flight.error is not None:
+                logger.debug("Could not deliver %s: %s", flight.method.name, flight.error)
+
+        task = self.spawn(see_through())
+        self._undelivered.add(task)
+        task.add_done_callback(self._undelivered.discard)
+
+    def _cancel(self, flight: Flight, reason: str) -> None:
+        self.channel.abandon(flight)
+        era, method = self.era, flight.method
+        is_opening = method is INITIALIZE or (method is DISCOVER and flight.call.is_background)
+        if era and era.cancels_by_notification and flight.sent and not (method.is_notification or is_opening):
+            call = flight.call.aside(monotonic(), self.scope.settings.timeout)
+            self.tell(era, CANCELLED, {"requestId": flight.key, "reason": reason}, call)
+
+    def _set_alarm(self, due: float) -> None:
+        """One timer serves all flights: a timer for each would cost a tenth of a call."""
+        if self._alarm is not None:
+            self._alarm.cancel()
+        self._alarm_at = due
+        self._alarm = self.scope.loop.call_later(max(due - monotonic(), 0.005), self._expire)
+
+    def _expire(self) -> None:
+        self._alarm, self._alarm_at = None, math.inf
+        now, earliest = monotonic(), math.inf
+        for flight in [each for each in self.pending.values() if not each.done]:
+            call = flight.call
+            due = min(now + 0.1 if flight.holds else self.scope.due(flight.heard, call.timeout), call.ceiling)
+            if due > now:
+                earliest = min(earliest, due)
+            else:
+                flight.fail(self.scope.timed_out(call, flight.method.name, may_have_run=flight.sent))
+                self._cancel(flight, "The request timed out")
+        if earliest < self._alarm_at:
+            self._set_alarm(earliest)
+
+    def trace(self, message: Any, size: int, origin: Exchange | None, direction: Any = "received") -> None:
+        try:
+            masked = self.secrets.mask_json(message)
+        except RecursionError:
+            masked = {"omitted": "nested too deeply"}
+        if wire_logger.isEnabledFor(logging.DEBUG):
+            wire_logger.debug("%s: %s %s", self.name, direction, self.secrets.quote(dump(masked), 100_000))
+        if hook := self.scope.settings.on_message:
+            self.note(origin, hook, WireMessage(direction, masked, monotonic()), size)
+
+    def note(self, flight: Exchange | None, handler: Callable[..., Any], value: Any, size: int) -> None:
+        """Have a handler told of something, in the flight's caller if it has one."""
+        if isinstance(flight, Flight) and not (flight.done or flight.call.is_background):
+            flight.add_note((handler, (value,)), size)
+        else:
+            self.scope.note((handler, (value,)), size)
+
+    def lost(self, error: TransportError, mishap: Mishap) -> None:
+        self.failure = (error, mishap)
+        error.may_have_run = False
+        self.owner.on_lost(self, error, mishap)
+
+    def notifications_resumed(self) -> None:
+        self.owner.on_gap()
+
+    def session_expired(self) -> None:
+        self.owner.on_expired(self)
+
+    def end_calls(self) -> None:
+        """Fail what the users wait for, and tell the server."""
+        for flight in [each for each in self.pending.values() if not (each.done or each.call.is_background)]:
+            error = closed_error(self.name)
+            error.may_have_run = flight.sent
+            flight.fail(error)
+            self._cancel(flight, "The client is closing")
+
+    async def deliver(self) -> None:
+        """Give cancellations and the like a moment to get out."""
+        if self._undelivered and self.failure is None:
+            await asyncio.wait(self._undelivered, timeout=0.5)
+
+    async def close(self) -> None:
+        try:
+            await self.deliver()
+        finally:
+            self.failure = self.failure or (closed_error(self.name), None)
+            self.channel.fail_all(*self.failure)
+            if self._alarm is not None:
+                self._alarm.cancel()
+            await self.channel.close()

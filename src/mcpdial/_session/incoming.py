@@ -1,0 +1,162 @@
+"""What the server starts: notifications, and a legacy server's requests.
+
+This runs in the reader, so it only sorts. Handlers run in a call's caller, or on the client's worker.
+"""
+
+from __future__ import annotations
+
+import logging
+from contextlib import ExitStack
+from functools import partial
+from time import monotonic
+from typing import TYPE_CHECKING, Any
+
+from .._wire import names
+from .._wire.codec import Json, dump
+from .._wire.envelope import error_response, meta_of, own_id, params_of
+from .._wire.methods import CANCELLED, LISTEN, PING, PROGRESS
+from ..errors import ProtocolError, ServerError, TransportError
+from ..transports.channel import Exchange, Mishap, logger
+from ..types import InputKind, InputParams, LogMessage, Notification, Progress
+from ..types.inputs import INPUTS
+from . import inputs
+from .flight import Flight
+from .options import Call
+
+if TYPE_CHECKING:
+    from .connection import Connection
+
+server_logger = logging.getLogger("mcpdial.server")
+
+# Requests from the server that wait for a handler. More are refused.
+MAX_OPEN_ASKS = 128
+
+
+class Incoming:
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+        self._scope = connection.scope
+        self._open_asks = 0
+        self._wanted: set[Any] = set()
+        """The ids of those that the server has not cancelled."""
+
+    def receive(self, message: Json, size: int, origin: Exchange | None) -> None:
+        method, params = message["method"], params_of(message)
+        flight = origin if isinstance(origin, Flight) else None
+        try:
+            if "id" in message:
+                self._on_request(message["id"], method, params, flight)
+            elif method == PROGRESS.name:
+                self._on_progress(params, size)
+            elif method == "notifications/message":
+                self._on_log(LogMessage.from_dict(params), size, flight)
+            elif method == CANCELLED.name:
+                self._on_cancelled(params.get("requestId"))
+            else:
+                self._on_other(method, params, size, flight)
+        except (ValueError, TypeError, RecursionError):
+            logger.debug("%s: skipping a malformed %s", self._scope.name, self._scope.secrets.quote(method, 80))
+
+    def _on_progress(self, params: Json, size: int) -> None:
+        token, pending = params.get("progressToken"), self._connection.pending
+        key = own_id(token) or (token if isinstance(token, str) else None)
+        flight = pending.get(key)  # type: ignore[arg-type]
+        if flight is None or flight.call.progress_token != key:  # a later request of the same call
+            same = (each for each in pending.values() if each.call.progress_token in (key, token))
+            flight = next(same, None) if key is not None else None
+        if flight is not None and not flight.done:
+            flight.heard = monotonic()
+            if flight.call.on_progress is not None:
+                flight.add_note((flight.call.on_progress, (Progress.from_dict(params),)), size)
+
+    def _on_log(self, message: LogMessage, size: int, origin: Flight | None) -> None:
+        scope = self._scope
+        if scope.settings.on_log is not None:
+            self._connection.note(origin or self._only_call(), scope.settings.on_log, message, size)
+        elif server_logger.isEnabledFor(level := names.LOG_LEVELS.get(message.level, logging.INFO)):
+            data = message.data if isinstance(message.data, str) else dump(message.data).decode()
+            source = f"{message.logger}: " if message.logger else ""
+            server_logger.log(level, "%s: %s", scope.name, scope.secrets.quote(source + data))
+
+    def _on_cancelled(self, request_id: Any) -> None:
+        self._wanted.discard(request_id)
+        flight = self._connection.pending.get(own_id(request_id) or 0)
+        if flight is not None and flight.method is LISTEN:
+            flight.fail(TransportError(f"{self._scope.name}: the server ended the subscription."), Mishap.BROKEN)
+
+    def _on_other(self, method: str, params: Json, size: int, origin: Flight | None) -> None:
+        connection = self._connection
+        connection.owner.on_change(method, params)
+        stream = origin or connection.pending.get(own_id(meta_of(params).get(names.SUBSCRIPTION_ID)) or 0)
+        if stream is not None and stream.on_event is not None:
+            stream.on_event(method, params)
+        if handler := self._scope.settings.on_notification:
+            connection.note(origin, handler, Notification(method, params), size)
+
+    def _calls(self) -> list[Flight]:
+        """The flights that a message on a shared stream might belong to."""
+        return [each for each in self._connection.pending.values() if each.method.interactive and not each.done]
+
+    def _only_call(self, params: Json | None = None) -> Flight | None:
+        calls = self._calls()
+        task = meta_of(params or {}).get(names.RELATED_TASK)
+        if isinstance(task, dict):
+            calls = [each for each in calls if params_of(each.message).get("taskId") == task.get("taskId")]
+        elif self._connection.channel.has_request_streams:
+            return None  # it would have come on the call's own stream
+        return calls[0] if len(calls) == 1 else None
+
+    def _on_request(self, request_id: Any, method: str, params: Json, origin: Flight | None) -> None:
+        connection, era = self._connection, self._connection.era
+        if era is None or not era.takes_requests:
+            return
+        if method == PING.name:
+            connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}})
+        elif method not in INPUTS or not inputs.has_handler(self._scope.settings, INPUTS[method][0]):
+            connection.respond(error_response(request_id, names.METHOD_NOT_FOUND, "Method not found"))
+        elif self._open_asks >= MAX_OPEN_ASKS:
+            connection.respond(error_response(request_id, names.INTERNAL_ERROR, "Too many requests at once"))
+        else:
+            try:
+                kind, typed = inputs.read_request(self._scope, method, params, era.server_info)
+            except ProtocolError as error:
+                logger.warning("%s", error)
+                text = "The request is malformed, or needs a capability that the client did not declare"
+                connection.respond(error_response(request_id, names.INVALID_PARAMS, text))
+            else:
+                self._queue(request_id, kind, typed, origin or self._only_call(params))
+
+    def _queue(self, request_id: Any, kind: InputKind, params: InputParams, flight: Flight | None) -> None:
+        self._open_asks += 1
+        self._wanted.add(request_id)
+        holds = ExitStack()
+        for waiting in [flight] if flight else self._calls():
+            holds.enter_context(waiting.held())
+        ask = partial(self._answer, request_id, kind, params, holds)
+        if flight is None or flight.done or flight.call.is_background:
+            self._scope.spawn(ask(None))
+        else:
+            flight.asks = [*(flight.asks or ()), ask]
+            flight.wake()
+
+    async def _answer(
+        self, request_id: Any, kind: InputKind, params: InputParams, holds: ExitStack, call: Call | None
+    ) -> None:
+        # A handler's own error text stays with the user: it may hold anything.
+        response = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
+        try:
+            if request_id in self._wanted:
+                result = await inputs.ask_handler(self._scope, kind, params, call or Call())
+                response = {"jsonrpc": "2.0", "id": request_id, "result": result}
+        except Exception as error:
+            if isinstance(error, ServerError) and error.code == names.USER_REJECTED:
+                response = error_response(request_id, error.code, error.message)
+            if call is not None:
+                raise
+            logger.error("%s: the handler for %s failed", self._scope.name, kind, exc_info=True)
+        finally:
+            holds.close()
+            self._open_asks -= 1
+            if request_id in self._wanted:
+                self._wanted.discard(request_id)
+                self._connection.respond(response)

@@ -1,0 +1,234 @@
+"""Keeps a client connected: opens, reopens after a crash or an expired session, and closes."""
+
+import asyncio
+import math
+from collections.abc import Callable
+from copy import copy
+from time import monotonic
+from typing import Protocol
+
+from .._bridge import closed_error
+from .._wire import versions
+from .._wire.codec import Json
+from ..errors import McpError, RequestTimeoutError, ServerError, TransportError
+from ..transports.channel import Mishap, cancel_all, logger
+from .connection import Connection
+from .eras import Era, Legacy
+from .negotiation import Negotiation
+from .options import Call
+from .scope import Scope
+
+# After this many deaths with no answered call between them, the process is left alone for a while.
+MAX_CRASHES, CRASH_COOL_DOWN = 5, 30.0
+FIRST_BACK_OFF = 0.1
+# A process that has lived this long was not part of a crash loop.
+STABLE_LIFE = 30.0
+
+
+class Observer(Protocol):
+    def on_open(self, era: Era) -> None: ...
+    def on_end(self) -> None: ...
+    def on_change(self, method: str, params: Json) -> None: ...
+    def on_gap(self) -> None: ...
+
+
+class Link:
+    def __init__(self, scope: Scope, observer: Observer, on_closed: Callable[[], None]) -> None:
+        self._scope = scope
+        self._observer = observer
+        self._on_closed = on_closed
+        self.on_change, self.on_gap = observer.on_change, observer.on_gap
+        self.era: Era | None = None
+        """Set while requests can be sent."""
+        self.last_era: Era | None = None
+        self.lost_state: TransportError | None = None
+        """To be raised once, by the user's next call."""
+        self.crashes = 0
+        self.log_level = scope.settings.log_level
+        self.subscribed: set[str] = set()
+        wanted = scope.settings.protocol_version
+        self._pinned = self._version = None if wanted == "auto" else wanted
+        self._connection: Connection | None = None
+        self._is_old_sse = False
+        self._opening: asyncio.Task[Era | McpError] | None = None
+        self._opened_at = 0.0
+        self._death: tuple[TransportError, float] | None = None
+        self._closers: set[asyncio.Task[None]] = set()
+        self._keeper: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        self._keep()
+        try:
+            await self.ready(Call(is_background=True))
+        except asyncio.CancelledError:
+            self.close_soon()
+            raise
+        except Exception:
+            await self.close()
+            raise
+
+    async def ready(self, call: Call) -> Era:
+        scope = self._scope
+        if scope.closing.is_set():
+            raise closed_error(scope.name)
+        if self.lost_state is not None and not call.is_background:
+            error, self.lost_state = self.lost_state, None
+            raise error
+        if self.era is not None:
+            return self.era
+        if self._opening is None or self._opening.done():
+            self._opening = scope.spawn(self._open())
+        opening = self._opening
+        # Starting a process is what connect_timeout is for. A new handshake is just another answer to wait for.
+        if not await scope.wait([opening], math.inf if self._death else call.timeout, call.ceiling):
+            raise scope.timed_out(call, "reconnecting")
+        outcome = closed_error(scope.name) if opening.cancelled() else opening.result()
+        if isinstance(outcome, McpError):
+            raise copy(outcome) from outcome.__cause__
+        return outcome
+
+    async def _open(self) -> Era | McpError:
+        scope, limit = self._scope, self._scope.settings.connect_timeout
+        if refusal := await self._wait_to_restart():
+            return refusal
+        attempt = scope.spawn(self._negotiate())
+        try:
+            if not await scope.wait([attempt], limit):
+                said = self._connection.channel.diagnostics() if self._connection else ""
+                text = f"connecting timed out after {limit:g} s. If the server needs longer, raise connect_timeout."
+                raise RequestTimeoutError(f"{scope.name}: {text}{said}")
+            era = attempt.result()
+        except McpError as error:
+            await cancel_all([attempt])
+            self._on_failed_opening(error)
+            return error
+        finally:
+            await cancel_all([] if attempt.done() else [attempt])
+        self._opened_at, self._death, self.last_era = monotonic(), None, era
+        self._version = era.version if isinstance(era, Legacy) else self._pinned and era.version
+        self.era = era
+        self._observer.on_open(era)
+        if era.connection.failure is not None:  # it went between its last answer and now
+            self.on_lost(era.connection, *era.connection.failure)
+        return era
+
+    async def _negotiate(self) -> Era:
+        connection = self._connection
+        if connection is None or connection.failure is not None:
+            connection = await self._redial(self._is_old_sse)
+        era = await Negotiation(self._scope, connection, self._redial).run(self._version)
+        self._is_old_sse = era.connection.channel.has_headers and not era.connection.channel.has_request_streams
+        await era.restore(self.log_level, self.subscribed)
+        return era
+
+    async def _redial(self, old_sse: bool) -> Connection:
+        self._drop_connection()
+        if self._closers:  # the old process may hold a port or a lock that the new one needs
+            await asyncio.wait(self._closers)
+        self._connection = Connection(self._scope, self, old_sse=old_sse)
+        await self._connection.channel.open()
+        return self._connection
+
+    def _drop_connection(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            closer = self._scope.loop.create_task(connection.close())
+            self._closers.add(closer)
+            closer.add_done_callback(self._closers.discard)
+
+    def _on_failed_opening(self, error: McpError) -> None:
+        if self._connection is not None and self._connection.channel.is_process:
+            if not isinstance(error, TransportError | RequestTimeoutError):
+                error.args = (f"{error}{self._connection.channel.diagnostics()}",)
+            self._count_crash(error if isinstance(error, TransportError) else TransportError(str(error)))
+        if isinstance(error, ServerError) or getattr(error, "status", None) in (400, 404, 405):
+            self._version, self._is_old_sse = self._pinned, False  # it may have been replaced by another kind
+        self._drop_connection()
+
+    @property
+    def is_given_up(self) -> bool:
+        return self._death is not None and not self._scope.settings.restart
+
+    def _count_crash(self, error: TransportError) -> None:
+        self.crashes += 1
+        self._death = (error, monotonic())
+
+    async def _wait_to_restart(self) -> TransportError | None:
+        """Back off before a dead process is started again, or say why it will not be."""
+        if self._death is None:
+            return None
+        death, when = self._death
+        since = monotonic() - when
+        if self.is_given_up:
+            return _retold(death, "The client was made with restart=False, so make a new one.")
+        if self.crashes >= MAX_CRASHES and since < CRASH_COOL_DOWN:
+            wait = CRASH_COOL_DOWN - since
+            return _retold(death, f"It has crashed {self.crashes} times in a row; the next try is in {wait:.0f} s.")
+        if self.crashes > 1:
+            await asyncio.sleep(FIRST_BACK_OFF * 2 ** (min(self.crashes, MAX_CRASHES) - 2) - since)
+        logger.warning("%s Starting it again.", str(death).partition("\n")[0])
+        return None
+
+    def end_era(self, era: Era | None, version: str | None = None) -> None:
+        """Have the next request open again, with another version if one is given. Only the first caller counts."""
+        if era is not None and era is self.era:
+            self.era = None
+            self._version = version or self._version
+            era.ended.set()
+            self._observer.on_end()
+
+    def on_expired(self, connection: Connection) -> None:
+        self.end_era(connection.era)
+
+    def on_lost(self, connection: Connection, error: TransportError, mishap: Mishap | None) -> None:
+        era = self.era
+        if era is None or era.connection is not connection:
+            return  # a negotiation is under way, and will find out
+        if mishap is Mishap.EXITED:
+            if monotonic() - self._opened_at > STABLE_LIFE:
+                self.crashes = 0
+            self._count_crash(error)
+            waiting = (each for each in connection.pending.values() if each.sent and not each.done)
+            is_told = any(not each.call.is_background for each in waiting)
+            if not (versions.is_stateless(era.version) or is_told) and self._scope.settings.restart:
+                self.lost_state = _retold(error, "Any state that it held is lost. The next call starts it again.")
+        self.end_era(era)
+        self._drop_connection()
+
+    def _keep(self) -> asyncio.Task[None]:
+        if self._keeper is None:
+            self._keeper = self._scope.loop.create_task(self._close_when_told())
+        return self._keeper
+
+    async def _close_when_told(self) -> None:
+        """A task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips the closing."""
+        scope = self._scope
+        try:
+            await scope.closing.wait()
+        finally:
+            scope.closing.set()
+            try:
+                self.end_era(self.era)
+                await cancel_all([self._opening])
+                if self._connection is not None:
+                    self._connection.end_calls()
+                self._drop_connection()
+                await scope.finish_notes(0.25)
+                if self._closers:
+                    await asyncio.wait(self._closers)
+                await scope.end_tasks()
+            finally:
+                self._on_closed()
+
+    def close_soon(self) -> None:
+        self._keep()
+        self._scope.closing.set()
+
+    async def close(self) -> None:
+        self.close_soon()
+        await asyncio.wait([self._keep()])
+
+
+def _retold(error: TransportError, news: str) -> TransportError:
+    first, newline, rest = str(error).partition("\n")
+    return TransportError(f"{first} {news}{newline}{rest}", exit_code=error.exit_code, stderr=error.stderr)

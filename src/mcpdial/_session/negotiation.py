@@ -1,0 +1,193 @@
+"""Finds the era and the version. This is the only place that decides them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, NoReturn
+
+from .._wire import methods, names, versions
+from .._wire.methods import Method
+from ..errors import AuthError, McpError, ProtocolError, ServerError, TransportError, UnsupportedVersionError, printable
+from ..transports.channel import Mishap, cancel_all
+from .connection import Connection
+from .eras import Era, Legacy, Stateless
+from .flight import Flight
+from .options import Call
+from .scope import Scope
+
+# How long a silent probe has before the handshake is tried beside it.
+PROBE_PATIENCE = 3.0
+
+
+def offered_versions(error: BaseException | None) -> list[str] | None:
+    """The versions that an error names, if it is a well-formed -32022."""
+    if isinstance(error, ServerError) and error.code == names.UNSUPPORTED_VERSION and isinstance(error.data, dict):
+        offered = error.data.get("supported")
+        if isinstance(offered, list):
+            return [str(version) for version in offered]
+    return None
+
+
+def choose_version(name: str, offered: list[str]) -> str:
+    return versions.newest_common(offered) or refuse_versions(name, offered, "have no version in common")
+
+
+def refuse_versions(name: str, offered: list[str], problem: str = "could not agree on a version") -> NoReturn:
+    text = (
+        f"{name}: the client and the server {problem}. mcpdial supports {', '.join(versions.SUPPORTED)}; "
+        f"the server supports {printable(', '.join(offered), 300) or 'none'}. Upgrade one of them."
+    )
+    raise UnsupportedVersionError(text, versions.SUPPORTED, offered) from None
+
+
+class _OtherVersionError(Exception):
+    """The server named the versions that it takes."""
+
+    def __init__(self, offered: list[str]) -> None:
+        self.offered = offered
+
+
+class Negotiation:
+    """One attempt to open a connection. `redial` replaces it with a new one, of the old SSE kind if told."""
+
+    def __init__(self, scope: Scope, connection: Connection, redial: Callable[[bool], Awaitable[Connection]]):
+        self._scope = scope
+        self._connection = connection
+        self._redial = redial
+        self._last_mishap: Mishap | None = None
+
+    async def run(self, version: str | None, *, may_retry: bool = True) -> Era:
+        """Open with the given version, or find the era if there is none."""
+        try:
+            if version is None:
+                return await self._find_era()
+            return await (self._discover if versions.is_stateless(version) else self._handshake)(version)
+        except _OtherVersionError as refusal:
+            offered = refusal.offered
+        chosen = choose_version(self._scope.name, offered)
+        if not may_retry:
+            refuse_versions(self._scope.name, offered)
+        return await self.run(chosen, may_retry=False)
+
+    async def _ask(self, era: Era, method: Method, params: Any = None) -> Flight:
+        connection = era.connection
+        connection.era = era
+        flight = await connection.finish(connection.start(era, method, params, Call(is_background=True)))
+        self._last_mishap = flight.mishap
+        if (offered := offered_versions(flight.error)) is not None:
+            raise _OtherVersionError(offered)
+        if flight.error is not None:
+            raise flight.error
+        if method.needs_result and not isinstance(flight.result, dict):
+            problem = "empty" if flight.result is None else "not an object"
+            raise ProtocolError(f"{self._scope.name}: the answer to {method.name} was {problem}.")
+        return flight
+
+    def _learn(self, era: Era, flight: Flight, server: Any) -> list[str]:
+        try:
+            return era.learn(server).supported_versions
+        except ValueError as error:
+            text = f"{self._scope.name}: the answer to {flight.method.name} is malformed: {error}"
+            raise ProtocolError(text) from None
+
+    async def _discover(self, version: str) -> Era:
+        era = Stateless(self._connection, version)
+        era.opening = flight = await self._ask(era, methods.DISCOVER)
+        if (kind := flight.result.get("resultType")) not in (None, "complete"):
+            raise ProtocolError(f"{self._scope.name}: server/discover has the unknown resultType {kind!r:.60}.")
+        offered = self._learn(era, flight, flight.result)
+        if version not in offered:
+            raise _OtherVersionError(offered)
+        era.connection.era = era
+        return era
+
+    async def _handshake(self, version: str) -> Era:
+        era = Legacy(self._connection, version)
+        try:
+            flight = await self._ask(era, methods.INITIALIZE, era.handshake())
+        except McpError as refusal:
+            if self._last_mishap is not Mishap.NOT_STREAMABLE or not era.connection.channel.has_request_streams:
+                raise
+            era = Legacy(await self._switch_to_old_sse(refusal), version)
+            flight = await self._ask(era, methods.INITIALIZE, era.handshake())
+        agreed = flight.result.get("protocolVersion")
+        if not isinstance(agreed, str):
+            raise ProtocolError(f"{self._scope.name}: the answer to initialize names no protocolVersion.")
+        if agreed != version and agreed not in versions.SUPPORTED:
+            refuse_versions(self._scope.name, [agreed], "have no version in common")
+        if versions.is_stateless(agreed):
+            raise _OtherVersionError([agreed])
+        era.version = agreed
+        self._learn(era, flight, flight.result | {"supportedVersions": [agreed]})
+        era.connection.is_probing = False
+        await self._ask(era, methods.INITIALIZED)
+        await era.connection.channel.start_session()
+        return era
+
+    async def _switch_to_old_sse(self, refusal: McpError) -> Connection:
+        try:
+            self._connection = await self._redial(True)
+        except TransportError as error:
+            if error.status is None:
+                _mention(refusal, f"As an old HTTP+SSE server it failed too: {self._without_name(error)}")
+            raise refusal from None
+        return self._connection
+
+    async def _find_era(self) -> Era:
+        first = self._connection
+        first.is_probing = True
+        probe = self._scope.spawn(self._discover(versions.STATELESS))
+        attempts = [probe]
+        try:
+            if await self._scope.wait(attempts, PROBE_PATIENCE) and _reveals_era(probe):
+                return probe.result()
+            if first.failure is None:
+                attempts.append(self._scope.spawn(self._handshake(versions.NEWEST_LEGACY)))
+                await self._race(*attempts)
+                if probe.done() and _reveals_era(probe):
+                    return probe.result()
+                if first.failure is None or not first.channel.is_process:
+                    return attempts[1].result()
+            # Some servers die of a method that they don't know.
+            self._connection = await self._redial(False)
+            return await self._handshake(versions.NEWEST_LEGACY)
+        except McpError as error:
+            cause = probe.exception() if probe.done() and not probe.cancelled() else None
+            if isinstance(cause, McpError) and str(cause) != str(error):
+                _mention(error, f"Before that, the server/discover probe failed: {self._without_name(cause)}")
+            raise
+        finally:
+            first.is_probing = False
+            await cancel_all([attempt for attempt in attempts if not attempt.done()])
+            for attempt in attempts:
+                if attempt.done() and not attempt.cancelled():
+                    attempt.exception()  # seen, so that asyncio does not log it
+
+    async def _race(self, probe: asyncio.Task[Era], handshake: asyncio.Task[Era]) -> None:
+        """Wait until the handshake, or a late answer to the probe, settles the matter."""
+        await asyncio.wait([probe, handshake], return_when=asyncio.FIRST_COMPLETED)
+        if probe.done() and _reveals_era(probe):
+            return
+        await asyncio.wait([handshake])
+        if handshake.exception() is not None:
+            await self._scope.wait([probe], PROBE_PATIENCE)
+
+    def _without_name(self, error: McpError) -> str:
+        return str(error).removeprefix(f"{self._scope.name}: ").partition("\n")[0]
+
+
+def _reveals_era(probe: asyncio.Task[Era]) -> bool:
+    """Whether the probe's outcome stands. Any other is a refusal, which is how legacy servers answer."""
+    error = probe.exception()
+    if not isinstance(error, McpError) or isinstance(error, AuthError):
+        return True
+    status = getattr(error, "status", None)
+    if status is not None and (status in (407, 408, 429) or status >= 500 or 300 <= status < 400):
+        return True
+    if isinstance(error, ServerError):
+        return error.code in (names.HEADER_MISMATCH, names.MISSING_CLIENT_CAPABILITY)
+    # A server that was never reached has refused nothing. A process that has died may have died of the probe.
+    return isinstance(error, TransportError) and status is None and not error.may_have_run and error.stderr is None
+
+
+def _mention(error: McpError, text: str) -> None:
+    error.args = (f"{error}\n{text}",)

@@ -1,0 +1,87 @@
+"""Collects every page of a list. A list is whole or it is an error, never cut short."""
+
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from .._wire import methods
+from .._wire.methods import Method
+from ..errors import ProtocolError, ServerError
+from ..transports.channel import logger
+from ..types import Prompt, Resource, ResourceTemplate, Tool, Value
+from .cache import Cache
+from .options import Call
+from .requests import Requests
+from .scope import Scope
+
+V = TypeVar("V", bound=Value)
+
+MAX_PAGES = 5000
+# All pages together may be this many times max_message_size.
+MAX_LIST_MESSAGES = 2
+
+
+class Listing(NamedTuple, Generic[V]):
+    method: Method
+    member: str
+    item_type: type[V]
+    identity: str
+
+
+TOOLS = Listing(methods.LIST_TOOLS, "tools", Tool, "name")
+RESOURCES = Listing(methods.LIST_RESOURCES, "resources", Resource, "uri")
+TEMPLATES = Listing(methods.LIST_TEMPLATES, "resourceTemplates", ResourceTemplate, "uriTemplate")
+PROMPTS = Listing(methods.LIST_PROMPTS, "prompts", Prompt, "name")
+
+
+class Pager:
+    def __init__(self, scope: Scope, requests: Requests, cache: Cache) -> None:
+        self._scope = scope
+        self._requests = requests
+        self._cache = cache
+
+    async def collect(self, listing: Listing[V], call: Call) -> list[V]:
+        method, where = listing.method, f"{self._scope.name}: {listing.method.name}"
+        items: list[V] = []
+        known: set[str] = set()
+        followed: set[str | None] = set()
+        cursor, room = None, MAX_LIST_MESSAGES * self._scope.settings.max_message_size
+        for _ in range(MAX_PAGES):
+            is_repeat = cursor in followed
+            followed.add(cursor)
+            if is_repeat:
+                self._cache.drop(method.name)  # this server's cursors do not identify their pages
+            try:
+                page, size = await self._requests.cached(method, None if cursor is None else {"cursor": cursor}, call)
+            except ServerError:
+                if cursor is None or call.fresh or not self._cache.has(method.name):
+                    raise
+                call.fresh = True  # the cursor came from a cached page, and may have expired
+                return await self.collect(listing, call)
+            new = [item for item in self._read(listing, page) if item._wire[listing.identity] not in known]
+            items += new
+            cursor, room = page.get("nextCursor"), room - size
+            if cursor is None or (is_repeat and not new):
+                return items
+            if not isinstance(cursor, str | int):
+                raise ProtocolError(f"{where} has a nextCursor that is not a string.")
+            if room < 0:
+                raise ProtocolError(f"{where} is over {MAX_LIST_MESSAGES} times max_message_size, and goes on.")
+            known.update(item._wire[listing.identity] for item in new)
+        raise ProtocolError(f"{where} has more than {MAX_PAGES:,} pages. The server's cursors may never end.")
+
+    def _read(self, listing: Listing[V], page: Any) -> list[V]:
+        raw = page.get(listing.member)
+        if raw is not None and not isinstance(raw, list):
+            raise ProtocolError(f"{self._scope.name}: {listing.method.name} has no list of {listing.member}.")
+        items, from_dict = [], listing.item_type.from_dict
+        for each in raw or ():
+            try:
+                items.append(from_dict(each))
+            except ValueError as error:
+                label = each.get(listing.identity, each) if isinstance(each, dict) else each
+                self.warn_dropped(listing, label, error)
+        return items
+
+    def warn_dropped(self, listing: Listing[V], label: Any, reason: Exception) -> None:
+        quote = self._scope.secrets.quote
+        what = f"{quote(repr(label), 130)} from {listing.method.name}: {quote(str(reason))}"
+        logger.warning("%s: dropping %s", self._scope.name, what)

@@ -1,0 +1,172 @@
+"""`listen()`: one stream of change events, kept live across dropped streams and restarts."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from time import monotonic
+
+from .._bridge import closed_error
+from .._wire import methods
+from .._wire.codec import Json
+from ..errors import McpError, ProtocolError, RequestTimeoutError, ServerError, TransportError
+from ..transports.channel import cancel_all, logger
+from ..types import Event, SubscriptionFilter
+from .backlog import Backlog
+from .cache import covers
+from .link import Link
+from .negotiation import offered_versions
+from .options import Call
+from .requests import Requests
+from .retries import Retries
+from .scope import Scope
+
+MISSED = Event("mcpdial/missed", missed=True)
+MAX_FEED_BYTES = 8 << 20
+MAX_RETRY_DELAY = 5.0
+
+_LIST_CHANGES = {
+    "notifications/tools/list_changed": "tools",
+    "notifications/prompts/list_changed": "prompts",
+    "notifications/resources/list_changed": "resource_list",
+}
+
+
+class Subscriptions:
+    def __init__(self, scope: Scope, link: Link, requests: Requests, on_missed: Callable[[], None]) -> None:
+        self.on_missed = on_missed
+        self.scope = scope
+        self.link = link
+        self.requests = requests
+        self.feeds: set[Feed] = set()
+        self.holders: Counter[str] = Counter()
+        """How many feeds need each resource. A legacy session has one subscription for them all."""
+
+    def on_change(self, method: str, params: Json) -> None:
+        for feed in self.feeds:
+            if feed.hears_all_changes:
+                feed.offer(method, params)
+
+    def on_gap(self) -> None:
+        for feed in self.feeds:
+            if feed.hears_all_changes:
+                feed.add(MISSED)
+
+
+class Feed:
+    def __init__(self, all_feeds: Subscriptions, wanted: SubscriptionFilter, call: Call) -> None:
+        self._all = all_feeds
+        self._scope = all_feeds.scope
+        self._call = call
+        self.wanted = wanted
+        self.agreed: SubscriptionFilter | None = None
+        self.hears_all_changes = False
+        """On a legacy connection notifications name no subscription, so each feed filters them all."""
+        self._events: Backlog[Event] = Backlog(MAX_FEED_BYTES)
+        self._stirred = asyncio.Event()
+        self._held: set[str] = set()
+        self._runner: asyncio.Task[None] | None = None
+        self._error: Exception | None = None
+
+    def call(self) -> Call:
+        return Call(self._call.timeout, meta=self._call.meta, headers=self._call.headers, is_background=True)
+
+    async def open(self) -> None:
+        await self._all.link.ready(self._call)
+        self._all.feeds.add(self)
+        self._runner = runner = self._scope.spawn(self._run())
+        runner.add_done_callback(lambda _: self._stirred.set())
+        try:
+            while self.agreed is None and not runner.done():
+                await self._stir()
+            if self.agreed is None:
+                raise self._error or closed_error(self._scope.name)
+        except BaseException:
+            self.stop()
+            raise
+
+    async def _run(self) -> None:
+        link, failures = self._all.link, 0
+        retries = Retries(self._scope, link)
+        while not self._scope.closing.is_set():
+            since = monotonic()
+            try:
+                era = await link.ready(self.call())
+                try:
+                    await era.follow(self)
+                except ServerError as error:
+                    if (offered := offered_versions(error)) is None:
+                        raise
+                    retries.change_version(era, offered)
+                    continue
+                if self.agreed is None and not era.ended.is_set():
+                    raise ProtocolError(f"{self._scope.name}: the server ended the subscription unacknowledged.")
+            except McpError as error:
+                is_passing = isinstance(error, TransportError | RequestTimeoutError)
+                if self.agreed is None or not is_passing or link.is_given_up:
+                    self._error = None if self._scope.closing.is_set() else error
+                    return
+                logger.debug("The subscription was dropped: %s", error)
+            failures = 0 if monotonic() - since > 1 else failures + 1
+            await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), MAX_RETRY_DELAY))
+
+    async def subscribe(self, uri: str) -> None:
+        if uri not in self._held:
+            self._held.add(uri)
+            self._all.holders[uri] += 1
+        await self._all.requests.result(methods.SUBSCRIBE, {"uri": uri}, self.call())
+
+    def go_live(self, agreed: SubscriptionFilter) -> None:
+        if self.agreed is not None:
+            self._all.on_missed()
+            self.add(MISSED)
+        self.agreed = agreed
+        self._stirred.set()
+
+    def offer(self, method: str, params: Json) -> None:
+        if method in _LIST_CHANGES:
+            if getattr(self.wanted, _LIST_CHANGES[method]):
+                self.add(Event(method))
+        elif method == "notifications/resources/updated" and isinstance(uri := params.get("uri"), str):
+            is_ours = not self.hears_all_changes or uri in self._held
+            if is_ours or any(covers(each, uri) for each in self._held):
+                self.add(Event(method, uri))
+
+    def add(self, event: Event) -> None:
+        self._events.add(event, len(event.uri or ""))
+        self._stirred.set()
+
+    async def _stir(self) -> None:
+        self._stirred.clear()
+        await self._stirred.wait()
+
+    async def take(self, timeout: float | None) -> list[Event]:
+        """All events that wait, as soon as there is one. None are left once the feed has ended."""
+        try:
+            async with asyncio.timeout(timeout):
+                while not self._events and self._runner is not None and not self._runner.done():
+                    await self._stir()
+        except TimeoutError:
+            raise RequestTimeoutError(f"{self._scope.name}: no event came within {timeout:g} s.") from None
+        events, dropped = self._events.take()
+        if not events and self._error is not None:
+            raise self._error
+        return [MISSED, *events] if dropped else events
+
+    def stop(self) -> None:
+        self._all.feeds.discard(self)
+        if self._runner is not None:
+            self._runner.cancel()
+        link, holders = self._all.link, self._all.holders
+        while self._held:
+            uri = self._held.pop()
+            holders[uri] -= 1
+            if not holders[uri]:
+                del holders[uri]
+                if link.era is not None and link.era.takes_requests and uri not in link.subscribed:
+                    link.era.connection.tell(link.era, methods.UNSUBSCRIBE, {"uri": uri}, self.call())
+
+    async def close(self) -> None:
+        self.stop()
+        await cancel_all([self._runner])
+        if (era := self._all.link.era) is not None:
+            await era.connection.deliver()

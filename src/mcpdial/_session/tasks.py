@@ -1,0 +1,97 @@
+"""Waits for a tool call that the server runs as a task: the tasks extension, and the 2025-11-25 form."""
+
+from time import monotonic
+from typing import Any
+
+from .._wire import methods, names
+from .._wire.codec import Json
+from ..errors import ProtocolError, RequestTimeoutError, ServerError, TransportError
+from ..transports.channel import server_error
+from ..types import Task
+from .link import Link
+from .options import Call
+from .requests import Requests
+from .scope import Scope
+
+DEFAULT_POLL_INTERVAL, MIN_POLL_INTERVAL = 0.5, 0.01
+
+
+def id_of(task: Task | str) -> str:
+    return task if isinstance(task, str) else task.task_id
+
+
+def created_task(params: Json, result: Json | None) -> Any:
+    """The task that a call's result stands for, if it stands for one."""
+    if result is None:
+        return None
+    return result if result.get("resultType") == "task" else result.get("task") if "task" in params else None
+
+
+class Tasks:
+    def __init__(self, scope: Scope, link: Link, requests: Requests) -> None:
+        self._scope = scope
+        self._link = link
+        self._requests = requests
+
+    async def get(self, task: Task | str, call: Call) -> Task:
+        result = await self._requests.result(methods.GET_TASK, {"taskId": id_of(task)}, call)
+        return self._requests.typed(Task, methods.GET_TASK, result)
+
+    async def result(self, task: Task | str, call: Call) -> Any:
+        era = await self._link.ready(call)
+        return await (self._poll if era.polls_tasks else self._wait)(id_of(task), call)
+
+    async def see_through(self, task: Task, call: Call) -> Any:
+        """The result of a task that a call has just made, which is cancelled if the wait is given up."""
+        try:
+            if task.status == "working" and "pollIntervalMs" in task._wire:
+                await self._pause(task, call)
+            return await self.result(task, call)
+        except BaseException as error:
+            has_ended = isinstance(error, ServerError) and error is not call.handler_error
+            if not has_ended and (era := self._link.era):
+                aside = call.aside(monotonic(), self._scope.settings.timeout)
+                era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, aside)
+            if isinstance(error, TransportError | RequestTimeoutError) and error is not call.handler_error:
+                error.may_have_run = True
+            raise
+
+    async def _poll(self, task_id: str, call: Call) -> Any:
+        answered: set[str] = set()
+        while True:
+            task = await self.get(task_id, call)
+            wire = task._wire
+            if task.status == "completed":
+                return wire.get("result")
+            if task.status in ("failed", "cancelled"):
+                raise self._failure(task)
+            asked = wire.get("inputRequests") or {}
+            if isinstance(asked, dict):
+                asked = {key: request for key, request in asked.items() if key not in answered}
+            if asked:
+                answers, _ = await self._requests.answer(asked, call)
+                await self._requests.result(methods.UPDATE_TASK, {"taskId": task_id, "inputResponses": answers}, call)
+                answered.update(answers)
+            await self._pause(task, call)
+
+    async def _pause(self, task: Task, call: Call) -> None:
+        asked = task._wire.get("pollIntervalMs")
+        interval = max(asked / 1000, MIN_POLL_INTERVAL) if isinstance(asked, int | float) else DEFAULT_POLL_INTERVAL
+        await self._scope.sleep(min(interval, max(call.ceiling - monotonic(), 0)))
+
+    def _failure(self, task: Task) -> Exception:
+        era, reason = self._link.last_era, task.status_message or "no reason given"
+        if task.status == "failed" and era is not None:
+            error = task._wire.get("error") or {"code": names.INTERNAL_ERROR, "message": reason}
+            return server_error(era.connection, "the task", error)
+        return ProtocolError(f"{self._scope.name}: the task was cancelled: {self._scope.secrets.quote(reason)}")
+
+    async def _wait(self, task_id: str, call: Call) -> Any:
+        """`tasks/result` answers when the task ends, and brings its requests for input meanwhile."""
+        while True:
+            try:
+                return await self._requests.result(methods.TASK_RESULT, {"taskId": task_id}, call)
+            except RequestTimeoutError as error:
+                if error is call.handler_error:
+                    raise
+            await self.get(task_id, call)  # silence is fine as long as the server still knows the task

@@ -1,0 +1,108 @@
+"""Calls a tool: with the headers that it wants, as a task if it must be one, and with its result checked."""
+
+from typing import Any, TypeVar
+
+from .._wire import methods, names
+from .._wire.codec import Json
+from .._wire.headers import mirrored_headers
+from ..errors import OutputValidationError, ServerError
+from ..types import CallToolResult, Task
+from . import output
+from .catalog import UNLISTED, Catalog, Definition
+from .link import Link
+from .options import Call
+from .requests import Requests
+from .scope import Scope
+from .tasks import Tasks, created_task
+
+T = TypeVar("T")
+
+
+class Tools:
+    def __init__(self, scope: Scope, link: Link, requests: Requests, catalog: Catalog, tasks: Tasks) -> None:
+        self._scope = scope
+        self._link = link
+        self._requests = requests
+        self._catalog = catalog
+        self._tasks = tasks
+
+    async def call(self, params: Json, call: Call, *, waits: bool = True, may_relist: bool = True) -> Any:
+        """A CallToolResult, or a Task if the server made one and the caller does not wait."""
+        name = params["name"]
+        definition = self._catalog.known.get(name) or await self._catalog.find(name, call)
+        sent = self._prepare(params, definition, call, waits)
+        try:
+            result = (await self._requests.send(methods.CALL_TOOL, sent, call)).result
+        except ServerError as error:
+            if error is call.handler_error:
+                raise
+            if error.code in (names.HEADER_MISMATCH, names.METHOD_NOT_FOUND) or _is_unknown_tool(error.message):
+                self._catalog.forget()
+            if error.code != names.HEADER_MISMATCH or not may_relist:
+                raise
+            return await self.call(params, call, waits=waits, may_relist=False)
+        if (created := created_task(sent, result)) is not None:
+            task = self._requests.typed(Task, methods.CALL_TOOL, created)
+            if not waits:
+                task.tool = name
+                return task
+            result = await self._tasks.see_through(task, call)
+        typed = self._requests.typed(CallToolResult, methods.CALL_TOOL, result)
+        if result.get("isError"):
+            if _is_unknown_tool(typed.text):
+                self._catalog.forget()
+        elif definition is UNLISTED or (definition.schema is not None and _fault(definition, result)):
+            await self.check(name, typed, call, definition)
+        return typed
+
+    def _prepare(self, params: Json, definition: Definition, call: Call, waits: bool) -> Json:
+        if definition.unusable is not None:
+            raise OutputValidationError(
+                f"{self._scope.name}: {params['name']!r} was not called, because its outputSchema cannot be used: "
+                f"{self._scope.secrets.quote(definition.unusable, 300)}. To call it unchecked, make the client "
+                "with validate_output=False."
+            )
+        try:
+            call.mirrored = mirrored_headers(definition.mirrors, params["arguments"]) if definition.mirrors else None
+        except TypeError:  # sending will name the argument's fault
+            call.mirrored = None
+        if definition.task_support is not None and (era := self._link.last_era):
+            return params | era.task_parameters(definition.task_support, is_wanted=not waits)
+        return params
+
+    async def check(self, name: str, result: CallToolResult, call: Call, used: Definition = UNLISTED) -> None:
+        """Validate against the newest definition, since the tool may have changed. It is never called again."""
+        if used is not UNLISTED:
+            self._catalog.forget()
+        definition = await self._catalog.find_for_result(name, call)
+        if fault := _fault(definition, result._wire):
+            raise OutputValidationError(
+                f"{self._scope.name}: the result of {name!r} does not fit its outputSchema: "
+                f"{self._scope.secrets.quote(fault, 300)}. The tool has run, and .result has what it sent.",
+                result,
+            )
+
+    def convert(self, name: str, result: CallToolResult, into: type[T]) -> T:
+        structured = result.raise_for_error().structured_content
+        try:
+            return output.convert(structured, into)
+        except (ValueError, TypeError) as error:
+            cause = "there is no structuredContent" if structured is None else self._scope.secrets.quote(str(error))
+            kind = getattr(into, "__name__", into)
+            raise OutputValidationError(
+                f"{self._scope.name}: the result of {name!r} is not a {kind}: {cause}", result
+            ) from None
+
+
+def _fault(definition: Definition, result: Json) -> str | None:
+    if definition.schema is None:
+        return None
+    if "structuredContent" not in result:
+        return "there is no structuredContent"
+    return definition.schema.fault(result["structuredContent"])
+
+
+def _is_unknown_tool(text: str) -> bool:
+    """No error code says so, and the official SDKs report it as a failed tool."""
+    start = text[:200].lower()
+    return "tool" in start and ("unknown" in start or "not found" in start)

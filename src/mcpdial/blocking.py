@@ -1,0 +1,107 @@
+"""`Client`: the operations of `AsyncClient`, run on a private loop while the caller blocks."""
+
+from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
+from functools import wraps
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+
+from ._base import BaseClient
+from ._session.options import CallOptions
+from .client import Arguments, AsyncClient
+from .errors import TransportError
+from .subscription import Subscription
+from .types import CallToolResult
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def blocking(operation: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
+    """The blocking twin of an operation, with the same signature and documentation."""
+    body = operation.__wrapped__  # type: ignore[attr-defined]
+
+    @wraps(body)
+    def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._home.run(body(self, *args, **kwargs))  # type: ignore[no-any-return]
+
+    method.__qualname__ = method.__qualname__.removeprefix("Async")
+    return method
+
+
+class Client(BaseClient):
+    """A blocking client for one MCP server. Any number of threads may share it."""
+
+    def connect(self) -> Self:
+        """Start or reach the server, and agree on a protocol version."""
+        home, session = self._engine(blocking=True)
+        try:
+            home.run(session.link.open())
+        finally:
+            home.join()
+        return self
+
+    def close(self) -> None:
+        """Fail the calls in flight, and return once the server's processes are gone."""
+        if self._start_closing():
+            with suppress(TransportError):  # it has closed meanwhile
+                self._home.run(self._session.link.close())
+            self._home.join()
+
+    def __enter__(self) -> Self:
+        return self.connect()
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def listen(
+        self,
+        *,
+        tools: bool = False,
+        prompts: bool = False,
+        resource_list: bool = False,
+        resources: Iterable[str] = (),
+        **options: Unpack[CallOptions],
+    ) -> Subscription:
+        """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
+        return Subscription(self, self._feed(tools, prompts, resource_list, resources, options))
+
+    if TYPE_CHECKING:  # a ParamSpec cannot carry overloads
+
+        @overload
+        def call_tool(
+            self, name: str, arguments: Arguments = None, *, into: None = None, **options: Unpack[CallOptions]
+        ) -> CallToolResult: ...
+
+        @overload
+        def call_tool(
+            self, name: str, arguments: Arguments = None, *, into: type[T], **options: Unpack[CallOptions]
+        ) -> T: ...
+
+        def call_tool(self, *args: Any, **options: Any) -> Any: ...
+    else:
+        call_tool = blocking(AsyncClient.call_tool)
+
+    discover = blocking(AsyncClient.discover)
+    list_tools = blocking(AsyncClient.list_tools)
+    list_resources = blocking(AsyncClient.list_resources)
+    list_resource_templates = blocking(AsyncClient.list_resource_templates)
+    read_resource = blocking(AsyncClient.read_resource)
+    list_prompts = blocking(AsyncClient.list_prompts)
+    get_prompt = blocking(AsyncClient.get_prompt)
+    complete = blocking(AsyncClient.complete)
+    request = blocking(AsyncClient.request)
+    notify = blocking(AsyncClient.notify)
+    try_call_tool = blocking(AsyncClient.try_call_tool)
+    try_read_resource = blocking(AsyncClient.try_read_resource)
+    try_get_prompt = blocking(AsyncClient.try_get_prompt)
+    resume = blocking(AsyncClient.resume)
+    start_task = blocking(AsyncClient.start_task)
+    get_task = blocking(AsyncClient.get_task)
+    task_result = blocking(AsyncClient.task_result)
+    cancel_task = blocking(AsyncClient.cancel_task)
+    ping = blocking(AsyncClient.ping)
+    set_logging_level = blocking(AsyncClient.set_logging_level)
+    subscribe_resource = blocking(AsyncClient.subscribe_resource)
+    unsubscribe_resource = blocking(AsyncClient.unsubscribe_resource)
+    send_progress = blocking(AsyncClient.send_progress)
+    send_roots_list_changed = blocking(AsyncClient.send_roots_list_changed)

@@ -1,0 +1,83 @@
+"""What `listen()` returns."""
+
+from collections import deque
+from contextlib import suppress
+from typing import Self
+
+from ._base import BaseClient
+from ._session.subscriptions import Feed
+from .errors import ConfigError, TransportError
+from .types import Event, SubscriptionFilter
+
+
+class _Events:
+    def __init__(self, client: BaseClient, feed: Feed) -> None:
+        self._client = client  # which would close if it were collected
+        self._home = client._home
+        self._feed = feed
+        self._ready: deque[Event] = deque()
+
+    @property
+    def agreed(self) -> SubscriptionFilter:
+        """The part of what was asked for that the server will send."""
+        if self._feed.agreed is None:
+            raise ConfigError("The subscription is not live yet. Enter it with `with` or `async with`.")
+        return self._feed.agreed
+
+    def _must_fetch(self) -> bool:
+        return bool(self.agreed) and not self._ready and not self._home.is_retired
+
+    def _pop(self) -> Event | None:
+        return self._ready.popleft() if self._ready else None
+
+
+class AsyncSubscription(_Events):
+    """Change events, in order. Iteration ends when the block is left or the client closes."""
+
+    async def __aenter__(self) -> Self:
+        await self._home.visit(self._feed.open())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        with suppress(TransportError):  # the client has closed
+            await self._home.visit_to_clean_up(self._feed.close())
+
+    async def next(self, timeout: float | None = None) -> Event | None:
+        """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
+        if self._must_fetch():
+            self._ready += await self._home.visit(self._feed.take(timeout))
+        return self._pop()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if (event := await self.next()) is None:
+            raise StopAsyncIteration
+        return event
+
+
+class Subscription(_Events):
+    """Change events, in order. Iteration ends when the block is left or the client closes."""
+
+    def __enter__(self) -> Self:
+        self._home.run(self._feed.open())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(TransportError):  # the client has closed
+            self._home.run(self._feed.close())
+
+    def next(self, timeout: float | None = None) -> Event | None:
+        """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
+        if self._must_fetch():
+            self._ready += self._home.run(self._feed.take(timeout))
+        return self._pop()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if (event := self.next()) is None:
+            raise StopIteration
+        return event

@@ -1,0 +1,94 @@
+"""What the two HTTP transports share: one POST for each message, and what a refused one means."""
+
+import asyncio
+import re
+from abc import abstractmethod
+from collections.abc import AsyncGenerator
+
+from aiohttp import ClientResponse
+
+from .._wire import envelope, names
+from .._wire.codec import NotJsonError, decode
+from .._wire.sse import Event, EventParser, EventTooLargeError
+from .channel import Exchange, Mishap, Peer, TaskChannel
+from .http_client import NETWORK_ERRORS, NEVER_CONNECTED, HttpClient, read_start
+from .targets import Http
+
+EVENT_STREAM = "text/event-stream"
+POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
+# Further calls wait their turn, rather than run the program out of descriptors.
+MAX_OPEN_REQUESTS = 512
+
+_NAMES_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
+
+
+def media_type(response: ClientResponse) -> str:
+    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def says_session_expired(status: int, body: bytes) -> bool:
+    return status == 404 or (status == 400 and _NAMES_THE_SESSION.search(body) is not None)
+
+
+class HttpChannel(TaskChannel):
+    has_headers = True
+
+    def __init__(self, target: Http, peer: Peer) -> None:
+        super().__init__(peer)
+        self.client = HttpClient(target, peer)
+        self._turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+
+    @abstractmethod
+    async def post(self, exchange: Exchange) -> None: ...
+
+    async def carry(self, exchange: Exchange) -> None:
+        try:
+            if exchange.method.is_notification:  # open requests may be waiting for this very response
+                await self.post(exchange)
+            else:
+                async with self._turns:
+                    await self.post(exchange)
+        except EventTooLargeError:
+            exchange.fail(self.too_large())
+        except NETWORK_ERRORS as error:
+            if isinstance(error, NEVER_CONNECTED):
+                exchange.sent = False
+            exchange.fail(self.client.network_error(error), Mishap.BROKEN if exchange.sent else None)
+
+    async def events(self, response: ClientResponse, parser: EventParser) -> AsyncGenerator[Event]:
+        while chunk := await response.content.readany():
+            for event in parser.feed(chunk):
+                yield event
+            if not response.content.at_eof():
+                await asyncio.sleep(0)  # buffered data comes without a wait, and a flood must not starve timers
+
+    async def fail_with_status(self, exchange: Exchange, response: ClientResponse, *, in_session: bool) -> None:
+        """An HTTP error belongs to its POST, whatever id its body has."""
+        status, body = response.status, await read_start(response)
+        try:
+            message = decode(body)
+        except NotJsonError:
+            message = None
+        error = None if envelope.fault(message) else message.get("error")
+        code = error and error["code"]
+        is_about_request = code in (*names.STATELESS_ERRORS, names.METHOD_NOT_FOUND, names.INVALID_PARAMS) and (
+            envelope.own_id(message.get("id")) == exchange.key
+        )
+        if error and self.peer.is_traced:
+            self.peer.trace(message, len(body), exchange)
+        failure = self.client.status_error(response, body)
+        if in_session and not is_about_request and says_session_expired(status, body):
+            exchange.fail(failure, Mishap.EXPIRED)
+        elif status in (429, 502, 503, 504):
+            exchange.fail(failure, None if failure.retry_after is None else Mishap.BUSY)
+        else:
+            may_be_old = status in (400, 404, 405) and code not in names.STATELESS_ERRORS
+            mishap = Mishap.NOT_STREAMABLE if may_be_old else None
+            exchange.fail(self.server_error(exchange, error, status) if error else failure, mishap)
+
+    async def credential(self) -> str | None:
+        return await self.client.credential()
+
+    async def close(self) -> None:
+        await super().close()
+        await self.client.close()

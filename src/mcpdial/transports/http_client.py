@@ -1,0 +1,238 @@
+"""HTTP itself, as MCP needs it: TLS, proxies, redirects, credentials and bounded reads."""
+
+import asyncio
+import io
+import ipaddress
+import os
+import ssl
+import time
+import urllib.request
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+import aiohttp
+from aiohttp import ClientResponse
+from multidict import CIMultiDict
+from yarl import URL
+
+from .._secrets import public_url
+from .._version import __version__
+from ..errors import AuthError, ConfigError, TransportError, printable
+from .channel import Exchange, Peer
+from .targets import Http
+
+NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
+
+MAX_REDIRECTS = 5
+MAX_ERROR_BODY = 1 << 16
+# Servers close idle connections after as little as 2 s. A request sent at that moment is lost, and nobody
+# can tell whether it ran, so the client always lets go first.
+IDLE_CONNECTION_LIFE = 1.5
+
+
+def new_session(target: Http) -> aiohttp.ClientSession:
+    """A session with the target's TLS settings, and with every limit and deadline left to the caller."""
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=_tls(target)),
+        timeout=aiohttp.ClientTimeout(),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=1 << 16,
+    )
+
+
+def _tls(target: Http) -> ssl.SSLContext | bool:
+    verify, cert = target.verify, target.cert
+    if cert is None and isinstance(verify, bool | ssl.SSLContext):
+        return verify
+    try:
+        if isinstance(verify, ssl.SSLContext):
+            context = verify
+        elif isinstance(verify, bool):
+            context = ssl.create_default_context()
+            if not verify:
+                context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        elif os.path.isdir(verify):
+            context = ssl.create_default_context(capath=verify)
+        else:
+            context = ssl.create_default_context(cafile=verify)
+        if cert is not None:
+            # An empty password, or OpenSSL would wait for one on the terminal.
+            certificate, key = cert if isinstance(cert, tuple) else (cert, None)
+            context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise ConfigError(f"{target}: cannot load verify={verify!r} or cert={cert!r}: {error}") from None
+    return context
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def proxy_for(target: Http, url: URL) -> URL | None:
+    if target.proxy:
+        return URL(target.proxy)
+    if is_loopback(url.host or "") or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy:
+        return None
+    if not proxy.startswith(("http://", "https://")) and "://" in proxy:
+        raise ConfigError(f"{target}: the proxy variables name {public_url(proxy)}, which is not an HTTP proxy.")
+    return URL(proxy if "://" in proxy else f"http://{proxy}")
+
+
+def same_origin(one: URL, other: URL) -> bool:
+    return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
+
+
+class HttpClient:
+    """Talks to one origin, so credentials and the user's headers can go nowhere else."""
+
+    def __init__(self, target: Http, peer: Peer) -> None:
+        self._peer = peer
+        url = URL(target.url)
+        self.url = url.with_user(None).with_fragment(None)
+        self.headers = CIMultiDict({"User-Agent": f"mcpdial/{__version__}"})
+        if url.user or url.password:
+            self.headers["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
+            peer.secrets.add(self.headers["Authorization"])
+        self.headers.update(target.headers)
+        self._proxy = proxy_for(target, url)
+        if self._proxy is not None:
+            peer.secrets.add(self._proxy.password or "")
+        self._authorizer = target.auth.bind(target, peer) if target.auth else None
+        self._session = new_session(target)
+
+    async def request(
+        self, method: str, headers: Mapping[str, str], exchange: Exchange | None = None, url: URL | None = None
+    ) -> ClientResponse:
+        """Send the exchange's frame, or no body, and return once the answer's headers are in."""
+        url = url or self.url
+        redirects = challenges = 0
+        while True:
+            merged = self.headers.copy()
+            if self._authorizer is not None:
+                merged.update(await self._authorizer.headers(method, str(url)))
+            body = None
+            if exchange is not None:
+                exchange.credential = merged.get("Authorization")
+                if exchange.headers:
+                    merged.update(exchange.headers)
+                if method == "POST":
+                    body, exchange.sent = _payload(exchange.frame), True
+            merged.update(headers)
+            response = await self._session.request(
+                method, url, data=body, headers=merged, allow_redirects=False, proxy=self._proxy
+            )
+            status = response.status
+            is_redirect = status in (301, 302, 307, 308) and "Location" in response.headers
+            if not is_redirect and status not in (401, 403):
+                return response
+            async with response:
+                if exchange is not None and method == "POST":
+                    exchange.sent = False
+                if is_redirect:
+                    url = self._follow(response, url, redirects)
+                    redirects += 1
+                elif self._authorizer is not None and await self._authorizer.recover(response, challenges):
+                    challenges += 1
+                else:
+                    raise await self._denied(response, had_credentials="Authorization" in merged)
+
+    def _follow(self, response: ClientResponse, url: URL, redirects: int) -> URL:
+        new = url.join(URL(response.headers["Location"]))
+        text = f"{self._peer.name}: the server redirects "
+        if not same_origin(new, url):
+            text += f"to another origin, {printable(public_url(str(new)), 200)}. If you trust it, use that URL."
+            raise TransportError(text, status=response.status)
+        if redirects == MAX_REDIRECTS:
+            raise TransportError(f"{text}more than {MAX_REDIRECTS} times.", status=response.status)
+        # Frameworks add or drop a trailing slash with a temporary redirect, but they mean it for good.
+        if url == self.url and (response.status in (301, 308) or new.path.rstrip("/") == url.path.rstrip("/")):
+            self.url = new
+        return new
+
+    async def _denied(self, response: ClientResponse, *, had_credentials: bool) -> AuthError:
+        error = self.status_error(response, await read_start(response))
+        hint = "Give credentials with Http(url, auth=...) or headers={'Authorization': ...}."
+        if had_credentials:
+            hint = "It did not accept the credentials: check that they are current and allow this."
+        return AuthError(f"{error}\n{hint}", status=response.status)
+
+    def status_error(self, response: ClientResponse, body: bytes, note: str = "") -> TransportError:
+        status, quote = response.status, self._peer.secrets.quote
+        text = f"{self._peer.name}: the server answered HTTP {status} {quote(response.reason or '', 60)}{note}."
+        if body.strip():
+            text += f" It said: {' '.join(quote(body, 300).split())}"
+        return TransportError(
+            text,
+            may_have_run=not (400 <= status < 500),
+            status=status,
+            body=self._peer.secrets.mask(body.decode(errors="replace")),
+            retry_after=_retry_after(response.headers.get("Retry-After", "")),
+        )
+
+    def network_error(self, error: BaseException) -> TransportError:
+        name = self._peer.name
+        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
+        cause = self._peer.secrets.quote(detail or type(error).__name__, 300)
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return TransportError(f"{name}: the proxy answered HTTP {error.status} {cause}.", status=error.status)
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            hint = "For a private CA, pass Http(url, verify=path)."
+            return TransportError(f"{name}: the certificate is not trusted: {error.certificate_error}. {hint}")
+        if isinstance(error, NEVER_CONNECTED):
+            whom = "the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "the server"
+            return TransportError(f"{name}: cannot reach {whom}: {cause}. Check the URL, and that it is up.")
+        return TransportError(f"{name}: the connection broke before the answer came: {cause}", may_have_run=True)
+
+    async def credential(self) -> str | None:
+        given = await self._authorizer.headers("POST", str(self.url)) if self._authorizer else {}
+        return given.get("Authorization", self.headers.get("Authorization"))
+
+    async def close(self) -> None:
+        await self._session.close()
+        if self._authorizer is not None:
+            await self._authorizer.aclose()
+
+
+def _payload(frame: bytes) -> bytes | aiohttp.Payload:
+    """aiohttp warns about a large body given as bytes, and wants it in pieces."""
+    if len(frame) < 1 << 20:
+        return frame
+    return aiohttp.BytesIOPayload(io.BytesIO(frame))
+
+
+async def read_all(response: ClientResponse, limit: int) -> bytearray | None:
+    """The decompressed body, or None if it is past the limit."""
+    if (response.content_length or 0) > limit and "Content-Encoding" not in response.headers:
+        return None
+    body, content = bytearray(), response.content
+    while chunk := await content.readany():
+        body += chunk
+        if len(body) > limit:
+            return None
+    return body
+
+
+async def read_start(response: ClientResponse) -> bytes:
+    """As much of an error's body as comes promptly."""
+    body = b""
+    with suppress(*NETWORK_ERRORS):
+        async with asyncio.timeout(1):
+            while len(body) < MAX_ERROR_BODY and (chunk := await response.content.readany()):
+                body += chunk
+    return body[:MAX_ERROR_BODY]
+
+
+def _retry_after(value: str) -> float | None:
+    if value.isascii() and value.replace(".", "", 1).isdigit():
+        return float(value)
+    date = parsedate_tz(value)
+    return date and max(0, mktime_tz(date) - time.time())

@@ -1,0 +1,74 @@
+"""A child process whose tree ends when the client closes or the program dies, on POSIX."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from typing import IO, Any, cast
+
+from . import reaper
+
+# The watcher's stdin is a lifeline that only this program holds, and its stdout is the server's stdin. It
+# holds that so the server cannot exit, and orphan its helpers, before the tree has been traced. A line on
+# the lifeline makes it let go. The end of the lifeline makes it run the reaper, or failing that, kill.
+_WATCHER = 'read x && exec >/dev/null && read x; "$@" & exec >/dev/null; wait $! || kill -s KILL -- "-$0"'
+
+_running: set["PosixTree"] = set()
+
+
+class PosixTree:
+    def __init__(self, executable: str, argv: list[str], env: dict[str, str], cwd: str | None) -> None:
+        pipe = subprocess.PIPE
+        common: dict[str, Any] = {"stdin": pipe, "bufsize": 0, "start_new_session": True}
+        self.popen: subprocess.Popen[bytes] = subprocess.Popen(
+            argv, executable=executable, env=env, cwd=cwd, stdout=pipe, stderr=pipe, **common
+        )
+        self._files = cast(list[IO[bytes]], [self.popen.stdin, self.popen.stdout, self.popen.stderr])
+        self._inodes = [os.fstat(file.fileno()).st_ino for file in self._files[1:]]
+        pid = str(self.popen.pid)
+        # A frozen program's executable is the program itself.
+        python = "false" if getattr(sys, "frozen", False) else sys.executable or "false"
+        script = [python, "-I", "-S", reaper.__file__, pid, *map(str, self._inodes)]
+        try:
+            self._watcher = subprocess.Popen(
+                ["/bin/sh", "-c", _WATCHER, pid, *script],
+                env={},
+                cwd="/",
+                stdout=self.popen.stdin,
+                stderr=subprocess.DEVNULL,
+                **common,
+            )
+        except BaseException:
+            with self.popen:
+                os.killpg(self.popen.pid, 9)
+            raise
+        self._lifeline = cast(IO[bytes], self._watcher.stdin)
+        _running.add(self)
+
+    def end(self, close_input: Callable[[], None]) -> None:
+        """Blocks until the tree is gone."""
+
+        def release_input() -> None:
+            with suppress(OSError):
+                self._lifeline.write(b"\n")
+            close_input()
+
+        reaper.end_tree(self.popen.pid, self._inodes, release_input)
+        self._watcher.kill()
+        self._watcher.wait()
+        _running.discard(self)
+        self._lifeline.close()
+
+
+def _disown() -> None:
+    """A forked child must not hold the pipes open, or the server would outlive the parent."""
+    with open(os.devnull, "r+b") as null:
+        for tree in _running:
+            for file in (*tree._files, tree._lifeline):
+                if not file.closed:
+                    os.dup2(null.fileno(), file.fileno(), inheritable=False)
+    _running.clear()
+
+
+os.register_at_fork(after_in_child=_disown)

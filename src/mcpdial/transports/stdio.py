@@ -1,0 +1,237 @@
+"""Newline-delimited JSON over a child process's pipes."""
+
+import asyncio
+import logging
+import signal
+import threading
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from .._wire import envelope
+from .._wire.codec import Frame, NotJsonError, decode
+from .._wire.lines import LineSplitter, Overlong
+from ..errors import TransportError
+from .channel import Channel, Exchange, Mishap, Peer
+from .launch import ProcessTree, launch
+from .targets import Stdio
+
+stderr_logger = logging.getLogger("mcpdial.stderr")
+
+STDERR_LINES, STDERR_LINE_BYTES = 40, 8192
+# The exit status and the ends of the pipes come in any order, and a grandchild may hold the pipes for ever.
+LAST_OUTPUT_WAIT, EXIT_STATUS_WAIT = 0.1, 0.5
+# A line past the size limit costs only its own call if it ends within this time.
+OVERLONG_WAIT = 1.0
+# asyncio allocates this much for every read. Its default is past the size at which malloc turns to mmap.
+READ_SIZE = 1 << 16
+
+
+class _Pipe(asyncio.Protocol):
+    def __init__(self, on_data: Callable[[bytes], None], on_change: Callable[[], None]) -> None:
+        self.data_received = on_data  # type: ignore[method-assign, assignment]
+        self._on_change = on_change
+        self.transport: Any = None
+        self.is_full = False
+        self.has_ended = False
+
+    def connection_made(self, transport: Any) -> None:
+        self.transport = transport
+        if hasattr(transport, "max_size"):
+            transport.max_size = READ_SIZE
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.has_ended = True
+        self._on_change()
+
+    def pause_writing(self) -> None:
+        self.is_full = True
+
+    def resume_writing(self) -> None:
+        self.is_full = False
+        self._on_change()
+
+
+class StdioChannel(Channel):
+    is_process = True
+
+    def __init__(self, target: Stdio, peer: Peer) -> None:
+        super().__init__(peer)
+        self._target = target
+        self._loop = asyncio.get_running_loop()
+        self._tree: ProcessTree | None = None
+        self._stdin = _Pipe(lambda _: None, self._on_change)
+        self._stdout = _Pipe(self._on_stdout, self._on_change)
+        self._stderr = _Pipe(self._on_stderr, self._on_change)
+        self._lines = LineSplitter(peer.max_message_size)
+        self._stderr_lines = LineSplitter(STDERR_LINE_BYTES)
+        self._stderr_tail: deque[Frame] = deque(maxlen=STDERR_LINES)
+        self._noise: deque[Frame] = deque(maxlen=10)
+        # Frames wait here, not in the pipe's buffer, so that an abandoned one is never written at all.
+        self._outbox: dict[int, Exchange] = {}
+        self._exit_code: int | None = None
+        self._dying: asyncio.TimerHandle | None = None
+        self._overlong: asyncio.TimerHandle | None = None
+
+    async def open(self) -> None:
+        self._tree = launch(self._target, self.peer.name)
+        popen = self._tree.popen
+        self._in_thread(lambda: self._on_loop(self._on_exit, popen.wait()))
+        await self._loop.connect_read_pipe(lambda: self._stdout, popen.stdout)
+        await self._loop.connect_read_pipe(lambda: self._stderr, popen.stderr)
+        await self._loop.connect_write_pipe(lambda: self._stdin, popen.stdin)
+
+    def send(self, exchange: Exchange) -> None:
+        is_first = not self._outbox
+        self._outbox[exchange.key] = exchange
+        if len(self.pending) == 1:
+            self._flush()
+        elif is_first:  # other calls are probably about to send, and one write can serve them all
+            self._loop.call_soon(self._flush)
+
+    def abandon(self, exchange: Exchange) -> None:
+        self._outbox.pop(exchange.key, None)
+
+    def _flush(self) -> None:
+        pipe = self._stdin.transport
+        if not self._outbox or self._stdin.is_full or self._dying or pipe.is_closing():
+            return
+        batch = [exchange for exchange in self._outbox.values() if not exchange.done]
+        self._outbox = {}
+        pipe.write(b"\n".join([*[exchange.frame for exchange in batch], b""]))
+        if pipe.is_closing():  # the write was refused, so the server has none of it
+            return
+        for exchange in batch:
+            exchange.sent = True
+            if exchange.method.is_notification:
+                exchange.succeed()
+
+    def _on_stdout(self, chunk: bytes) -> None:
+        for line in self._lines.feed(chunk):
+            if type(line) is Overlong:
+                self._on_overlong(line)
+            else:
+                self.route_shared(line)
+        if self._lines.overflowing and self._overlong is None:
+            self._overlong = self._loop.call_later(OVERLONG_WAIT, self.lose, self.too_large(), Mishap.EXITED)
+
+    def _on_overlong(self, ends: Overlong) -> None:
+        if self._overlong is not None:
+            self._overlong.cancel()
+            self._overlong = None
+        answered = envelope.salvage_id(ends)
+        if answered is None:
+            self.fail_all(self.too_large())
+        elif exchange := self.awaiting(answered):
+            exchange.fail(self.too_large())
+
+    def note_noise(self, frame: Frame) -> None:
+        if frame.strip():
+            self._noise.append(frame[:STDERR_LINE_BYTES])
+            super().note_noise(frame)
+
+    def _on_stderr(self, chunk: bytes) -> None:
+        lines = self._stderr_lines.feed(chunk)
+        self._stderr_tail += lines
+        # A legacy server may print a long stack trace about the probe, which is no news to the user.
+        level = logging.DEBUG if self.peer.is_probing else logging.INFO
+        if stderr_logger.isEnabledFor(level):
+            for line in lines:
+                stderr_logger.log(level, "%s: %s", self.peer.name, self.peer.secrets.quote(line))
+
+    def _on_exit(self, code: int) -> None:
+        self._exit_code = code
+        if self._dying is not None:
+            self._dying.cancel()
+        self._dying = self._loop.call_later(LAST_OUTPUT_WAIT, self._report_death)
+        self._on_change()
+
+    def _on_change(self) -> None:
+        if self._exit_code is not None and self._stdout.has_ended and self._stderr.has_ended:
+            self._report_death()
+        elif self._dying is None and (self._stdout.has_ended or self._stdin.has_ended):
+            self._dying = self._loop.call_later(EXIT_STATUS_WAIT, self._report_death)
+        elif self._stdin.transport is not None:
+            self._flush()
+
+    def _report_death(self) -> None:
+        if self.is_lost:
+            return
+        self._read_unfinished_lines()
+        code = self._exit_code
+        if code is None:
+            what = f"closed its {'stdout' if self._stdout.has_ended else 'stdin'}"
+        elif code < 0:
+            what = f"was killed by signal {-code} ({signal.strsignal(-code)})"
+        else:
+            what = f"exited with status {code}"
+        text = f"{self.peer.name}: the server {what}.{self.diagnostics()}"
+        self.lose(TransportError(text, exit_code=code, stderr=self._quote(self._stderr_tail)), Mishap.EXITED)
+
+    def _read_unfinished_lines(self) -> None:
+        if rest := self._stderr_lines.flush():
+            self._on_stderr(bytes(rest) + b"\n")
+        last = self._lines.flush()
+        try:
+            decode(last)
+        except NotJsonError:  # the exit says more about half an answer than a parser can
+            self._noise += [last[:STDERR_LINE_BYTES]] if last.strip() else []
+        else:
+            self.route_shared(last)
+
+    def diagnostics(self) -> str:
+        sections = {"Other output on stdout": self._noise, "Its last lines on stderr": self._stderr_tail}
+        return "".join(f"\n{title}:\n{self._quote(lines)}" for title, lines in sections.items() if lines)
+
+    def _quote(self, lines: deque[Frame]) -> str:
+        return "\n".join(self.peer.secrets.quote(line, 500) for line in lines)
+
+    async def close(self) -> None:
+        self.is_lost = True
+        tree, self._tree = self._tree, None
+        if tree is None:
+            return
+        gone = asyncio.Event()
+
+        def end_tree() -> None:
+            try:
+                tree.end(lambda: self._on_loop(self._close_stdin, tree))
+                tree.popen.poll()
+            finally:
+                self._on_loop(gone.set)
+
+        # In a thread of its own, so that the tree ends even if this loop stops first.
+        self._in_thread(end_tree)
+        try:
+            await gone.wait()
+        finally:
+            self._release(tree)
+        await asyncio.sleep(0)  # pipe transports close on the loop's next turn
+
+    def _close_stdin(self, tree: ProcessTree) -> None:
+        pipe = self._stdin.transport
+        if pipe is None and tree.popen.stdin:
+            tree.popen.stdin.close()
+        elif pipe is not None:
+            pipe.close()
+
+    def _release(self, tree: ProcessTree) -> None:
+        stdin = self._stdin.transport
+        if stdin is not None and not self._stdin.has_ended and stdin.get_write_buffer_size():
+            stdin.abort()
+        self._close_stdin(tree)
+        for pipe, file in ((self._stdout, tree.popen.stdout), (self._stderr, tree.popen.stderr)):
+            if owner := pipe.transport or file:
+                owner.close()
+        for timer in (self._dying, self._overlong):
+            if timer is not None:
+                timer.cancel()
+
+    @staticmethod
+    def _in_thread(work: Callable[[], None]) -> None:
+        threading.Thread(target=work, name="mcpdial-process", daemon=True).start()
+
+    def _on_loop(self, callback: Callable[..., None], *args: Any) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(callback, *args)
