@@ -1,0 +1,62 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/ready
+
+# Third-party servers and clients, each in an environment of its own under .peers.
+INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6))
+BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 fastmcp))
+
+.PHONY: demo test lint interop conformance soak fuzz bench examples
+
+demo: $(READY)
+	$(BIN)/mcpdial list demo
+	$(BIN)/mcpdial call demo add a=2 b=3
+
+test: $(READY)
+	$(BIN)/pytest -n 4 --ignore tests/interop --ignore tests/conformance
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+interop: $(READY) $(INTEROP_PEERS)
+	$(BIN)/pytest -n 2 tests/interop
+
+conformance: $(READY) .peers/node/ready
+	$(BIN)/pytest -n 2 tests/conformance
+
+soak: $(READY)
+	$(BIN)/python -m tests.soak $(ARGS)
+
+fuzz: $(READY)
+	$(BIN)/pip install --quiet --disable-pip-version-check atheris
+	$(BIN)/python -m tests.fuzz $(ARGS)
+
+examples: .peers/examples/ready
+	.peers/examples/bin/python -m pytest examples
+
+bench: $(READY) $(BENCH_PEERS)
+	$(BIN)/python -m bench $(ARGS)
+
+$(READY): pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+.peers/node/ready: tests/peers/node/package.json
+	mkdir -p $(@D)
+	cp $< $(@D)
+	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error
+	touch $@
+
+.peers/examples/ready: examples/requirements.txt pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $< -e .
+	touch $@
+
+.peers/%/ready: tests/peers/%.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
+	touch $@

@@ -1,0 +1,112 @@
+"""Fixtures. A test that asks for `connect` runs on each runtime; one that asks for `transport`, over each."""
+
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support import LEGACY, STATELESS
+from tests.support.runtimes import RUNTIMES, Driven
+from tests.support.scripted import Scripted
+from tests.support.sockets import Relayed
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def asyncio_debug(monkeypatch):
+    monkeypatch.setenv("PYTHONASYNCIODEBUG", "1")
+
+
+@pytest.fixture(autouse=True)
+def no_asyncio_complaints(caplog):
+    """asyncio only logs a lost exception or an abandoned task."""
+    yield
+    records = [*caplog.get_records("call"), *caplog.get_records("teardown")]
+    assert [each.getMessage() for each in records if each.name == "asyncio" and each.levelname == "ERROR"] == []
+
+
+@pytest.fixture(params=RUNTIMES, ids=lambda runtime: runtime.name)
+def runtime(request):
+    runtime = request.param()
+    yield runtime
+    runtime.stop()
+
+
+@pytest.fixture(params=["stdio", "json"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture(params=[STATELESS, LEGACY], ids=["stateless", "legacy"])
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def servers():
+    """Holds a test's servers, which must outlive its clients."""
+    with ExitStack() as stack:
+        yield stack
+
+
+@pytest.fixture
+def scripted(servers):
+    """Makes Scripted servers."""
+
+    def make(transport, version=STATELESS):
+        script = Scripted(transport, version)
+        servers.callback(script.close)
+        return script
+
+    return make
+
+
+@pytest.fixture
+def script(scripted, transport, version):
+    """A scripted server, over each transport and in each era."""
+    return scripted(transport, version)
+
+
+@pytest.fixture
+def stateless(scripted, transport):
+    return scripted(transport, STATELESS)
+
+
+@pytest.fixture
+def legacy(scripted, transport):
+    return scripted(transport, LEGACY)
+
+
+@pytest.fixture
+def serve(servers, transport):
+    """Puts a mcpdial.testing.Server behind the transport, and gives its target."""
+
+    def target_of(server):
+        if transport != "stdio":
+            return server if transport == "in-process" else servers.enter_context(server.serve_http())
+
+        def run(connection, reader):
+            with connection.makefile("wb") as writer:
+                server.run_stdio(reader, writer)
+
+        relayed = Relayed(run)
+        servers.callback(relayed.close)
+        return relayed.target
+
+    return target_of
+
+
+@pytest.fixture
+def connect(runtime, servers):
+    """Connects a client of each runtime to a target or a Scripted server, and closes it after the test."""
+    with ExitStack() as clients:
+
+        def connected(target, **options):
+            target = target.target if isinstance(target, Scripted) else target
+            return clients.enter_context(Driven(runtime, runtime.client_type(target, **options)))
+
+        yield connected
