@@ -186,6 +186,8 @@ class Home:
         self._thread: threading.Thread | None = None
         self.tenant: object = None
         """What lives here, which a forked child must keep from being finalized."""
+        self.lodgers = 0
+        """How many sessions live here besides the tenant. Each of them calls `retire` too."""
         self.is_retired = False
         self.is_inherited = False
         if isinstance(self._runtime, _Asyncio):
@@ -319,6 +321,9 @@ class Home:
 
     def retire(self) -> None:
         """Take no more visits, and end the private thread once those under way have ended."""
+        if self.lodgers:
+            self.lodgers -= 1
+            return
         self.is_retired = True
         _homes.discard(self)
         self._stop_if_idle()
@@ -326,6 +331,19 @@ class Home:
     def _stop_if_idle(self) -> None:
         if self._thread is not None and self.is_retired and not self._visits:
             self.loop.stop()
+
+    async def side_by_side(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+        """Run each in a task of its own, with its errands still going to the current task's caller."""
+        tasks = [self.loop.create_task(work) for work in works]
+        if (visit := self._by_task.get(asyncio.current_task())) is not None:
+            self._by_task.update(dict.fromkeys(tasks, visit))
+        try:
+            return await asyncio.gather(*tasks)
+        finally:
+            for task in tasks:
+                self._by_task.pop(task, None)
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     async def perform(self, errand: Errand) -> Any:
         """Run an errand where the caller of the current task is. With no caller, the client finds a worker."""
