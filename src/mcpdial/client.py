@@ -4,7 +4,7 @@ from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from functools import wraps
-from typing import Any, Self, TypeAlias, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack, cast, overload
 
 from ._base import BaseClient
 from ._session import paging
@@ -26,11 +26,15 @@ from .types import (
     Prompt,
     ReadResourceResult,
     Resource,
+    ResourceContents,
     ResourceTemplate,
     Task,
     Tool,
     Value,
 )
+
+if TYPE_CHECKING:
+    from .skills import Skill
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
@@ -237,6 +241,38 @@ class AsyncClient(BaseClient):
     async def cancel_task(self, task: Task | str, **options: Unpack[CallOptions]) -> None:
         """Ask the server to stop a task."""
         await _tell(self, methods.CANCEL_TASK, {"taskId": id_of(task)}, options)
+
+    # The Skills extension.
+
+    @operation
+    async def list_skills(self, **options: Unpack[CallOptions]) -> "list[Skill]":
+        """The entries of the skills that the server lists. No file is fetched."""
+        from . import skills
+
+        return await skills.list_skills(self._session, self._session.scope.new_call(options))
+
+    @operation
+    async def get_skill(self, uri: str, **options: Unpack[CallOptions]) -> "Skill":
+        """The entry of a skill, listed or not, by the URI of its SKILL.md."""
+        from . import skills
+
+        return await skills.get_skill(self._session, uri, self._session.scope.new_call(options))
+
+    @operation
+    async def read_skill(
+        self, skill: "Skill | str", path: str = "SKILL.md", **options: Unpack[CallOptions]
+    ) -> ResourceContents:
+        """One file of a skill, verified against the entry's size, digest and front matter."""
+        from . import skills
+
+        return await skills.read_skill(self._session, skill, path, self._session.scope.new_call(options))
+
+    @operation
+    async def read_directory(self, uri: str, **options: Unpack[CallOptions]) -> list[Resource]:
+        """The direct children of a directory resource, such as a skill's folder."""
+        from . import skills
+
+        return await skills.read_directory(self._session, uri, self._session.scope.new_call(options))
 
     # Legacy only. On the stateless wire each raises ProtocolError, which says what to use instead.
 

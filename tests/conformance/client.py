@@ -5,6 +5,7 @@ import os
 import sys
 
 from mcpdial import Client, ElicitResult
+from mcpdial.skills import SkillError
 
 URL = sys.argv[-1]
 SCENARIO = os.environ["MCP_CONFORMANCE_SCENARIO"]
@@ -29,11 +30,31 @@ def make_given_calls(client):
         client.call_tool(call["name"], call["arguments"])
 
 
+def echo_schema(client):
+    (schema,) = (tool.input_schema for tool in client.list_tools() if tool.name != "json_schema_echo")
+    client.call_tool("json_schema_echo", {"schema": schema})
+
+
+def load_skills(client):
+    """Reads each skill's other files too, unless its SKILL.md fails verification."""
+    for skill in client.list_skills():
+        try:
+            for file in skill.resources:
+                client.read_skill(skill, file.uri)
+        except SkillError as error:
+            print(error, file=sys.stderr)
+
+
 STEPS = {
     "initialize": lambda client: None,
     "request-metadata": lambda client: None,
     "tools_call": lambda client: client.call_tool("add_numbers", {"a": 2, "b": 3}).raise_for_error(),
     "json-schema-ref-no-deref": lambda client: client.list_tools(),
+    "json-schema-2020-12-preservation": echo_schema,
+    "sep-2640-client-no-prefetch": lambda client: client.list_skills(),
+    "sep-2640-client-verify-digest": load_skills,
+    "sep-2640-client-verify-size": load_skills,
+    "sep-2640-client-verify-frontmatter": load_skills,
     "http-standard-headers": use_everything,
     "http-custom-headers": make_given_calls,
 }

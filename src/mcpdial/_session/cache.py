@@ -11,8 +11,8 @@ from ..transports.channel import Channel
 from .flight import Flight
 from .options import Call
 
-# The method, its URI or cursor, and the per-call `_meta` and headers, which may shape the result too.
-Key: TypeAlias = tuple[str, str | None, bytes]
+# The method, its URI, and the rest: the cursor, and the per-call `_meta` and headers, which may shape a result too.
+Key: TypeAlias = tuple[str, str, bytes]
 
 _OUTDATED_BY = {
     "notifications/tools/list_changed": (methods.LIST_TOOLS.name,),
@@ -31,8 +31,8 @@ class _Entry(NamedTuple):
 
 
 def key_of(method: Method, params: Json | None, call: Call) -> Key:
-    subject = params.get("uri", params.get("cursor")) if params else None
-    return method.name, subject, dump([call.meta, call.headers]) if call.meta or call.headers else b""
+    params = params or {}
+    return method.name, params.get("uri", ""), dump([params.get("cursor"), call.meta, call.headers])
 
 
 def covers(subscribed: str, uri: str) -> bool:
@@ -64,7 +64,7 @@ class Cache:
         if type(ttl) not in (int, float) or ttl <= 0 or flight.size > self._limit:
             return
         frame = dump(flight.result)
-        size = len(frame) + len(str(key[1])) + len(key[2]) + _ENTRY_OVERHEAD
+        size = len(frame) + len(key[1]) + len(key[2]) + _ENTRY_OVERHEAD
         is_private = flight.result.get("cacheScope") != "public"
         self._entries[key] = _Entry(frame, monotonic() + min(ttl, 2**53) / 1000, size, is_private, flight.credential)
         self._size += size
@@ -80,7 +80,7 @@ class Cache:
         elif notification == "notifications/resources/updated" and isinstance(uri := params.get("uri"), str):
             self.generation += 1
             for key in [key for key in self._entries if key[0] == methods.READ_RESOURCE.name]:
-                if covers(key[1] or "", uri):
+                if covers(key[1], uri):
                     self._remove(key)
 
     def drop(self, *method_names: str) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -56,7 +57,7 @@ class Era(ABC):
         }
         result = DiscoverResult.from_dict(server | {"capabilities": declared})
         self.server, self.server_info = result.to_dict(), result.server_info
-        self.declared = {*declared, *(f"{name}.{flag}" for name in declared for flag in _set(declared[name]))}
+        self.declared = set(_paths(declared))
         if self.version < versions.WITH_BATCHES:
             self.declared.add("completions")  # that capability came later than the method
         return result
@@ -103,8 +104,12 @@ class Era(ABC):
         """What a call adds to its parameters to be run as a task."""
 
 
-def _set(flags: Json) -> list[str]:
-    return [flag for flag, value in flags.items() if value is not None and value is not False]
+def _paths(declared: Json, prefix: str = "", depth: int = 4) -> Iterator[str]:
+    for name, value in declared.items():
+        if value is not None and value is not False:
+            yield prefix + name
+            if isinstance(value, dict) and depth > 1:
+                yield from _paths(value, f"{prefix}{name}.", depth - 1)
 
 
 class Stateless(Era):
@@ -209,5 +214,5 @@ class Legacy(Era):
         return False
 
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
-        is_possible = "tasks.requests" in self.declared and support in ("required", "optional")
+        is_possible = "tasks.requests.tools.call" in self.declared and support in ("required", "optional")
         return {"task": {}} if is_possible and (is_wanted or support == "required") else {}

@@ -3,6 +3,7 @@
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from .._wire import methods
+from .._wire.codec import Json
 from .._wire.methods import Method
 from ..errors import ProtocolError, ServerError
 from ..transports.channel import logger
@@ -38,7 +39,7 @@ class Pager:
         self._requests = requests
         self._cache = cache
 
-    async def collect(self, listing: Listing[V], call: Call) -> list[V]:
+    async def collect(self, listing: Listing[V], call: Call, params: Json | None = None) -> list[V]:
         method, where = listing.method, f"{self._scope.name}: {listing.method.name}"
         items: list[V] = []
         known: set[str] = set()
@@ -50,12 +51,14 @@ class Pager:
             if is_repeat:
                 self._cache.drop(method.name)  # this server's cursors do not identify their pages
             try:
-                page, size = await self._requests.cached(method, None if cursor is None else {"cursor": cursor}, call)
+                page, size = await self._requests.cached(
+                    method, params if cursor is None else (params or {}) | {"cursor": cursor}, call
+                )
             except ServerError:
                 if cursor is None or call.fresh or not self._cache.has(method.name):
                     raise
                 call.fresh = True  # the cursor came from a cached page, and may have expired
-                return await self.collect(listing, call)
+                return await self.collect(listing, call, params)
             new = [item for item in self._read(listing, page) if item._wire[listing.identity] not in known]
             items += new
             cursor, room = page.get("nextCursor"), room - size

@@ -8,7 +8,8 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._bridge import Errand, Home, UserCall, closed_error
-from ..errors import RequestTimeoutError
+from .._wire.codec import NotJsonError, encode
+from ..errors import ConfigError, RequestTimeoutError
 from ..transports.channel import cancel_all, logger
 from ..transports.targets import Target, checked_headers, describe
 from .backlog import Backlog
@@ -40,6 +41,11 @@ class Scope:
                 if name in ("timeout", "max_time"):
                     check_positive(name, value)
                 setattr(call, name, value)
+        if call.meta:
+            try:
+                encode(call.meta)
+            except NotJsonError as error:
+                raise ConfigError(f"meta cannot be sent: {error}.") from None
         if call.headers:
             call.headers = checked_headers(call.headers)
             for secret in call.headers.values():

@@ -6,7 +6,8 @@ sent is ever lost, and a long list costs little until it is used. Types are chec
 
 from collections.abc import Callable
 from copy import copy
-from functools import partial
+from functools import partial, reduce
+from operator import or_
 from types import NoneType, UnionType
 from typing import (
     Any,
@@ -136,7 +137,9 @@ def _plan(hint: Any) -> tuple[Any, Callable[[Any], Any] | None]:
         if len(choices) == 1:
             return _plan(choices[0])
         if not any(map(_is_value, choices)):
-            return hint, None
+            shapes, readers = zip(*map(_plan, choices), strict=True)
+            of_list = next(filter(None, readers), None)
+            return reduce(or_, shapes), of_list and (lambda raw: of_list(raw) if type(raw) is list else raw)
         read = partial(_first_that_fits, [choice for choice in choices if _is_value(choice)])
         if any(get_origin(choice) is list for choice in choices):
             return dict | list[Json], lambda raw: list(map(read, raw)) if type(raw) is list else read(raw)

@@ -1,0 +1,134 @@
+"""Remembered tool definitions, and the headers that they ask for."""
+
+from dataclasses import dataclass
+
+import pytest
+
+from mcpdial import OutputValidationError, ServerError, TransportError
+from tests.support.scripted import notification, tool
+
+
+def calls(script):
+    return [method.removeprefix("tools/") for method in script.methods if method.startswith("tools/")]
+
+
+def test_a_call_is_one_request_once_the_tools_are_known(connect, script):
+    client = connect(script)
+    for job in [client.start("call_tool", "echo") for _ in range(5)]:
+        job.result()
+    client.call_tool("echo")
+    assert calls(script) == ["list"] + ["call"] * 6
+
+
+def test_the_users_own_listing_is_remembered(connect, script):
+    client = connect(script)
+    client.list_tools()
+    client.call_tool("echo")
+    assert calls(script) == ["list", "call"]
+
+
+def test_definitions_are_refreshed_when_they_may_have_changed(connect, script):
+    client = connect(script)
+    client.call_tool("echo")
+    change = notification("notifications/tools/list_changed")
+    script.once("tools/call", lambda request: request.emit(change) or {})
+    client.call_tool("echo")
+    script.once("tools/call", lambda request: request.error(-32602, "Unknown tool: echo"))
+    with pytest.raises(ServerError):
+        client.call_tool("echo")
+    client.call_tool("echo")
+    script.tools = [tool("new")]
+    client.call_tool("new")
+    assert calls(script) == ["list", "call", "call", "list", "call", "list", "call", "list", "call"]
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_definitions_are_refreshed_after_a_restart(connect, script):
+    client = connect(script)
+    script.once("tools/call", lambda request: request.cut())
+    with pytest.raises(TransportError):
+        client.call_tool("echo")
+    client.call_tool("echo")
+    assert calls(script) == ["list", "call", "list", "call"]
+
+
+def test_an_unlisted_tool_is_called_anyway(connect, script):
+    client = connect(script)
+    assert [client.call_tool("hidden").text for _ in range(3)] == ["ok"] * 3
+    assert calls(script) == ["list", "call", "call", "call"]
+
+
+@pytest.mark.parametrize("listing", [lambda request: request.error(-32603), {"tools": 5}, lambda request: None])
+def test_a_failed_listing_does_not_block_a_call(connect, script, listing):
+    script.on("tools/list", listing)
+    client = connect(script)
+    assert [client.call_tool("echo", timeout=1).text for _ in range(2)] == ["ok"] * 2
+    assert calls(script) == ["list", "call", "call"]
+
+
+def test_a_failed_validation_lists_again_and_never_calls_again(connect, script):
+    script.tools = [tool("echo", outputSchema={"type": "string"})]
+    script.on("tools/call", {"structuredContent": 5})
+    client = connect(script)
+    with pytest.raises(OutputValidationError, match="not of type") as caught:
+        client.call_tool("echo")
+    assert caught.value.result.structured_content == 5
+    script.tools = [tool("echo", outputSchema={"type": "integer"})]
+    assert client.call_tool("echo").structured_content == 5
+    assert calls(script) == ["list", "call", "list", "call", "list"]
+
+
+def mirroring(**properties):
+    return tool("echo", inputSchema={"type": "object", "properties": properties})
+
+
+def header(name, kind="string"):
+    return {"type": kind, "x-mcp-header": name}
+
+
+def mirrored(request):
+    return {name: value for name, value in request.headers.items() if name.startswith("Mcp-Param-")}
+
+
+@dataclass
+class Place:
+    city: str
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_arguments_are_mirrored_into_headers(connect, stateless):
+    place = {"type": "object", "properties": {"city": header("City")}}
+    stateless.tools = [mirroring(n=header("N", "integer"), on=header("On", "boolean"), no=header("No"), place=place)]
+    client = connect(stateless)
+    client.call_tool("echo", {"n": -7, "on": False, "no": None, "place": Place("Zürich")}, headers={"X-Call": "1"})
+    client.call_tool("echo")
+    first, second = stateless.seen("tools/call")
+    assert mirrored(first) == {
+        "Mcp-Param-N": "-7",
+        "Mcp-Param-On": "false",
+        "Mcp-Param-City": "=?base64?WsO8cmljaA==?=",
+    }
+    assert (first.headers["X-Call"], second.headers["X-Call"], mirrored(second)) == ("1", None, {})
+
+
+def test_tools_with_invalid_annotations_are_dropped_where_headers_are_sent(connect, script, caplog):
+    script.tools = [tool("good"), mirroring(a=header("A", "number"))]
+    names = [each.name for each in connect(script).list_tools()]
+    if script.is_http and script.is_stateless:
+        assert names == ["good"]
+        assert "dropping 'echo'" in caplog.text
+    else:
+        assert names == ["good", "echo"]
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_a_header_mismatch_lists_again_and_retries_once(connect, stateless):
+    client = connect(stateless)
+    client.call_tool("echo")
+    stateless.tools = [mirroring(a=header("A"))]
+    stateless.on("tools/call", lambda request: {} if mirrored(request) else request.error(-32020, status=400))
+    client.call_tool("echo", {"a": "x"})
+    assert calls(stateless) == ["list", "call", "call", "list", "call"]
+    with pytest.raises(ServerError, match="-32020"):
+        client.call_tool("echo")
+    assert calls(stateless)[5:] == ["call", "list", "call"]

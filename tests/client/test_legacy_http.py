@@ -1,0 +1,150 @@
+"""Sessions, the GET stream, resumption, and the old HTTP+SSE transport."""
+
+import json
+import time
+
+import pytest
+
+from mcpdial import TransportError
+from tests.support import LEGACY, eventually
+from tests.support.scripted import notification, text
+
+
+@pytest.fixture
+def transport():
+    return "json"
+
+
+def test_a_session_from_handshake_to_delete(connect, legacy):
+    def with_cookie(request):
+        request.response_headers["Set-Cookie"] = "replica=two; Path=/"
+        return legacy.default(request)
+
+    legacy.on("initialize", with_cookie)
+    client = connect(legacy)
+    client.call_tool("echo")
+    stream = legacy.wait_for("GET")
+    client.close()
+    _, handshake, *rest = legacy.requests
+    assert not {"Mcp-Session-Id", "MCP-Protocol-Version"} & set(handshake.headers)
+    assert (rest[0].method, rest[-1].method) == ("notifications/initialized", "DELETE")
+    for request in rest:
+        assert request.headers["Mcp-Session-Id"] == "session-number-1"
+        assert request.headers["MCP-Protocol-Version"] == LEGACY
+        assert request.headers["Cookie"] == "replica=two"
+    eventually(stream.is_disconnected)
+
+
+def test_the_get_stream_brings_requests_and_notifications(connect, legacy):
+    notes = []
+    connect(legacy, roots=["file:///work"], on_notification=notes.append)
+    legacy.push(notification("x/news", n=1))
+    legacy.push({"jsonrpc": "2.0", "id": 0, "method": "roots/list"})
+    assert legacy.wait_for("response").message == {
+        "jsonrpc": "2.0",
+        "id": 0,
+        "result": {"roots": [{"uri": "file:///work"}]},
+    }
+    legacy.push({"jsonrpc": "2.0", "id": 1, "method": "sampling/createMessage", "params": {}})
+    assert legacy.wait_for("response", 2).message["error"]["code"] == -32601
+    assert eventually(lambda: notes) == [("x/news", {"n": 1})]
+
+
+@pytest.mark.parametrize("ending", ["end", "cut"])
+def test_a_broken_answer_is_resumed_after_the_servers_delay(connect, legacy, ending):
+    times, progress = [], []
+
+    def interrupted(request):
+        request.stream(b"id: a\nretry: 200\ndata:\n\n")
+        time.sleep(0.05)
+        times.append(time.monotonic())
+        getattr(request, ending)()
+
+    def halfway(request):
+        times.append(time.monotonic())
+        token = legacy.seen("tools/call")[0].meta["progressToken"]
+        step = notification("notifications/progress", progressToken=token, progress=1)
+        request.stream(b"id: b\ndata: %b\n\n" % json.dumps(step).encode())
+        request.end()
+
+    def rest(request):
+        request.emit({"jsonrpc": "2.0", "id": legacy.seen("tools/call")[0].id, "result": text("resumed")})
+
+    client = connect(legacy)
+    legacy.wait_for("GET")
+    legacy.on("tools/call", interrupted)
+    legacy.once("GET", halfway, rest)
+    assert client.call_tool("echo", on_progress=progress.append).text == "resumed"
+    assert [request.headers["Last-Event-ID"] for request in legacy.seen("GET")] == [None, "a", "b"]
+    assert times[1] - times[0] >= 0.2
+    assert (len(progress), len(legacy.seen("tools/call"))) == (1, 1)
+
+
+def test_a_stateless_stream_is_not_resumed(connect, stateless):
+    stateless.on("tools/call", lambda request: (request.stream(b"id: a\ndata:\n\n"), request.end()))
+    with pytest.raises(TransportError, match="may have run"):
+        connect(stateless).call_tool("echo")
+    assert not stateless.seen("GET")
+
+
+def test_the_get_stream_resumes_where_it_broke(connect, legacy):
+    legacy.once("GET", lambda request: (request.stream(b"id: 41\ndata:\n\n"), request.end()))
+    connect(legacy)
+    assert legacy.wait_for("GET", 2).headers["Last-Event-ID"] == "41"
+
+
+@pytest.fixture
+def old(legacy):
+    """An old HTTP+SSE server: POSTs go to the endpoint that the stream names, and are answered on the stream."""
+    legacy.endpoint = "/messages?id=1234"
+
+    def stream(request):
+        request.stream(f": hello\n\nevent: endpoint\ndata: {legacy.endpoint}\n\n".encode())
+        legacy.stream = request
+
+    def post(request):
+        if request.path == "/mcp":
+            return request.http(405)
+        result = legacy.default(request) if request.id is not None else None
+        request.response_headers.clear()
+        request.http(202, b"Accepted")
+        return result is not None and legacy.stream.emit({"jsonrpc": "2.0", "id": request.id, "result": result})
+
+    for method in ("server/discover", "initialize", "tools/list", "tools/call"):
+        legacy.on(method, post)
+    legacy.on("GET", stream)
+    return legacy
+
+
+@pytest.mark.parametrize("pinned", ["auto", "2024-11-05"])
+def test_old_sse_is_found_from_the_answers(connect, old, pinned):
+    assert connect(old, protocol_version=pinned).call_tool("echo").text == "ok"
+    assert old.seen("tools/call")[0].path == old.endpoint
+
+
+def test_old_sse_checks_envelopes_and_skips_other_ids(connect, old):
+    def invalid(request):
+        request.http(202)
+        old.stream.emit({"jsonrpc": "2.0", "id": request.id + 1, "result": text("wrong")})
+        old.stream.emit({"id": request.id, "result": text("wrong")})
+
+    old.once("tools/call", invalid)
+    with pytest.raises(Exception, match='no "jsonrpc" member'):
+        connect(old).call_tool("echo")
+
+
+def test_old_sse_comes_back_after_its_stream_is_cut(connect, old):
+    client = connect(old)
+    old.once("tools/call", lambda request: (request.http(202), old.stream.cut()))
+    with pytest.raises(TransportError, match="may have run"):
+        client.call_tool("echo")
+    assert client.call_tool("echo").text == "ok"
+    assert len(old.seen("server/discover")) == 1
+
+
+def test_an_old_sse_endpoint_on_another_origin_is_refused(connect, old, scripted):
+    other = scripted("json", LEGACY)
+    old.endpoint = other.target
+    with pytest.raises(TransportError, match="another origin"):
+        connect(old)
+    assert other.requests == []

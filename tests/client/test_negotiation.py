@@ -1,0 +1,167 @@
+"""Finding the era."""
+
+import logging
+import sys
+import textwrap
+
+import pytest
+
+from mcpdial import AuthError, McpError, ServerError, Stdio, TransportError, UnsupportedVersionError
+from mcpdial._session import negotiation
+from tests.support import LEGACY, STATELESS, free_port
+
+NO = {"code": -32000, "message": "No valid session"}
+REFUSALS = {
+    "-32601": lambda request: request.error(-32601),
+    "-32602": lambda request: request.error(-32602, status=400),
+    "null id": lambda request: request.answer({"jsonrpc": "2.0", "id": None, "error": NO}, 400),
+    "empty result": {},
+    "no list of versions": lambda request: request.error(-32022),
+}
+HTTP_REFUSALS = {
+    "invented id": lambda request: request.answer({"jsonrpc": "2.0", "id": "server-error", "error": NO}, 400),
+    "404 page": lambda request: request.http(404, b"<html>Not here</html>", {"Content-Type": "text/html"}),
+    "202": lambda request: request.http(202),
+    "empty 200": lambda request: request.http(200),
+    "session header": lambda request: request.http(400, b"", {"Mcp-Session-Id": "from-the-probe"}),
+    "cut": lambda request: request.cut(),
+}
+
+
+@pytest.fixture
+def patience(monkeypatch):
+    return lambda seconds: monkeypatch.setattr(negotiation, "PROBE_PATIENCE", seconds)
+
+
+def test_any_refusal_leads_to_the_handshake(connect, legacy, patience):
+    patience(1000)
+    for refusal in (REFUSALS | (HTTP_REFUSALS if legacy.is_http else {})).values():
+        legacy.on("server/discover", refusal)
+        client = connect(legacy)
+        assert (client.protocol_version, client.call_tool("echo").text) == (LEGACY, "ok")
+        client.close()
+    assert not legacy.is_http or not any("Mcp-Session-Id" in each.headers for each in legacy.seen("initialize"))
+
+
+def test_if_the_handshake_fails_too_its_error_mentions_the_probe(connect, legacy):
+    legacy.on("initialize", lambda request: request.error(-32603, "broken handshake"))
+    with pytest.raises(ServerError, match=r"(?s)broken handshake.*probe failed.*Method not found") as caught:
+        connect(legacy)
+    assert caught.value.code == -32603
+
+
+@pytest.mark.parametrize("transport", ["json"])
+@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
+@pytest.mark.parametrize("body", [b"", b'{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"x"}}'])
+def test_some_statuses_say_nothing_of_the_era(connect, legacy, status, body):
+    legacy.on("server/discover", lambda request: request.http(status, body))
+    with pytest.raises(AuthError if status < 404 else McpError) as caught:
+        connect(legacy)
+    assert caught.value.status == status
+    assert len(legacy.requests) == 1
+
+
+def test_a_server_that_cannot_be_reached(connect):
+    with pytest.raises(TransportError, match="cannot reach the server") as caught:
+        connect(f"http://127.0.0.1:{free_port()}/mcp")
+    assert "probe" not in str(caught.value)
+
+
+@pytest.mark.parametrize("code", [-32020, -32021])
+def test_a_stateless_error_is_not_a_refusal(connect, legacy, code):
+    legacy.on("server/discover", lambda request: request.error(code, status=400))
+    with pytest.raises(ServerError) as caught:
+        connect(legacy)
+    assert (caught.value.code, legacy.methods) == (code, ["server/discover"])
+
+
+def test_silence_leads_to_the_handshake(connect, legacy, patience):
+    patience(0.1)
+    legacy.on("server/discover", lambda request: None)
+    client = connect(legacy)
+    assert (client.protocol_version, client.call_tool("echo").text) == (LEGACY, "ok")
+    assert "notifications/cancelled" not in legacy.methods
+
+
+@pytest.mark.parametrize("refuses_first", [True, False])
+def test_a_late_answer_to_the_probe_is_taken(connect, stateless, patience, refuses_first):
+    patience(0.3)
+
+    def late(request):
+        handshake = stateless.wait_for("initialize")
+        if refuses_first:
+            handshake.finished.wait(10)
+        return stateless.default(request)
+
+    stateless.once("server/discover", late)
+    if not refuses_first:
+        stateless.on("initialize", lambda request: None)
+    client = connect(stateless)
+    assert (client.protocol_version, client.call_tool("echo").text) == (STATELESS, "ok")
+    assert "notifications/initialized" not in stateless.methods
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+@pytest.mark.parametrize("dies_on", ["server/discover", "initialize"])
+def test_a_server_that_dies_of_the_probe_is_started_once_more(connect, legacy, patience, dies_on):
+    patience(0.5)
+    legacy.on("server/discover", lambda request: None)
+    legacy.once(dies_on, lambda request: request.cut())
+    client = connect(legacy)
+    assert (client.protocol_version, len(legacy.listener.pids)) == (LEGACY, 2)
+    legacy.once("tools/call", lambda request: request.cut())
+    with pytest.raises(TransportError):
+        client.call_tool("echo")
+    assert client.call_tool("echo").text == "ok"
+    assert (len(legacy.listener.pids), len(legacy.seen("server/discover"))) == (3, 1)
+
+
+def test_a_stack_trace_about_the_probe_stays_off_the_terminal(connect, capfd, caplog):
+    server = """
+        import json, sys
+        for request in map(json.loads, sys.stdin):
+            answer = {"result": {"protocolVersion": "2025-06-18", "capabilities": {}}}
+            if request["method"] == "server/discover":
+                print("Traceback\\n" * 90, file=sys.stderr, flush=True)
+                answer = {"error": {"code": -32602, "message": "Invalid request parameters"}}
+            if "id" in request:
+                print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    """
+    caplog.set_level(logging.DEBUG, "mcpdial.stderr")
+    connect(Stdio(sys.executable, "-c", textwrap.dedent(server))).close()
+    assert capfd.readouterr().err == ""
+    traces = [record.levelname for record in caplog.records if record.getMessage().endswith(": Traceback")]
+    assert traces == ["DEBUG"] * 90
+
+
+@pytest.mark.parametrize(
+    ("members", "name"),
+    [
+        ({"serverInfo": {"name": "top"}}, "top"),
+        ({"_meta": {"io.modelcontextprotocol/serverInfo": {"name": "meta", "version": "1"}}}, "meta"),
+        ({"serverInfo": "rubbish"}, None),
+        ({}, None),
+    ],
+)
+def test_server_info_may_be_anywhere(connect, stateless, members, name):
+    stateless.on("server/discover", {"supportedVersions": [STATELESS], "capabilities": {"tools": []}, **members})
+    client = connect(stateless)
+    assert (client.server_info and client.server_info.name) == name
+    assert client.call_tool("echo").text == "ok"
+
+
+def test_a_pinned_version_does_not_fall_back(connect, legacy):
+    with pytest.raises(ServerError, match="Method not found"):
+        connect(legacy, protocol_version=STATELESS)
+    assert legacy.methods == ["server/discover"]
+
+
+def test_a_pinned_legacy_version_sends_no_probe(connect, scripted, transport):
+    script = scripted(transport, "2024-11-05")
+    assert connect(script, protocol_version="2025-06-18").protocol_version == "2024-11-05"
+    assert script.requests[0].params["protocolVersion"] == "2025-06-18"
+
+
+def test_a_handshake_in_an_unknown_version_is_refused(connect, scripted, transport):
+    with pytest.raises(UnsupportedVersionError, match="2024-01-01"):
+        connect(scripted(transport, "2024-01-01"))

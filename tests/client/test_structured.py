@@ -1,0 +1,189 @@
+"""Output schemas, `into`, and arguments that are not plain JSON."""
+
+import datetime
+import enum
+import json
+import uuid
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from types import MappingProxyType
+from typing import Any, TypedDict
+
+import msgspec
+import pydantic
+import pytest
+
+from mcpdial import ConfigError, OutputValidationError, ToolError
+from mcpdial._session import output
+from tests.support.scripted import text, tool
+
+WIRE = {"id": 1, "day": "2027-01-02"}
+DAY = datetime.date(2027, 1, 2)
+
+
+@dataclass
+class AsDataclass:
+    id: int
+    day: datetime.date
+
+
+class AsTypedDict(TypedDict):
+    id: int
+    day: datetime.date
+
+
+class AsStruct(msgspec.Struct):
+    id: int
+    day: datetime.date
+
+
+class AsModel(pydantic.BaseModel):
+    id: int
+    day: datetime.date
+
+
+class Loose(pydantic.BaseModel):
+    value: Any = None
+    number: float = 0
+
+
+KINDS = [AsDataclass, AsTypedDict, AsStruct, AsModel]
+
+
+def echo_structured(request):
+    return {"structuredContent": request.params["arguments"].get("value")}
+
+
+def test_into(connect, script):
+    script.on("tools/call", echo_structured)
+    client = connect(script)
+    for kind in KINDS:
+        assert client.call_tool("echo", {"value": WIRE}, into=kind) == kind(id=1, day=DAY)
+        assert client.call_tool("echo", {"value": [WIRE]}, into=list[kind]) == [kind(id=1, day=DAY)]
+        with pytest.raises(OutputValidationError, match=kind.__name__) as caught:
+            client.call_tool("echo", {"value": {"id": "x"}}, into=kind)
+        assert caught.value.result.structured_content == {"id": "x"}
+    assert client.call_tool("echo", {"value": {"1": "/a"}}, into=dict[int, Path]) == {1: Path("/a")}
+    with pytest.raises(OutputValidationError, match="no structuredContent"):
+        client.call_tool("echo", into=AsModel)
+    script.on("tools/call", text("broken") | {"isError": True})
+    with pytest.raises(ToolError, match="broken"):
+        client.call_tool("echo", into=AsModel)
+
+
+def test_arguments_may_hold_the_users_types(connect, script):
+    client, colour = connect(script), enum.Enum("Colour", {"RED": "red"})
+    others = [DAY, uuid.UUID(int=1), PurePosixPath("/a"), colour.RED, (1,), MappingProxyType({"a": None}), "\ud83d"]
+    client.call_tool("echo", {"typed": [kind(id=1, day=DAY) for kind in KINDS], "others": others})
+    assert script.seen("tools/call")[0].params["arguments"] == {
+        "typed": [WIRE] * 4,
+        "others": ["2027-01-02", "00000000-0000-0000-0000-000000000001", "/a", "red", [1], {"a": None}, "\ud83d"],
+    }
+    for kind in KINDS:
+        client.call_tool("echo", kind(id=1, day=DAY))
+        assert script.seen("tools/call")[-1].params["arguments"] == WIRE
+
+
+def test_what_json_cannot_carry_is_refused(connect, script):
+    client, nan, circular = connect(script), float("nan"), []
+    circular.append(circular)
+    for value in (nan, [{"a": -float("inf")}], AsDataclass(nan, DAY), Loose(number=nan), Loose(value=[nan])):
+        with pytest.raises(ConfigError, match="NaN or infinity"):
+            client.call_tool("echo", {"value": value})
+    for value, cause in ((object(), "no JSON form"), (circular, "contains itself")):
+        with pytest.raises(ConfigError, match=cause):
+            client.call_tool("echo", {"value": value})
+    assert not script.seen("tools/call")
+
+
+def test_results_are_checked_against_the_schema(connect, script):
+    schema = {"type": "object", "properties": {"rows": {"items": {"type": "integer"}}}}
+    script.tools = [tool("echo", outputSchema=schema)]
+    script.on("tools/call", echo_structured)
+    client = connect(script)
+    assert client.call_tool("echo", {"value": {"rows": [1]}}).structured_content == {"rows": [1]}
+    with pytest.raises(OutputValidationError, match=r"at \$\.rows\.1: .x. is not of type"):
+        client.call_tool("echo", {"value": {"rows": [1, "x"]}})
+    script.once("tools/call", text("words alone"), text("failed") | {"isError": True})
+    with pytest.raises(OutputValidationError, match="no structuredContent"):
+        client.call_tool("echo")
+    assert client.call_tool("echo").is_error
+    assert connect(script, validate_output=False).call_tool("echo", {"value": 5}).structured_content == 5
+
+
+def doubling(levels):
+    parts = {f"d{n}": {"anyOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(levels)}
+    return {"$defs": parts | {f"d{levels}": {"type": "string"}}, "$ref": "#/$defs/d0"}
+
+
+def test_an_unusable_schema_refuses_that_tool_alone(connect, script, scripted, tmp_path):
+    canary, file = scripted("json"), tmp_path / "schema.json"
+    file.write_text("{}")
+    schemas = {
+        "remote": {"$ref": canary.target},
+        "file": {"$ref": file.as_uri()},
+        "dialect": {"$schema": canary.target},
+        "invalid": {"type": 5},
+        "expensive": doubling(60),
+    }
+    script.tools = [tool("echo"), *(tool(name, outputSchema=schema) for name, schema in schemas.items())]
+    client = connect(script)
+    for name in schemas:
+        with pytest.raises(OutputValidationError, match="validate_output=False") as caught:
+            client.call_tool(name)
+        assert caught.value.result is None
+    assert (script.seen("tools/call"), canary.requests) == ([], [])
+    assert client.call_tool("echo").text == "ok"
+    assert connect(script, validate_output=False).call_tool("remote").text == "ok"
+
+
+def compiled(schema):
+    return output.compiled(json.dumps(schema).encode())
+
+
+def test_each_schema_is_compiled_once():
+    assert compiled({"minimum": 1}) is compiled({"minimum": 1})
+
+
+def test_an_older_dialect_is_honoured():
+    pair = {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "items": [{"type": "string"}],
+        "additionalItems": False,
+    }
+    assert (compiled(pair).fault(["a"]), bool(compiled(pair).fault(["a", "b"]))) == (None, True)
+    above = {"$schema": "http://json-schema.org/draft-04/schema#", "minimum": 1, "exclusiveMinimum": True}
+    assert (compiled(above).fault(2), bool(compiled(above).fault(1))) == (None, True)
+
+
+def nested(depth, wrap=lambda value: [value]):
+    value = 1
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+def test_schemas_built_to_be_expensive_end():
+    """Each of these would otherwise run for years."""
+    again = {"$ref": "#"}
+    branching = compiled({"type": "array", "anyOf": [{"items": again}, {"items": again, "minItems": 0}]})
+    assert "none of the schema's alternatives" in branching.fault(nested(80))
+    twice = compiled({"type": "array", "allOf": [{"items": again}, {"items": again, "minItems": 0}]})
+    assert twice.fault(nested(80))
+    unevaluated = {"anyOf": [{"properties": {"a": again}}] * 2, "unevaluatedProperties": False}
+    assert compiled(unevaluated).fault(nested(80, lambda value: {"a": value})) is None
+    anchors = {f"d{n}": {"$anchor": f"a{n}", "allOf": [{"$ref": f"#a{n + 1}"}] * 2} for n in range(60)}
+    assert "parts" in compiled({"$defs": anchors | {"end": {"$anchor": "a60"}}, "$ref": "#a0"})
+    assert "patterns" in compiled({"allOf": [{"pattern": rf"\p{{L}}{{100}}{n}"} for n in range(20_000)]})
+    assert compiled({"pattern": r"^(a|aa)+\1(?=b)$"}).fault("a" * 200)
+
+
+def test_large_and_recursive_schemas_of_real_use_work():
+    kinds = {
+        f"Kind{n}": {"properties": {"kind": {"const": n}, "next": {"$ref": "#/$defs/Node"}}, "required": ["kind"]}
+        for n in range(100)
+    }
+    node = {"oneOf": [{"$ref": f"#/$defs/{name}"} for name in kinds]}
+    schema = compiled({"$defs": kinds | {"Node": node}, "$ref": "#/$defs/Node"})
+    assert schema.fault({"kind": 1, "next": {"kind": 99, "next": {"kind": 0}}}) is None
+    assert schema.fault({"kind": 1, "next": {"kind": 100}})

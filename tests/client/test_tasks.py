@@ -1,0 +1,144 @@
+"""The tasks extension, and the 2025-11-25 form."""
+
+import json
+import threading
+
+import pytest
+
+from mcpdial import OutputValidationError, ProtocolError, RequestTimeoutError, ServerError, Task
+from tests.support.runtimes import Cancelled
+from tests.support.scripted import notification, text, tool
+
+EXTENSION = "io.modelcontextprotocol/tasks"
+ASK = {"method": "elicitation/create", "params": {"message": "Sure?", "requestedSchema": {"properties": {}}}}
+
+
+class Worker:
+    """Runs the tool `echo` as a task in the script's era. It ends when `outcome` is set."""
+
+    def __init__(self, script):
+        self.script, self.outcome, self.asks = script, None, False
+        self.answers = []
+        self._ended = threading.Event()
+        script.capabilities["extensions"] = {EXTENSION: {}}
+        script.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}, "cancel": {}}
+        script.tools = [tool("echo", execution={"taskSupport": "required"})]
+        script.on("tools/call", self._create)
+        script.on("tasks/get", self._state)
+        script.on("tasks/result", self._result)
+        script.on("tasks/update", lambda request: self.answers.extend(request.params["inputResponses"].values()) or {})
+        script.on("response", lambda request: self.answers.append(request.message["result"]) or script.default(request))
+
+    def end(self, **outcome):
+        self.outcome = outcome
+        self._ended.set()
+
+    def _state(self, request):
+        state = {"taskId": "task-1", "status": "working", "pollIntervalMs": 10}
+        if self.outcome is not None:
+            return state | {"status": "failed" if "error" in self.outcome else "completed"} | self.outcome
+        return state | ({"status": "input_required", "inputRequests": {"q": ASK}} if self.asks else {})
+
+    def _create(self, request):
+        state = {"taskId": "task-1", "status": "working", "pollIntervalMs": 10}
+        if self.script.is_stateless:
+            assert EXTENSION in request.meta["io.modelcontextprotocol/clientCapabilities"]["extensions"]
+            return state | {"resultType": "task"}
+        assert "task" in request.params
+        return {"task": state}
+
+    def _result(self, request):
+        if self.asks:
+            related = {"_meta": {"io.modelcontextprotocol/related-task": {"taskId": "task-1"}}}
+            request.emit({"jsonrpc": "2.0", "id": "q", "method": ASK["method"], "params": ASK["params"] | related})
+        if self._ended.wait(10):
+            request.answer({"jsonrpc": "2.0", "id": request.id} | self.outcome)
+
+    def is_awaited(self):
+        return self.script.wait_for("tasks/get" if self.script.is_stateless else "tasks/result")
+
+
+@pytest.fixture
+def worker(script):
+    return Worker(script)
+
+
+def test_a_call_waits_for_its_task_and_answers_it_once(connect, script, worker):
+    worker.asks = True
+    job = connect(script, on_elicitation=lambda params: {"action": "decline"}).start("call_tool", "echo")
+    script.wait_for(*(("tasks/get", 4) if script.is_stateless else ("response",)))
+    worker.end(result=text("done"))
+    assert job.result().text == "done"
+    assert worker.answers == [{"action": "decline"}]
+    if script.is_stateless and script.is_http:
+        assert {each.headers["Mcp-Name"] for each in script.requests if "taskId" in each.params} == {"task-1"}
+
+
+def test_a_task_may_outlast_the_timeout_but_not_max_time(connect, script, worker):
+    with pytest.raises(RequestTimeoutError, match="max_time") as caught:
+        connect(script).call_tool("echo", timeout=0.5, max_time=1.3)
+    assert caught.value.may_have_run
+    assert script.wait_for("tasks/cancel").params["taskId"] == "task-1"
+
+
+def test_a_cancelled_call_cancels_its_task(connect, runtime, script, worker):
+    worker.asks = not runtime.is_async
+
+    def interrupt(params):
+        raise KeyboardInterrupt
+
+    client = connect(script, on_elicitation=interrupt)
+    if runtime.is_async:
+        job = client.start("call_tool", "echo")
+        worker.is_awaited()
+        job.cancel()
+        with pytest.raises(Cancelled):
+            job.result()
+    else:
+        with pytest.raises(KeyboardInterrupt):
+            client.call_tool("echo")
+    assert script.wait_for("tasks/cancel").params["taskId"] == "task-1"
+
+
+def test_a_failed_task_raises_its_error(connect, script, worker):
+    worker.end(error={"code": -32603, "message": "it broke"})
+    with pytest.raises(ServerError, match="it broke"):
+        connect(script).call_tool("echo")
+    assert not script.seen("tasks/cancel")
+
+
+def test_a_task_that_someone_else_cancels(connect, stateless):
+    Worker(stateless).end(status="cancelled", statusMessage="by an operator")
+    with pytest.raises(ProtocolError, match="cancelled: by an operator"):
+        connect(stateless).call_tool("echo")
+
+
+def test_a_task_can_be_started_and_collected_later(connect, script, worker):
+    script.tools = [tool("echo", execution={"taskSupport": "optional"}, outputSchema={"type": "string"})]
+    stored = json.dumps(connect(script).start_task("echo").to_dict())
+    task, later = Task.from_dict(json.loads(stored)), connect(script)
+    assert later.get_task(task.task_id).status == "working"
+    with pytest.raises(RequestTimeoutError):
+        later.task_result(task, max_time=0.2)
+    assert not script.seen("tasks/cancel")
+    worker.end(result={"structuredContent": 5})
+    assert later.task_result(task.task_id).structured_content == 5
+    with pytest.raises(OutputValidationError):
+        later.task_result(task)
+    later.cancel_task(task)
+    assert len(script.seen("tasks/cancel")) == 1
+
+
+def test_a_server_may_answer_at_once(connect, script):
+    script.tools = [tool("echo", execution={"taskSupport": "required"})]
+    assert connect(script).start_task("echo").text == "ok"
+    assert "task" not in script.seen("tools/call")[0].params
+
+
+def test_progress_follows_a_legacy_task(connect, legacy):
+    worker, steps = Worker(legacy), []
+    job = connect(legacy).start("call_tool", "echo", on_progress=steps.append)
+    token = legacy.wait_for("tools/call").meta["progressToken"]
+    worker.is_awaited().emit(notification("notifications/progress", progressToken=token, progress=1))
+    worker.end(result=text("done"))
+    assert (job.result().text, len(steps)) == ("done", 1)
