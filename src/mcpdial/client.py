@@ -11,7 +11,7 @@ from ._session import paging
 from ._session.options import CallOptions, check_log_level
 from ._session.tasks import id_of
 from ._wire import methods
-from ._wire.codec import Json, plain
+from ._wire.codec import Json, NotJsonError, decode, encode
 from ._wire.methods import Method
 from .errors import ConfigError, TransportError
 from .subscription import AsyncSubscription
@@ -348,12 +348,13 @@ def _prompt(name: str, arguments: Mapping[str, str] | None) -> Json:
 
 
 def _object(arguments: Arguments) -> Json:
-    with suppress(TypeError):
-        if isinstance(converted := plain({} if arguments is None else arguments), dict):
-            return converted
-    if isinstance(arguments, Mapping):
-        return dict(arguments)  # sending will name the value that has no JSON form
-    raise ConfigError(f"The arguments must be a mapping of names to values, not {type(arguments).__name__}.")
+    try:
+        converted = {} if arguments is None else decode(encode(arguments))
+    except NotJsonError as error:
+        raise ConfigError(f"The arguments cannot be sent: {error}.") from None
+    if not isinstance(converted, dict):
+        raise ConfigError(f"The arguments must be a mapping of names to values, not {type(arguments).__name__}.")
+    return converted
 
 
 def _reference(ref: str | Prompt | ResourceTemplate | Json) -> Json:

@@ -27,7 +27,9 @@ class Worker:
         script.on("tasks/get", self._state)
         script.on("tasks/result", self._result)
         script.on("tasks/update", lambda request: self.answers.extend(request.params["inputResponses"].values()) or {})
-        script.on("response", lambda request: self.answers.append(request.message["result"]) or script.default(request))
+        script.on(
+            "response", lambda request: self.answers.append(request.message.get("result")) or script.default(request)
+        )
 
     def end(self, **outcome):
         self.outcome = outcome

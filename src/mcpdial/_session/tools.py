@@ -64,7 +64,7 @@ class Tools:
             )
         try:
             call.mirrored = mirrored_headers(definition.mirrors, params["arguments"]) if definition.mirrors else None
-        except TypeError:  # sending will name the argument's fault
+        except (TypeError, ValueError, RecursionError):  # sending will name the argument's fault
             call.mirrored = None
         if definition.task_support is not None and (era := self._link.last_era):
             return params | era.task_parameters(definition.task_support, is_wanted=not waits)

@@ -21,10 +21,18 @@ class NotJsonError(ValueError):
     """The text names the cause."""
 
 
+def _refuse_nan(value: Any) -> None:
+    try:
+        json.dumps(value, allow_nan=False, skipkeys=True, default=str)
+    except ValueError:
+        raise NotJsonError("it holds NaN or infinity, which JSON cannot carry") from None
+
+
 def _convert(value: Any) -> Any:
     if hasattr(value, "__wire__"):
         return value.__wire__()
     if hasattr(value, "model_dump"):
+        _refuse_nan(value.model_dump())  # Pydantic too writes some as null
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -59,12 +67,10 @@ def encode(value: Any) -> bytes:
         frame = dump(value)
         # msgspec writes NaN and infinity as null, so only a frame with a null can hide one.
         if b"null" in frame:
-            json.dumps(plain(value), allow_nan=False)
-    except ValueError:
-        raise NotJsonError("it holds NaN or infinity, which JSON cannot carry") from None
+            _refuse_nan(plain(value))
     except RecursionError:
         raise NotJsonError("it is nested too deeply, or contains itself") from None
-    except TypeError as error:
+    except (TypeError, ValueError) as error:
         raise NotJsonError(str(error)) from None
     return frame
 

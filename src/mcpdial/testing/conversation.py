@@ -88,7 +88,7 @@ class Conversation:
         if reason := envelope.fault(message):
             return error_response(request_id, names.INVALID_REQUEST, f"Invalid request: {reason}")
         if envelope.is_response(message):
-            if answer := self._asked.pop(request_id, None):
+            if (answer := self._asked.get(request_id)) and not answer.done():
                 answer.set_result(message)
         elif request_id is not None:
             task = self._running[request_id] = self._loop.create_task(self._respond(message, emit))
