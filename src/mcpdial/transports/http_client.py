@@ -13,12 +13,15 @@ from email.utils import mktime_tz, parsedate_tz
 
 import aiohttp
 from aiohttp import ClientResponse
+from aiohttp.abc import AbstractResolver
 from multidict import CIMultiDict
 from yarl import URL
 
 from .._secrets import public_url
 from .._version import __version__
+from .._wire.methods import CANCELLED
 from ..errors import AuthError, ConfigError, TransportError, printable
+from .auth import REFUSALS
 from .channel import Exchange, Peer
 from .targets import Http
 
@@ -32,17 +35,17 @@ MAX_ERROR_BODY = 1 << 16
 IDLE_CONNECTION_LIFE = 1.5
 
 
-def new_session(target: Http) -> aiohttp.ClientSession:
-    """A session with the target's TLS settings, and with every limit and deadline left to the caller."""
+def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
+    """A session with every limit and deadline left to the caller."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=_tls(target)),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=tls, resolver=resolver),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=1 << 16,
     )
 
 
-def _tls(target: Http) -> ssl.SSLContext | bool:
+def tls_for(target: Http) -> ssl.SSLContext | bool:
     verify, cert = target.verify, target.cert
     if cert is None and isinstance(verify, bool | ssl.SSLContext):
         return verify
@@ -107,18 +110,23 @@ class HttpClient:
         if self._proxy is not None:
             peer.secrets.add(self._proxy.password or "")
         self._authorizer = target.auth.bind(target, peer) if target.auth else None
-        self._session = new_session(target)
+        self._session = new_session(tls_for(target))
+        self._is_unused = True
 
     async def request(
         self, method: str, headers: Mapping[str, str], exchange: Exchange | None = None, url: URL | None = None
     ) -> ClientResponse:
         """Send the exchange's frame, or no body, and return once the answer's headers are in."""
         url = url or self.url
-        redirects = challenges = 0
+        authorizer, redirects = self._authorizer, 0
+        tried: list[str] = []
+        # Nobody waits for a cancellation, a DELETE or a GET stream, unless the stream opens the connection.
+        may_prompt = self._is_unused if exchange is None else exchange.method is not CANCELLED
+        self._is_unused = False
         while True:
             merged = self.headers.copy()
-            if self._authorizer is not None:
-                merged.update(await self._authorizer.headers(method, str(url)))
+            if authorizer is not None:
+                merged.update(await authorizer.headers(method, url))
             body = None
             if exchange is not None:
                 exchange.credential = merged.get("Authorization")
@@ -132,7 +140,7 @@ class HttpClient:
             )
             status = response.status
             is_redirect = status in (301, 302, 307, 308) and "Location" in response.headers
-            if not is_redirect and status not in (401, 403):
+            if not (is_redirect or (authorizer.is_challenge(response) if authorizer else status in REFUSALS)):
                 return response
             async with response:
                 if exchange is not None and method == "POST":
@@ -140,9 +148,7 @@ class HttpClient:
                 if is_redirect:
                     url = self._follow(response, url, redirects)
                     redirects += 1
-                elif self._authorizer is not None and await self._authorizer.recover(response, challenges):
-                    challenges += 1
-                else:
+                elif authorizer is None or not await authorizer.recover(response, tried, may_prompt=may_prompt):
                     raise await self._denied(response, had_credentials="Authorization" in merged)
 
     def _follow(self, response: ClientResponse, url: URL, redirects: int) -> URL:
@@ -161,6 +167,7 @@ class HttpClient:
     async def _denied(self, response: ClientResponse, *, had_credentials: bool) -> AuthError:
         error = self.status_error(response, await read_start(response))
         hint = "Give credentials with Http(url, auth=...) or headers={'Authorization': ...}."
+        hint += " To log in with a browser, use auth=mcpdial.auth.OAuth()."
         if had_credentials:
             hint = "It did not accept the credentials: check that they are current and allow this."
         return AuthError(f"{error}\n{hint}", status=response.status)
@@ -193,8 +200,7 @@ class HttpClient:
         return TransportError(f"{name}: the connection broke before the answer came: {cause}", may_have_run=True)
 
     async def credential(self) -> str | None:
-        given = await self._authorizer.headers("POST", str(self.url)) if self._authorizer else {}
-        return given.get("Authorization", self.headers.get("Authorization"))
+        return (self._authorizer and await self._authorizer.credential()) or self.headers.get("Authorization")
 
     async def close(self) -> None:
         await self._session.close()
