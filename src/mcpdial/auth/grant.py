@@ -1,0 +1,63 @@
+"""What differs between the ways of getting a token. The keeper does the rest."""
+
+from abc import abstractmethod
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+
+from yarl import URL
+
+from ..transports.auth import Auth
+from ..transports.channel import Peer
+from .host import Host, failure
+from .records import Login
+from .settings import Settings, same_issuer
+from .tokens import TokenEndpoint
+from .vault import Vault
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Grant(Settings, Auth):
+    @abstractmethod
+    def vault(self, host: Host, url: str) -> Vault: ...
+
+    @abstractmethod
+    async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
+        """Get a token from nothing."""
+
+    @abstractmethod
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | None:
+        """Get the next token with nobody's help, or None if that cannot be done."""
+
+    def may_obtain(self, *, may_prompt: bool) -> bool:
+        return True
+
+    def obtaining(self, peer: Peer, vault: Vault) -> AbstractAsyncContextManager[None]:
+        """Held around `obtain`, so that clients which share a store get one token between them."""
+        return vault.locked("login")
+
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self.client_secret or self.private_key)
+
+    @property
+    def own_hosts(self) -> set[str]:
+        """The hosts that the user has named."""
+        return {*self.trusted_hosts, URL(self.issuer or "").host or ""}
+
+    def accepts(self, login: Login) -> bool:
+        """Whether a stored login is one that these settings could have made."""
+        if self.resource not in (None, login.resource) or (self.dpop and login.scheme != "DPoP"):
+            return False
+        return same_issuer(self.issuer, login.provider.issuer) if self.issuer else not self.has_secrets
+
+    def check_issuer(self, host: Host, issuer: str, earlier: str | None) -> None:
+        """The server says who its provider is, but not where the user's credentials go."""
+        if self.issuer:
+            if not same_issuer(self.issuer, issuer):
+                raise failure(host, f"the issuer {self.issuer} has no metadata that says where its endpoints are.")
+        elif self.has_secrets or (self.client_id and earlier not in (None, issuer)):
+            problem = "Credentials go only to their own issuer"
+            if not self.has_secrets:
+                problem = f"The client {self.client_id!r} was used with {earlier}"
+            advice = f"If they are from this one, pass issuer={issuer!r}."
+            raise failure(host, f"the server takes tokens from {issuer}. {problem}, so none were sent. {advice}")

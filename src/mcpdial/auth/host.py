@@ -1,0 +1,73 @@
+"""What the client lends to this package: errors that name the server, and a way to run the user's functions."""
+
+import asyncio
+import os
+import re
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any, Protocol, TypeAlias
+
+from .._secrets import Secrets
+from ..errors import AuthError, ConfigError
+
+TokenSource: TypeAlias = str | os.PathLike[str] | Callable[[], str | Awaitable[str]]
+
+FUNCTION_TIMEOUT = 60.0
+HEADER_SAFE = re.compile(r"[!-~]+")
+
+
+class Host(Protocol):
+    name: str
+    secrets: Secrets
+
+    async def call_user(self, function: Callable[..., Any], *args: Any) -> Any: ...
+
+
+def failure(host: Host, text: str, status: int | None = None) -> AuthError:
+    return AuthError(f"{host.name}: {host.secrets.quote(text)}", status=status)
+
+
+async def ask(host: Host, what: str, function: Callable[..., Any], *args: Any, seconds: float | None = None) -> Any:
+    """Run a function of the user's. Its failure must not be taken for one of the network's."""
+    seconds = seconds or FUNCTION_TIMEOUT
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            return await host.call_user(function, *args)
+    except Exception as error:
+        if limit.expired():
+            raise failure(host, f"{what} did not return within {seconds:g} s.") from None
+        raise failure(host, f"{what} failed: {type(error).__name__}: {error}") from error
+
+
+def check_source(source: object, what: str) -> None:
+    if not (callable(source) or isinstance(source, os.PathLike)):
+        clean_token(source, what)
+
+
+def clean_token(token: object, what: str) -> str:
+    """A token as people paste it, without the scheme and the line end."""
+    if not isinstance(token, str):
+        raise ConfigError(f"{what} must be text, not {type(token).__name__}.")
+    token = re.sub(r"(?i)^bearer\s+", "", token.strip())
+    if not HEADER_SAFE.fullmatch(token):
+        raise ConfigError(f"{what} is empty, or holds a space or a character that no token has.")
+    return token
+
+
+async def read_token(host: Host, source: TokenSource, what: str) -> str:
+    """A file is read, and a function called, each time: they are how tokens get replaced."""
+    if isinstance(source, os.PathLike):
+        source = read_file(source, what)
+    elif callable(source):
+        source = await ask(host, f"the function for {what}", source)
+    token = clean_token(source, f"{host.name}: {what}")
+    host.secrets.add(token)
+    return token
+
+
+def read_file(path: os.PathLike[str], what: str) -> str:
+    try:
+        return Path(path).expanduser().read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8 text"
+        raise ConfigError(f"Cannot read {what} from {os.fspath(path)}: {cause}.") from None

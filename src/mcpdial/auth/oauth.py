@@ -1,0 +1,213 @@
+"""A person's login: the authorization code flow, from registering the client to refreshing the token."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+from yarl import URL
+
+from ..errors import ConfigError
+from ..transports.auth import Authorizer
+from ..transports.channel import Peer, logger
+from ..transports.http_client import is_loopback
+from ..transports.targets import Http
+from .discovery import SLASH_HINT
+from .grant import Grant
+from .host import Host, failure
+from .keeper import Keeper
+from .network import Network, shown
+from .records import Login, Provider, Registration
+from .redirects import Redirect, UserRedirect, browser_redirect
+from .settings import checked_url, same_issuer
+from .signing import Prover, digest
+from .stores import FileStore, Store
+from .tokens import Refusal, TokenEndpoint, refusal, secret_method
+from .vault import Vault
+
+_CLIENT_HINT = "Register a client with the provider yourself, and pass OAuth(client_id=..., redirect_uri=...)."
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class OAuth(Grant):
+    """Logs a person in with a browser when the server asks for it, and keeps the login. Needs no arguments."""
+
+    store: Store | None = None
+    """By default, a `FileStore` in the user's data folder."""
+    account: str = ""
+    """A label that keeps several logins to one server apart."""
+    interactive: bool = True
+    """If false, a stored login is used and refreshed, and the need for a new one is an `AuthError`."""
+    login_timeout: float = 300
+    assume_pkce: bool = False
+    """Log in although the provider's metadata does not mention PKCE."""
+    client_name: str = "mcpdial"
+    client_metadata_url: str | None = None
+    """Your client ID metadata document, used as the client's id with providers that support those."""
+    redirect_uri: str | None = None
+    redirect: Callable[[str], str | Awaitable[str]] | None = None
+    """In place of the browser: sends the person to the given URL, and returns the URL that they came back to."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.store is not None and not isinstance(self.store, Store):
+            raise ConfigError("store must be a mcpdial.auth.Store, such as FileStore(folder).")
+        if not isinstance(self.account, str):
+            raise ConfigError(f"account must be text, not {type(self.account).__name__}.")
+        if not (isinstance(self.login_timeout, int | float) and 0 < self.login_timeout < math.inf):
+            raise ConfigError("login_timeout must be a positive number of seconds.")
+        if self.client_metadata_url is not None:
+            url = checked_url(self.client_metadata_url, "client_metadata_url")
+            if url.scheme != "https" or url.path == "/":
+                raise ConfigError("client_metadata_url must be an https:// URL with a path.")
+        if self.redirect_uri is not None:
+            url = checked_url(self.redirect_uri, "redirect_uri")
+            if self.redirect is None and url.scheme != "http":
+                raise ConfigError("mcpdial can listen only at an http:// redirect_uri on loopback. Pass redirect= too.")
+        if self.redirect is not None and not (callable(self.redirect) and self.redirect_uri):
+            raise ConfigError("redirect must be a function, and needs the redirect_uri that people come back to.")
+        if self.redirect is not None and self.store is None:
+            raise ConfigError(
+                "redirect needs an explicit store, so that one user's login never serves another. "
+                "Pass store=MemoryStore(), or a shared store and an account for each user."
+            )
+
+    def bind(self, target: Http, peer: Peer) -> Authorizer:
+        return Keeper(self, target, peer)
+
+    def vault(self, host: Host, url: str) -> Vault:
+        store = FileStore() if self.store is None else self.store
+        return Vault(host, store, url, self.client_id, self.account)
+
+    def may_obtain(self, *, may_prompt: bool) -> bool:
+        return self.interactive and may_prompt
+
+    @asynccontextmanager
+    async def obtaining(self, peer: Peer, vault: Vault) -> AsyncIterator[None]:
+        # One browser window serves every program. In a web application, an abandoned login must not block the next.
+        with peer.paused():
+            async with nullcontext() if self.redirect else vault.locked("login", self.login_timeout):
+                yield
+
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | None:
+        if login.refresh_token is None:
+            return None
+        try:
+            return await endpoint.redeem(login, {"grant_type": "refresh_token", "refresh_token": login.refresh_token})
+        except Refusal as error:
+            if error.code == "invalid_client" and self.client_id:  # a new login would fail in the same way
+                raise
+            logger.info("%s", error)
+            return None
+
+    async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
+        provider, peer = draft.provider, endpoint.network.peer
+        if provider.authorization_endpoint is None:
+            raise failure(peer, f"{provider.issuer} has no authorization endpoint. It may want ClientCredentials.")
+        if "S256" not in provider.code_challenge_methods_supported and not self.assume_pkce:
+            text = f"{provider.issuer} does not say that it supports PKCE with S256, without which a login is not safe."
+            raise failure(peer, f"{text} If you know that it does, pass assume_pkce=True.")
+        page = endpoint.network.parse(provider.authorization_endpoint)
+        await endpoint.network.vet(page, URL(provider.issuer))
+        with self._redirect(peer, draft.client) as redirect:
+            draft = replace(draft, client=await self._client(endpoint.network, draft, redirect.uri))
+            try:
+                return await self._log_in(endpoint, draft, page, redirect)
+            except Refusal as error:
+                if error.code != "invalid_client" or not (draft.client and draft.client.redirect_uri):
+                    raise
+            draft.client = await self._register(endpoint.network, provider, redirect.uri)  # it was forgotten
+            return await self._log_in(endpoint, draft, page, redirect)
+
+    def _redirect(self, peer: Peer, client: Registration | None) -> AbstractContextManager[Redirect]:
+        if self.redirect and self.redirect_uri:
+            return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
+        return browser_redirect(peer, self.redirect_uri, client.redirect_uri if client else None)
+
+    async def _client(self, network: Network, draft: Login, redirect_uri: str) -> Registration | None:
+        if self.client_id:
+            return None
+        if self.client_metadata_url and draft.provider.client_id_metadata_document_supported:
+            return Registration(self.client_metadata_url)
+        if draft.client is not None and draft.client.redirect_uri == redirect_uri:
+            return draft.client
+        return await self._register(network, draft.provider, redirect_uri)
+
+    async def _register(self, network: Network, provider: Provider, redirect_uri: str) -> Registration:
+        if provider.registration_endpoint is None:
+            hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
+            raise failure(network.peer, f"{provider.issuer} does not register clients. {_CLIENT_HINT}{hint}")
+        methods = provider.token_endpoint_auth_methods_supported
+        description = {
+            "client_name": self.client_name,
+            "application_type": "native" if is_loopback(URL(redirect_uri).host or "") else "web",
+            "redirect_uris": [redirect_uri],
+            "grant_types": ["authorization_code", "refresh_token"],
+            "response_types": ["code"],
+            "token_endpoint_auth_method": "none" if "none" in methods or not methods else secret_method(provider),
+        }
+        answer = await network.request("POST", provider.registration_endpoint, URL(provider.issuer), json=description)
+        if answer.status >= 300 or "error" in answer.members:
+            error = refusal(
+                network.peer, f"{shown(answer.url)} did not register mcpdial", answer.members, answer.status
+            )
+            error.args = (f"{error} {'Try again later.' if answer.is_passing_fault else _CLIENT_HINT}",)
+            raise error
+        return replace(network.convert(answer, Registration), redirect_uri=redirect_uri)
+
+    async def _log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
+        peer, state, verifier = endpoint.network.peer, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
+        url = page.update_query(self._query(draft, redirect.uri, state, verifier))
+        try:
+            with peer.paused():
+                async with asyncio.timeout(self.login_timeout):
+                    answer = await redirect.visit(str(url), state)
+        except TimeoutError:
+            raise failure(
+                peer,
+                f"nobody finished the login within {self.login_timeout:g} s; login_timeout sets that. If the "
+                "provider's page complained about the resource or an audience, see send_resource and params.",
+            ) from None
+        self._check_sender(peer, draft.provider, answer)
+        if "error" in answer:
+            raise refusal(peer, f"{draft.provider.issuer} refused the login", answer)
+        if not answer.get("code"):
+            raise failure(peer, f"{draft.provider.issuer} redirected with neither a code nor an error.")
+        grant = {"grant_type": "authorization_code", "code": answer["code"], "code_verifier": verifier}
+        return await endpoint.redeem(draft, grant | {"redirect_uri": redirect.uri})
+
+    def _query(self, draft: Login, redirect_uri: str, state: str, verifier: str) -> dict[str, str]:
+        query = {
+            "response_type": "code",
+            "client_id": draft.client.client_id if draft.client else self.client_id or "",
+            "redirect_uri": redirect_uri,
+            "state": state,
+            "code_challenge": digest(verifier),
+            "code_challenge_method": "S256",
+        }
+        if scopes := draft.scopes:  # offline_access alone would displace the provider's default scopes
+            if "offline_access" in draft.provider.scopes_supported and "offline_access" not in scopes:
+                scopes = [*scopes, "offline_access"]
+            query["scope"] = " ".join(scopes)
+        if "offline_access" in scopes:
+            query["prompt"] = "consent"  # OpenID Connect ignores that scope otherwise
+        if self.send_resource:
+            query["resource"] = draft.resource
+        if draft.dpop_key is not None:
+            query["dpop_jkt"] = Prover(draft.dpop_key).thumbprint
+        return {**query, **self.params}
+
+    def _check_sender(self, peer: Peer, provider: Provider, answer: Mapping[str, str]) -> None:
+        """RFC 9207. Nothing else in an answer from the wrong issuer may be used, or even shown."""
+        sender = answer.get("iss")
+        if sender is None:
+            if provider.authorization_response_iss_parameter_supported:
+                raise failure(peer, f"the redirect lacks the iss parameter that {provider.issuer} promises.")
+        elif sender != provider.issuer:
+            is_near = same_issuer(sender, provider.issuer)
+            if not (is_near and self.ignore_issuer_slash):
+                text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."
+                raise failure(peer, f"{text} {SLASH_HINT}" if is_near else text)

@@ -1,0 +1,75 @@
+"""The documents that servers send, and the login that is made from them. Field names are the wire's."""
+
+import time
+
+from msgspec import Struct
+
+
+class Resource(Struct):
+    """Protected resource metadata (RFC 9728)."""
+
+    resource: str
+    authorization_servers: list[str] = []
+    scopes_supported: list[str] = []
+    dpop_signing_alg_values_supported: list[str] = []
+    dpop_bound_access_tokens_required: bool = False
+
+
+class Provider(Struct, omit_defaults=True):
+    """Authorization server metadata (RFC 8414)."""
+
+    issuer: str
+    token_endpoint: str
+    authorization_endpoint: str | None = None
+    registration_endpoint: str | None = None
+    scopes_supported: list[str] = []
+    code_challenge_methods_supported: list[str] = []
+    token_endpoint_auth_methods_supported: list[str] = []
+    dpop_signing_alg_values_supported: list[str] = []
+    authorization_response_iss_parameter_supported: bool = False
+    client_id_metadata_document_supported: bool = False
+
+
+class Registration(Struct, omit_defaults=True):
+    """Who the client is to one provider (RFC 7591). `redirect_uri` is set if it registered itself."""
+
+    client_id: str
+    client_secret: str | None = None
+    token_endpoint_auth_method: str | None = None
+    redirect_uri: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Registration {self.client_id}>"
+
+
+class Login(Struct, omit_defaults=True):
+    """One provider's tokens for one resource, with all that it takes to renew them. A draft has no token yet."""
+
+    provider: Provider
+    resource: str
+    scopes: list[str] = []
+    """Those that were asked for."""
+    client: Registration | None = None
+    """None for the client that the user configured, whose secret is never stored."""
+    dpop_key: dict[str, str] | None = None
+    scheme: str = "Bearer"
+    access_token: str = ""
+    refresh_token: str | None = None
+    renew_at: float | None = None
+    expires_at: float | None = None
+
+    def __repr__(self) -> str:
+        return f"<Login {self.provider.issuer}>"
+
+    @property
+    def identity(self) -> tuple[str, str]:
+        return self.provider.issuer, self.resource
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and time.time() >= self.expires_at
+
+    def supersedes(self, other: "Login | None") -> bool:
+        """Whether this has a live token that the other lacks."""
+        is_same = other is not None and (self.access_token, self.expires_at) == (other.access_token, other.expires_at)
+        return not (is_same or self.is_expired)

@@ -1,0 +1,165 @@
+"""Sends a person to the provider's page, and catches the redirect that ends their visit."""
+
+import asyncio
+import os
+import select
+import socket
+import sys
+import threading
+import webbrowser
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
+from urllib.parse import parse_qsl
+
+from yarl import URL
+
+from ..transports.channel import cancel_all
+from .host import Host, ask, failure
+
+T = TypeVar("T")
+
+_PAGE_HEADERS = {"Cache-Control": "no-store", "Connection": "close"}
+
+
+class Redirect(ABC):
+    def __init__(self, host: Host, uri: str) -> None:
+        self._host = host
+        self.uri = uri
+
+    @abstractmethod
+    async def visit(self, url: str, state: str) -> dict[str, str]:
+        """The query of the redirect that has this state."""
+
+
+def read_redirect(address: str, state: str) -> dict[str, str] | None:
+    """The query of a URL, or None if it does not belong to this login."""
+    pairs = parse_qsl(address.strip().strip("\"'<>").partition("#")[0].split("?", 1)[-1], keep_blank_values=True)
+    query = dict(pairs)
+    return query if query.get("state") == state and len(query) == len(set(pairs)) else None
+
+
+class UserRedirect(Redirect):
+    def __init__(self, host: Host, uri: str, function: Callable[[str], Any], seconds: float) -> None:
+        super().__init__(host, uri)
+        self._function = function
+        self._seconds = seconds
+
+    async def visit(self, url: str, state: str) -> dict[str, str]:
+        address = await ask(self._host, "the redirect function", self._function, url, seconds=self._seconds)
+        query = read_redirect(str(address), state)
+        if query is None:
+            raise failure(self._host, "the redirect function did not return a URL with this login's state.")
+        return query
+
+
+@contextmanager
+def browser_redirect(host: Host, fixed_uri: str | None, earlier_uri: str | None) -> Iterator[Redirect]:
+    """Listens on loopback. Not every provider lets the port vary, so the one that was registered comes first."""
+    listener = None
+    if uri := fixed_uri or earlier_uri:
+        try:
+            listener = _listen(URL(uri))
+        except OSError as error:
+            if fixed_uri:
+                raise failure(host, f"cannot listen at the redirect_uri {uri}: {error}") from None
+    if listener is None or uri is None:
+        listener = socket.create_server(("127.0.0.1", 0))
+        uri = f"http://127.0.0.1:{listener.getsockname()[1]}/callback"
+    with listener:
+        yield _Browser(host, uri, listener)
+
+
+def _listen(uri: URL) -> socket.socket | None:
+    if uri.scheme != "http":  # registered by a web application that shares the store
+        return None
+    if uri.host == "::1":
+        return socket.create_server(("::1", uri.port), family=socket.AF_INET6)
+    return socket.create_server(("127.0.0.1" if "localhost" in (uri.host or "") else uri.host, uri.port))
+
+
+class _Browser(Redirect):
+    def __init__(self, host: Host, uri: str, listener: socket.socket) -> None:
+        super().__init__(host, uri)
+        self._listener = listener
+
+    async def visit(self, url: str, state: str) -> dict[str, str]:
+        from aiohttp import web
+
+        arrivals: asyncio.Queue[dict[str, str]] = asyncio.Queue(1)
+
+        def offer(address: str) -> bool:
+            query = read_redirect(address, state)
+            if query is not None and arrivals.empty():
+                arrivals.put_nowait(query)
+            return query is not None
+
+        async def handle(request: web.BaseRequest) -> web.Response:
+            # Any page can make the browser call this port, so a stray request does not end the login.
+            if not offer(request.raw_path):
+                return web.Response(status=400, text="This is not the login that is under way.", headers=_PAGE_HEADERS)
+            return web.Response(text="You can close this tab, and go back to the program.", headers=_PAGE_HEADERS)
+
+        runner = web.ServerRunner(web.Server(handle, access_log=None, max_line_size=1 << 16), shutdown_timeout=1)
+        await runner.setup()
+        usher = asyncio.create_task(self._usher(url, offer))
+        try:
+            await web.SockSite(runner, self._listener.dup()).start()
+            return await arrivals.get()
+        finally:
+            usher.cancel()
+            await runner.cleanup()
+            await cancel_all([usher])
+
+    async def _usher(self, url: str, offer: Callable[[str], bool]) -> None:
+        _say(f"To log in to {self._host.name}, open this address in a browser:\n\n    {url}\n")
+        if _has_screen() and await _in_thread(lambda: webbrowser.open(url)):
+            return
+        # Input that is not a terminal is the program's own data.
+        with suppress(OSError, ValueError):
+            if sys.stdin and sys.stdin.isatty():
+                _say("If the browser ends on a page that does not load, paste that page's address here.")
+                while (line := await _typed_line()) and not offer(line):
+                    _say(f"That is not the end of this login. The address starts with {self.uri}")
+
+
+def _has_screen() -> bool:
+    """Without one, `webbrowser` would take over the terminal with a text browser."""
+    return sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
+
+
+def _say(text: str) -> None:
+    if sys.stderr is not None:
+        print(text, file=sys.stderr, flush=True)
+
+
+async def _typed_line() -> str | None:
+    """Reads only once there is input, so that no reader is left behind to take the program's next line."""
+    while not _has_input():
+        await asyncio.sleep(0.05)
+    return await _in_thread(sys.stdin.readline)
+
+
+def _has_input() -> bool:
+    if sys.platform == "win32":
+        import msvcrt
+
+        return msvcrt.kbhit()
+    return bool(select.select([sys.stdin], [], [], 0)[0])
+
+
+async def _in_thread(function: Callable[[], T]) -> T | None:
+    """None if it fails. The thread is a daemon, since some browsers return only when they are closed."""
+    loop = asyncio.get_running_loop()
+    outcome: asyncio.Queue[T | None] = asyncio.Queue()
+
+    def work() -> None:
+        result = None
+        with suppress(Exception):
+            result = function()
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(outcome.put_nowait, result)
+
+    threading.Thread(target=work, name="mcpdial-login", daemon=True).start()
+    return await outcome.get()

@@ -1,0 +1,134 @@
+"""Where logins are kept."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Awaitable
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from ..transports.targets import StrPath
+
+# What this process holds. A forked child holds none of it, so each entry has the process id.
+_held: dict[tuple[int, str], Any] = {}
+
+
+class Store(ABC):
+    """Keeps a text for each key. Keys are short and safe as file names; the texts are secret.
+
+    The methods may be called from any thread. With `AsyncClient` they may be async.
+    """
+
+    _locks = _held
+
+    @abstractmethod
+    def load(self, key: str) -> str | Awaitable[str | None] | None:
+        """The text, or None if there is none."""
+
+    @abstractmethod
+    def save(self, key: str, text: str) -> Awaitable[None] | None:
+        """Replace the text, whole or not at all."""
+
+    @abstractmethod
+    def delete(self, key: str) -> Awaitable[None] | None: ...
+
+    def try_lock(self, name: str) -> bool | Awaitable[bool]:
+        """Take a lock if it is free, without waiting. A store that processes share must override this and `unlock`."""
+        mine = object()
+        return self._locks.setdefault((os.getpid(), name), mine) is mine
+
+    def unlock(self, name: str) -> Awaitable[None] | None:
+        del self._locks[os.getpid(), name]
+        return None
+
+    def describe(self, key: str) -> str:
+        """Where a text is, for error messages."""
+        return f"{type(self).__name__}[{key!r}]"
+
+
+class MemoryStore(Store):
+    """Keeps logins for as long as it lives. A pickled copy is empty: a refresh token can be used only once."""
+
+    def __init__(self) -> None:
+        self._texts: dict[str, str] = {}
+        self._locks = {}
+
+    def load(self, key: str) -> str | None:
+        return self._texts.get(key)
+
+    def save(self, key: str, text: str) -> None:
+        self._texts[key] = text
+
+    def delete(self, key: str) -> None:
+        self._texts.pop(key, None)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+
+class FileStore(Store):
+    """A file for each server, which only the user can read. By default in the user's own data folder."""
+
+    def __init__(self, folder: StrPath | None = None) -> None:
+        if folder is None:
+            from platformdirs import user_data_path
+
+            folder = user_data_path("mcpdial", appauthor=False) / "logins"
+        self.folder = Path(folder).expanduser().absolute()
+        if os.path.isfile(self.folder):
+            raise ConfigError(f"{self.folder} is a file, and a FileStore needs a folder.")
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.json"
+
+    def load(self, key: str) -> str | None:
+        try:
+            # Bytes that are not text come out as damage, which is reported with the file's name.
+            return self._path(key).read_text("utf-8-sig", errors="surrogateescape")
+        except FileNotFoundError:
+            return None
+
+    def save(self, key: str, text: str) -> None:
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        # The caller holds the lock, so one name will do, and what a killed process leaves does not pile up.
+        draft = self._path(key).with_suffix(".new")
+        draft.unlink(missing_ok=True)
+        with open(draft, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.write(text)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self._path(key))
+
+    def delete(self, key: str) -> None:
+        self._path(key).with_suffix(".new").unlink(missing_ok=True)
+        self._path(key).unlink(missing_ok=True)
+
+    def try_lock(self, name: str) -> bool:
+        from filelock import FileLock, Timeout
+
+        self.folder.mkdir(0o700, parents=True, exist_ok=True)
+        lock = FileLock(self.folder / f"{name}.lock", mode=0o600, thread_local=False)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return False
+        _held[os.getpid(), str(self.folder / name)] = lock
+        return True
+
+    def unlock(self, name: str) -> None:
+        _held.pop((os.getpid(), str(self.folder / name))).release()
+
+    def describe(self, key: str) -> str:
+        return str(self._path(key))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, FileStore) and self.folder == other.folder
+
+    def __hash__(self) -> int:
+        return hash(self.folder)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({str(self.folder)!r})"

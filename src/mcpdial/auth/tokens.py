@@ -1,0 +1,157 @@
+"""The token endpoint: proving who the client is, and reading tokens or a refusal from the answer."""
+
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+from aiohttp import encode_basic_auth
+from msgspec.structs import replace
+from yarl import URL
+
+from ..errors import AuthError
+from .host import HEADER_SAFE, Host, failure
+from .network import Answer, Network, shown
+from .records import Login, Provider, Registration
+from .settings import Settings
+from .signing import Prover, Signer
+
+# A token is renewed this long before it expires, or with a quarter of its life left if that is later.
+RENEW_AHEAD = 60.0
+_LONGEST_LIFE = 1e10
+_PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
+_SECRET_FIELDS = ("assertion", "client_assertion", "code", "code_verifier", "refresh_token", "subject_token")
+
+
+class Refusal(AuthError):
+    """The provider's own no, as opposed to an outage. `code` is its OAuth error."""
+
+    code = ""
+
+
+def refusal(host: Host, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
+    code, description = str(members.get("error", "")), str(members.get("error_description", ""))
+    said = host.secrets.quote(": ".join(filter(None, [code, description])), 500).rstrip(".") or f"HTTP {status}"
+    error = Refusal(f"{failure(host, what)}: {said}.{_hint(code, description.lower())}", status=status)
+    error.code = code
+    return error
+
+
+def _hint(code: str, description: str) -> str:
+    if "audience" in description:
+        return " To name an audience, pass params={'audience': ...}."
+    if code == "invalid_target" or ("resource" in description and code != "access_denied"):
+        return " If the provider does not take the resource parameter, pass send_resource=False."
+    if code in ("invalid_client", "unauthorized_client"):
+        return " Check client_id, and its secret or key."
+    return " To choose the scopes, pass scopes=." if code == "invalid_scope" else ""
+
+
+def secret_method(provider: Provider) -> str:
+    supported = provider.token_endpoint_auth_methods_supported
+    return next(
+        (each for each in ("client_secret_basic", "client_secret_post", "none") if each in supported),
+        "client_secret_basic",
+    )
+
+
+class TokenEndpoint:
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self.network = network
+        self._settings = settings
+        self._nonces: dict[str, str] = {}
+
+    async def redeem(self, login: Login, grant: Mapping[str, str]) -> Login:
+        """The login with the tokens that the grant is good for."""
+        settings, peer = self._settings, self.network.peer
+        form = {**settings.params, **grant}
+        if settings.send_resource:
+            form["resource"] = login.resource
+        client = login.client
+        if client is None and settings.client_id:
+            client = Registration(settings.client_id, settings.client_secret, settings.auth_method)
+        signer = settings.private_key and Signer.load(settings.private_key, settings.algorithm, settings.key_id)
+        asked_at = time.time()
+        members = await self.post(login.provider, form, client, signer or None, login.dpop_key)
+        is_bound = login.dpop_key is not None and str(members.get("token_type")).lower() == "dpop"
+        if settings.dpop and not is_bound:
+            raise failure(peer, f"{login.provider.issuer} gave a token that is not bound to a key, despite dpop=True.")
+        refresh_token, life = members.get("refresh_token"), _seconds(members.get("expires_in"))
+        return replace(
+            login,
+            scheme="DPoP" if is_bound else "Bearer",
+            access_token=members["access_token"],
+            refresh_token=refresh_token if refresh_token and isinstance(refresh_token, str) else login.refresh_token,
+            renew_at=life and asked_at + life - min(RENEW_AHEAD, life / 4),
+            expires_at=life and asked_at + life,
+        )
+
+    async def post(
+        self,
+        provider: Provider,
+        form: Mapping[str, str],
+        client: Registration | None,
+        signer: Signer | None = None,
+        dpop_key: dict[str, str] | None = None,
+    ) -> dict[str, Any]:
+        """The members of an answer that has an access token."""
+        network, address = self.network, provider.token_endpoint
+        for _ in range(2):
+            fields, headers = self._authenticate(provider, dict(form), client, signer)
+            if dpop_key is not None:
+                headers["DPoP"] = Prover(dpop_key).proof("POST", network.parse(address), self._nonces.get(address))
+            answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
+            if "DPoP-Nonce" not in answer.headers:
+                break
+            self._nonces[address] = nonce_of(answer.headers)
+            if answer.members.get("error") != "use_dpop_nonce":
+                break
+        return self._read(answer, form["grant_type"].rpartition(":")[2])
+
+    def _authenticate(
+        self, provider: Provider, form: dict[str, str], client: Registration | None, signer: Signer | None
+    ) -> tuple[dict[str, str], dict[str, str]]:
+        headers, secrets = {}, self.network.peer.secrets
+        if client is not None:
+            secret = client.client_secret or ""
+            method = secret and (client.token_endpoint_auth_method or secret_method(provider))
+            if method == "client_secret_basic":
+                headers["Authorization"] = encode_basic_auth(quote(client.client_id, safe=""), quote(secret, safe=""))
+            else:
+                form["client_id"] = client.client_id
+            if method == "client_secret_post":
+                form["client_secret"] = secret
+            if signer is not None:
+                form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
+                form["client_assertion"] = signer.assertion(client.client_id, provider.issuer)
+            for each in (secret, quote(secret, safe=""), *headers.values()):
+                secrets.add(each)
+        for name in _SECRET_FIELDS:
+            secrets.add(form.get(name, ""))
+        return form, headers
+
+    def _read(self, answer: Answer, grant_name: str) -> dict[str, Any]:
+        peer, members = self.network.peer, answer.members
+        token = members.get("access_token")
+        if 200 <= answer.status < 300 and isinstance(token, str) and HEADER_SAFE.fullmatch(token):
+            peer.secrets.add(token)
+            return members
+        if answer.status < 300 and not members.get("error"):
+            raise failure(peer, f"the answer from {shown(answer.url)} has no usable access_token.")
+        error = refusal(peer, f"{shown(answer.url)} refused the {grant_name} grant", members, answer.status)
+        if answer.is_passing_fault or error.code in _PASSING_ERRORS or not (error.code or answer.status in (400, 401)):
+            raise AuthError(f"{error} Try again later.", status=answer.status)
+        raise error
+
+
+def nonce_of(headers: Mapping[str, str]) -> str:
+    nonce = headers["DPoP-Nonce"]
+    return nonce if HEADER_SAFE.fullmatch(nonce) else ""
+
+
+def _seconds(expires_in: Any) -> float | None:
+    with suppress(TypeError, ValueError, OverflowError):
+        if 0 < (seconds := float(expires_in)) < _LONGEST_LIFE:
+            return seconds
+    return None

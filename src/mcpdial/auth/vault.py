@@ -1,0 +1,132 @@
+"""One account's logins to one server, in a store: their format, and the locks that guard them.
+
+The store's key is made of what is known before the first request, so that a stored token goes out with it.
+Under that key there is a login for each issuer and resource, the latest first.
+"""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import AsyncIterator, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from time import monotonic
+from typing import Any, TypeVar
+
+import msgspec
+from yarl import URL
+
+from ..transports.channel import logger
+from .host import Host, ask, failure
+from .records import Login
+from .stores import Store
+
+T = TypeVar("T")
+
+FORMAT = 1
+MAX_LOGINS = 8
+LOCK_TIMEOUT, LOCK_WARNING = 120.0, 5.0
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Record(_Version):
+    logins: list[Login]
+
+
+class Vault:
+    def __init__(self, host: Host, store: Store, url: str, client_id: str | None, account: str) -> None:
+        self._host = host
+        self._store = store
+        server = URL(url)
+        identity = [str(server.origin()), server.raw_path.rstrip("/"), server.raw_query_string, client_id, account]
+        self._key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
+        self._place = store.describe(self._key)
+        self._unsaved: tuple[str | None, str] | None = None
+        """What the store had when a save failed, and what it should have. The stored refresh token is spent."""
+
+    async def _ask(self, verb: str, method: Callable[..., Any], *args: str) -> Any:
+        return await ask(self._host, f"{verb} the login in {self._place}", method, *args)
+
+    async def load(self) -> list[Login]:
+        return self._decode(await self._ask("reading", self._store.load, self._key))
+
+    def _decode(self, text: str | None) -> list[Login]:
+        if self._unsaved is not None and text == self._unsaved[0]:
+            text = self._unsaved[1]
+        if text is None:
+            return []
+        try:
+            if (version := msgspec.json.decode(text, type=_Version).version) == FORMAT:
+                return msgspec.json.decode(text, type=_Record).logins
+            problem = f"has format {version}, and this mcpdial reads format {FORMAT}. Upgrade mcpdial"
+        except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError) as error:
+            problem = f"is damaged ({error}). Repair it"
+        raise failure(self._host, f"the login in {self._place} {problem}, or remove it and log in again.")
+
+    async def find(self, like: Login) -> Login | None:
+        return next((each for each in await self.load() if each.identity == like.identity), None)
+
+    async def save(self, login: Login) -> None:
+        """The caller holds the lock."""
+        stored = await self._ask("reading", self._store.load, self._key)
+        logins = [login, *(each for each in self._decode(stored) if each.identity != login.identity)]
+        text = msgspec.json.format(msgspec.json.encode(_Record(FORMAT, logins[:MAX_LOGINS]))).decode()
+        self._unsaved = (stored, text)
+        await self._ask("saving", self._store.save, self._key, text)
+        self._unsaved = None
+
+    async def forget(self) -> bool:
+        if not await self.load():
+            return False
+        async with self.locked():
+            await self._ask("deleting", self._store.delete, self._key)
+        return True
+
+    @asynccontextmanager
+    async def locked(self, purpose: str = "tokens", seconds: float | None = None) -> AsyncIterator[None]:
+        """Excludes every other task, thread and process that uses the store."""
+        name, is_held = f"{self._key}-{purpose}", False
+        seconds = seconds or LOCK_TIMEOUT
+        started, has_warned = monotonic(), False
+
+        async def take() -> None:
+            nonlocal is_held
+            is_held = await self._ask("locking", self._store.try_lock, name)
+
+        try:
+            await uninterrupted(take())
+            while not is_held:
+                if (waited := monotonic() - started) >= seconds:
+                    text = f"another client has kept the login in {self._place} locked for {seconds:g} s."
+                    raise failure(self._host, f"{text} Let it finish, or end it.")
+                if waited > LOCK_WARNING and not has_warned:
+                    has_warned = True
+                    logger.warning("%s: waiting for another client to finish with the login.", self._host.name)
+                await asyncio.sleep(min(0.01 + waited / 10, 0.25))
+                await uninterrupted(take())
+            yield
+        finally:
+            if is_held:
+                await uninterrupted(self._ask("unlocking", self._store.unlock, name))
+
+
+class _LastingTask(asyncio.Task[T]):
+    def cancel(self, msg: Any = None) -> bool:
+        # At its end, `asyncio.run` stops the loop, cancels every task, and waits for them.
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
+async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
+    """Put off a cancellation until the work has ended. The work must have its own deadline."""
+    task = _LastingTask(work)
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        while not task.done():
+            with suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        task.exception()  # seen, so that asyncio does not log it
+        raise
+    return task.result()
