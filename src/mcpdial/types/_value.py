@@ -5,7 +5,6 @@ sent is ever lost, and a long list costs little until it is used. Types are chec
 """
 
 from collections.abc import Callable
-from copy import copy
 from functools import partial, reduce
 from operator import or_
 from types import NoneType, UnionType
@@ -43,12 +42,13 @@ class _Field:
         if value is None:
             return self
         raw = value._wire.get(self.key)
-        if raw is None:
-            return copy(self.default)
-        if self.read is None:
+        if raw is not None and self.read is None:
             return raw
+        if raw is None and not isinstance(self.default, list | dict):
+            return self.default
+        # Kept, so that the caller's changes to it last.
         if self.key not in value.__dict__:
-            value.__dict__[self.key] = self.read(raw)
+            value.__dict__[self.key] = self.default.copy() if raw is None or not self.read else self.read(raw)
         return value.__dict__[self.key]
 
     def __set__(self, value: "Value", new: Any) -> None:
@@ -102,7 +102,8 @@ class Value:
         return plain(self)  # type: ignore[no-any-return]
 
     def __wire__(self) -> Json:
-        return self._wire | self.__dict__
+        # An empty default that was only looked at is not part of the wire form.
+        return self._wire | {key: kept for key, kept in self.__dict__.items() if kept or self._wire.get(key)}
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and self.to_dict() == other.to_dict()

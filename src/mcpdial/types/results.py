@@ -44,7 +44,8 @@ class CallToolResult(Result):
     @property
     def text(self) -> str:
         """The text blocks, joined with line feeds."""
-        blocks = self._wire.get("content") or ()
+        # Read from the wire form, which is quicker than making a value of each block.
+        blocks = (self.to_dict() if self.__dict__ else self._wire).get("content") or ()
         return "\n".join([b["text"] for b in blocks if b.get("type") == "text" and type(b.get("text")) is str])
 
     def raise_for_error(self) -> Self:
