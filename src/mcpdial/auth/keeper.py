@@ -33,6 +33,9 @@ from .vault import uninterrupted
 MAX_RESENDS, MAX_STEP_UPS = 10, 2
 # After a failed renewal, and after a new login that the server would not take.
 RENEW_AGAIN_AFTER, LOGIN_AGAIN_AFTER = 10.0, 60.0
+# One call may be several requests, and a person who has said no must not be asked for each.
+REST_AFTER_FAILURE = 2.0
+# How long a caller with a live token waits for the next one.
 EARLY_PATIENCE = 3.0
 
 
@@ -60,6 +63,7 @@ class Keeper(Authorizer):
         self._on_trial_until = 0.0
         """Set from a new login until the server takes its token."""
         self._failure: tuple[Challenge, AuthError] | None = None
+        self._rest_until = 0.0
 
     # Presenting the token.
 
@@ -174,7 +178,8 @@ class Keeper(Authorizer):
                 tried.append("shared")
                 return True
             # Those who waited for a login share its failure, rather than each open a browser.
-            if self._failure is not earlier and self._failure is not None and self._failure[0] == challenge:
+            is_shared = self._failure is not earlier or time.monotonic() < self._rest_until
+            if is_shared and self._failure is not None and self._failure[0] == challenge:
                 raise copy(self._failure[1])
             may_obtain = self._grant.may_obtain(may_prompt=may_prompt)
             try:
@@ -218,7 +223,11 @@ class Keeper(Authorizer):
             if other is not None and other.supersedes(known):
                 self._use(other)
                 return
-            login = await self._grant.obtain(self._endpoint, draft)
+            try:
+                login = await self._grant.obtain(self._endpoint, draft)
+            except AuthError:
+                self._rest_until = time.monotonic() + REST_AFTER_FAILURE
+                raise
             async with self._vault.locked():
                 await uninterrupted(self._keep(login))
         self._afresh, self._on_trial_until = False, time.monotonic() + LOGIN_AGAIN_AFTER

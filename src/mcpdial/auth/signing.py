@@ -60,6 +60,8 @@ class Signer:
         header = {"typ": "JWT", "alg": algorithm or key.get("alg") or usual}
         if key_id := key_id or key.kid:
             header["kid"] = key_id
+        if header["alg"] == "none":
+            raise ConfigError("private_key cannot sign with the algorithm none.")
         signer = cls(key, header)
         try:
             signer.sign({})

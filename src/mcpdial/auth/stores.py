@@ -1,5 +1,6 @@
 """Where logins are kept."""
 
+import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable
@@ -14,7 +15,7 @@ _held: dict[tuple[int, str], Any] = {}
 
 
 class Store(ABC):
-    """Keeps a text for each key. Keys are short and safe as file names; the texts are secret.
+    """Keeps a JSON text for each key. Keys are short and safe as file names; the texts are secret.
 
     The methods may be called from any thread. With `AsyncClient` they may be async.
     """
@@ -84,17 +85,20 @@ class FileStore(Store):
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
 
+    def _draft(self, key: str) -> Path:
+        """Saves are made under a lock, so one name will do, and what killed processes leave does not pile up."""
+        return self.folder / f"{key}.new"
+
     def load(self, key: str) -> str | None:
-        try:
-            # Bytes that are not text come out as damage, which is reported with the file's name.
-            return self._path(key).read_text("utf-8-sig", errors="surrogateescape")
-        except FileNotFoundError:
-            return None
+        text, draft = _read(self._path(key)), _read(self._draft(key))
+        # A process that was killed before it could rename its draft has left the only good refresh token there.
+        return draft if _is_whole(draft) and (text is None or _is_whole(text)) else text
 
     def save(self, key: str, text: str) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        # The caller holds the lock, so one name will do, and what a killed process leaves does not pile up.
-        draft = self._path(key).with_suffix(".new")
+        draft = self._draft(key)
+        if _is_whole(_read(draft)):
+            draft.replace(self._path(key))
         draft.unlink(missing_ok=True)
         with open(draft, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             file.write(text)
@@ -103,7 +107,7 @@ class FileStore(Store):
         draft.replace(self._path(key))
 
     def delete(self, key: str) -> None:
-        self._path(key).with_suffix(".new").unlink(missing_ok=True)
+        self._draft(key).unlink(missing_ok=True)
         self._path(key).unlink(missing_ok=True)
 
     def try_lock(self, name: str) -> bool:
@@ -132,3 +136,18 @@ class FileStore(Store):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self.folder)!r})"
+
+
+def _read(path: Path) -> str | None:
+    try:
+        # Bytes that are not text come out as damage, which is reported with the file's name.
+        return path.read_text("utf-8-sig", errors="surrogateescape")
+    except FileNotFoundError:
+        return None
+
+
+def _is_whole(text: str | None) -> bool:
+    try:
+        return isinstance(json.loads(text or ""), dict)
+    except ValueError:
+        return False

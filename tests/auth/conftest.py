@@ -1,0 +1,61 @@
+import json
+import os
+import webbrowser
+from contextlib import closing
+
+import platformdirs
+import pytest
+
+from tests.auth.world import Person, Protected, Provider
+
+
+@pytest.fixture(autouse=True)
+def person(monkeypatch):
+    person = Person()
+    monkeypatch.setenv("BROWSER", "false")
+    monkeypatch.setattr(webbrowser, "open", person)
+    return person
+
+
+@pytest.fixture(autouse=True)
+def logins(monkeypatch, tmp_path):
+    """The folder of the default store."""
+    monkeypatch.setattr(platformdirs, "user_data_path", lambda name, **_: tmp_path / name)
+    return tmp_path / "mcpdial" / "logins"
+
+
+@pytest.fixture(autouse=True)
+def no_proxy(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def site(servers):
+    return lambda kind, *args, **options: servers.enter_context(closing(kind(*args, **options)))
+
+
+@pytest.fixture
+def provider(site):
+    return site(Provider)
+
+
+@pytest.fixture
+def server(site, provider):
+    return site(Protected, provider)
+
+
+@pytest.fixture
+def age(logins, provider):
+    """Makes the stored token look as it will when its time is up, or nearly up."""
+
+    def age(*, is_expired=True):
+        (file,) = logins.glob("*.json")
+        record = json.loads(file.read_text())
+        record["logins"][0]["renew_at"] = 1
+        if is_expired:
+            record["logins"][0]["expires_at"] = 2
+            provider.access_tokens.clear()
+        file.write_text(json.dumps(record))
+
+    return age
