@@ -1,5 +1,7 @@
 """A client for the Model Context Protocol: both eras, stdio and HTTP, blocking or async."""
 
+from typing import TYPE_CHECKING
+
 from ._session.options import CallOptions, ClientOptions
 from ._version import __version__
 from .blocking import Client
@@ -71,10 +73,52 @@ from .types import (
     WireMessage,
 )
 
+if TYPE_CHECKING:
+    from .hub import (
+        Approvals,
+        AsyncHub,
+        AsyncHubSubscription,
+        AsyncToolbox,
+        ConfigEntry,
+        ConfigFile,
+        ConfigInput,
+        Hub,
+        HubEvent,
+        HubOptions,
+        HubPrompt,
+        HubResource,
+        HubResourceTemplate,
+        HubSubscription,
+        HubTool,
+        ServerOptions,
+        ServerSetup,
+        ServerStatus,
+        Toolbox,
+        find_configs,
+        read_config,
+    )
+else:
+
+    def __getattr__(name):
+        # The hub is loaded on first use, so that a program with one client does not pay for it.
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from . import hub
+
+        return getattr(hub, name)
+
+    def __dir__():
+        return sorted({*globals(), *__all__})
+
+
 __all__ = [
     "Annotations",
+    "Approvals",
     "AsyncClient",
+    "AsyncHub",
+    "AsyncHubSubscription",
     "AsyncSubscription",
+    "AsyncToolbox",
     "AudioContent",
     "AuthError",
     "CallOptions",
@@ -85,7 +129,10 @@ __all__ = [
     "ClientOptions",
     "CompleteResult",
     "Completion",
+    "ConfigEntry",
     "ConfigError",
+    "ConfigFile",
+    "ConfigInput",
     "Content",
     "CreateMessageParams",
     "CreateMessageResult",
@@ -96,6 +143,14 @@ __all__ = [
     "Event",
     "GetPromptResult",
     "Http",
+    "Hub",
+    "HubEvent",
+    "HubOptions",
+    "HubPrompt",
+    "HubResource",
+    "HubResourceTemplate",
+    "HubSubscription",
+    "HubTool",
     "Icon",
     "ImageContent",
     "Implementation",
@@ -125,6 +180,9 @@ __all__ = [
     "SamplingMessage",
     "ServerCapabilities",
     "ServerError",
+    "ServerOptions",
+    "ServerSetup",
+    "ServerStatus",
     "Stdio",
     "Subscription",
     "SubscriptionFilter",
@@ -136,6 +194,7 @@ __all__ = [
     "ToolError",
     "ToolResultContent",
     "ToolUseContent",
+    "Toolbox",
     "Transport",
     "TransportError",
     "UnknownContent",
@@ -143,4 +202,6 @@ __all__ = [
     "Value",
     "WireMessage",
     "__version__",
+    "find_configs",
+    "read_config",
 ]

@@ -1,0 +1,128 @@
+"""One entry in any host's spelling, read into one shape. Nothing is expanded yet."""
+
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from .dialects import KEYS, TIMEOUTS, Dialect, transport_of
+from .text import check_backslashes
+
+
+@dataclass(repr=False)
+class Fields:
+    transport: str
+    words: list[str] = field(default_factory=list)
+    """The command and its arguments."""
+    cwd: str | None = None
+    env: dict[str, str | None] = field(default_factory=dict)
+    env_file: str | None = None
+    passed_variables: list[str] = field(default_factory=list)
+    url: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    timeouts: dict[str, float] = field(default_factory=dict)
+    has_vague_timeout: bool = False
+    allow: list[str] | None = None
+    deny: list[str] = field(default_factory=list)
+
+    def texts(self) -> list[str]:
+        return [each for each in (*self.words, self.cwd, *self.env.values(), self.url, *self.headers.values()) if each]
+
+
+def is_switched_off(raw: Any) -> bool:
+    return isinstance(raw, dict) and (_switch(raw, "disabled") is True or _switch(raw, "enabled") is False)
+
+
+def _switch(raw: dict[str, Any], key: str) -> bool | None:
+    if raw.get(key) is None:
+        return None
+    if (word := str(raw[key]).lower()) not in ("true", "false", "1", "0"):
+        raise ValueError(f"{key} must be true or false")
+    return word in ("true", "1")
+
+
+def read_fields(raw: Any, dialect: Dialect) -> Fields:
+    """Raises ValueError, with the cause. No message quotes a value, which may be a secret."""
+    if not isinstance(raw, dict):
+        raise ValueError("it must be an object with a command or a url")
+    for key in ("transport", "command"):  # newer Cline and older Zed files nest these settings
+        if isinstance(inner := raw.get(key), dict):
+            raw = raw | {key: inner.get("path")} | inner
+    entry = _Reader(raw)
+    fields = Fields(_transport(entry, dialect), allow=entry.list("allow"), deny=entry.list("deny") or [])
+    if fields.transport == "stdio":
+        command = entry.list("command") if isinstance(raw["command"], list) else [entry.text("command") or ""]
+        fields.words = [*(command or ()), *(entry.list("args") or ())]
+        fields.cwd, fields.env_file, fields.env = entry.text("cwd"), entry.text("envFile"), entry.table("env")
+        fields.passed_variables = entry.list("env_vars") or []
+    else:
+        fields.url = entry.text("url") or ""
+        headers = entry.table("headers")
+        headers |= {name: f"${{env:{key}}}" for name, key in entry.table("env_http_headers").items() if key}
+        if token := entry.text("bearer_token_env_var"):
+            headers["Authorization"] = f"Bearer ${{env:{token}}}"
+        fields.headers = {name: value for name, value in headers.items() if value is not None}
+    for key, (option, unit) in [("timeout", ("timeout", dialect.timeout_unit)), *TIMEOUTS.items()]:
+        if raw.get(key) is not None and unit is not None:
+            fields.timeouts[option] = entry.number(key) * unit
+    fields.has_vague_timeout = raw.get("timeout") is not None and dialect.timeout_unit is None
+    return fields
+
+
+def _transport(entry: "_Reader", dialect: Dialect) -> str:
+    has_command, (url_key, url) = bool(entry.find("command")[1]), entry.find("url")
+    if not (spelled := entry.text("type")):
+        if has_command and url:
+            raise ValueError('it has both a command and a url. Remove one, or say which to use with "type"')
+        if not (has_command or url):
+            raise ValueError("it lacks a command or a url")
+        return "stdio" if has_command else dialect.url_transport if url_key == "url" else "http"
+    if (transport := transport_of(spelled)) is None:
+        raise ValueError(f"its type is {spelled[:40]!r}, and mcpdial speaks stdio, http and sse")
+    if not (has_command if transport == "stdio" else url):
+        raise ValueError(f"its type is {spelled!r}, but it lacks a {'command' if transport == 'stdio' else 'url'}")
+    return transport
+
+
+class _Reader:
+    def __init__(self, raw: dict[str, Any]) -> None:
+        self._raw = raw
+
+    def find(self, setting: str) -> tuple[str, Any]:
+        present = (key for key in KEYS.get(setting, (setting,)) if self._raw.get(key) is not None)
+        key = next(present, setting)
+        return key, self._raw.get(key)
+
+    def text(self, setting: str) -> str | None:
+        key, value = self.find(setting)
+        return None if value is None else _text(value, key)
+
+    def number(self, key: str) -> float:
+        try:
+            if (number := float(str(self._raw[key]))) > 0:
+                return number
+        except ValueError:
+            pass
+        raise ValueError(f"{key} must be a positive number")
+
+    def table(self, setting: str) -> dict[str, str | None]:
+        key, value = self.find(setting)
+        if not isinstance(value or {}, dict):
+            raise ValueError(f"{key} must be an object of names and values")
+        return {
+            name: None if each is None else _text(each, f"a value in {key}") for name, each in (value or {}).items()
+        }
+
+    def list(self, setting: str) -> list[str] | None:
+        key, value = self.find(setting)
+        if value is not None and not isinstance(value, list):
+            raise ValueError(f"{key} must be a list, in square brackets")
+        return value and [_text(each, f"an item of {key}") for each in value]
+
+
+def _text(value: Any, what: str) -> str:
+    if isinstance(value, str):
+        check_backslashes(value, what)
+        return value
+    if not isinstance(value, int | Decimal):
+        raise ValueError(f"{what} must be text")
+    return str(value).lower() if isinstance(value, bool) else str(value)

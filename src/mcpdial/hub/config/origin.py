@@ -1,0 +1,46 @@
+"""The file that entries came from, and the other files that they pull in."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ...errors import ConfigError
+from .dialects import Dialect
+from .text import read_bytes, to_text
+
+MAX_PULLED_BYTES = 1 << 20
+
+
+@dataclass(eq=False, repr=False)
+class Origin:
+    """Each file is read once and kept, so that the bytes which were approved are those which get used."""
+
+    path: Path
+    dialect: Dialect
+    folder: Path
+    """What `${workspaceFolder}` and relative paths refer to."""
+    is_project: bool = False
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    check_approval: Callable[[], None] | None = None
+    pulled: dict[Path, bytes | str] = field(default_factory=dict)
+    """The contents of each file, or why there are none."""
+    is_sealed: bool = False
+
+    def pull(self, name: str) -> str:
+        path = self.locate(name)
+        if path not in self.pulled:
+            if self.is_sealed:
+                raise ValueError(f"{path} is not among the files that an approval covers")
+            try:
+                # Opening a pipe or a device could wait for ever.
+                self.pulled[path] = read_bytes(path, MAX_PULLED_BYTES) if path.is_file() else f"{path} is not a file"
+            except (ConfigError, OSError) as error:
+                self.pulled[path] = str(error)
+        if isinstance(data := self.pulled[path], str):
+            raise ValueError(data)
+        return to_text(data, path)
+
+    def locate(self, name: str) -> Path:
+        return self.folder / os.path.expanduser(name)

@@ -1,0 +1,81 @@
+"""From a file on disk to plain data, with errors that give the file and the place."""
+
+import json
+import re
+import tomllib
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from ...errors import ConfigError
+
+# ~/.claude.json also holds histories, and can reach tens of megabytes.
+MAX_FILE_BYTES = 128 << 20
+
+_BACKSLASH_HINT = " In a Windows path, double each backslash or use forward slashes."
+_COMMENT = r"//[^\r\n]*|/\*.*?\*/"
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(limit + 1)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None
+    if len(data) > limit:
+        raise ConfigError(f"{path} is over the limit of {limit >> 20} MiB.")
+    return data
+
+
+def to_text(data: bytes, path: Path) -> str:
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
+
+
+def parse(data: bytes, path: Path) -> dict[str, Any]:
+    """Fractions come as Decimal, so that `1.10` reaches a server as it was written."""
+    import jsonc  # type: ignore[import-untyped]
+
+    text = to_text(data, path)
+    try:
+        if path.suffix.lower() == ".toml":
+            return tomllib.loads(text, parse_float=Decimal)
+        document = jsonc.loads(text, parse_float=Decimal)
+    except tomllib.TOMLDecodeError as error:
+        hint = _BACKSLASH_HINT if re.search(r"escape|hex value", str(error)) else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
+    except json.JSONDecodeError as error:
+        if not error.doc.strip():  # hosts create the file empty
+            return {}
+        raise ConfigError(f"{path}, {_located(text, error)}") from None
+    except (RecursionError, ValueError):
+        raise ConfigError(f"{path} is nested too deeply, or has a number that is too long.") from None
+    if not isinstance(document, dict):
+        raise ConfigError(f'{path} must hold an object, such as {{"mcpServers": {{...}}}}.')
+    return document
+
+
+def _located(text: str, error: json.JSONDecodeError) -> str:
+    """The parser counts in the text without its comments and trailing commas. Blanking those keeps the places."""
+    for ignored in (_COMMENT, r",(?=\s*[]}])"):
+        pattern = rf'("(?:\\.|[^"\\])*")|{ignored}'
+        text = re.sub(pattern, lambda found: found[1] or re.sub(r"[^\n]", " ", found[0]), text, flags=re.DOTALL)
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as placed:
+        error = placed
+    hint, culprit = "", text[error.pos : error.pos + 1]
+    if "escape" in error.msg:
+        hint = _BACKSLASH_HINT
+    elif culprit == "'" or not culprit.isascii():
+        hint = f" Found {culprit!r}, where JSON takes only plain spaces and straight double quotes."
+    return f"line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}.{hint}"
+
+
+def check_backslashes(value: str, key: str) -> None:
+    r"""`"C:\new\tools"` is valid JSON, and not what its author meant."""
+    if re.search(r"(?:^|=)(?:[A-Za-z]:|\.\.?)[\b\f\n\r\t]", value):
+        raise ValueError(f"{key} has a Windows path whose backslashes were read as escapes.{_BACKSLASH_HINT}"[:-1])

@@ -1,0 +1,116 @@
+"""Fills in an entry's references to variables, inputs and files. What comes in is never expanded again."""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+from ...errors import printable
+from .origin import Origin
+
+SECRET_NAME = r"(?i:key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?|(?<![a-z])pat)"
+# ${NAME}, ${kind:name}, and either with `:-default`. A shell's other forms, like ${1} or ${NAME%.txt}, are just text.
+_BRACED = (
+    r"\$\{(?:(?P<kind>[a-z]+):(?=[^-=?+]))?(?P<name>(?(kind)[^{}:]+|(?:[A-Za-z_]\w*|/)))"
+    r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*))?\}"
+)
+
+
+class ConfigInput(NamedTuple):
+    """A value that a VS Code file asks its user for. `options` are the choices, if it is a choice."""
+
+    id: str
+    description: str = ""
+    is_secret: bool = False
+    default: str | None = None
+    options: tuple[str, ...] = ()
+
+
+InputHandler: TypeAlias = Callable[[ConfigInput], str | None]
+
+
+class Expander:
+    """Raises ValueError, with the cause. `secrets` collects the values that must not be shown."""
+
+    def __init__(self, origin: Origin, on_input: InputHandler | None = None) -> None:
+        self._origin = origin
+        self._on_input = on_input
+        self._pattern = re.compile(f"{_BRACED}|{origin.dialect.variables}", re.ASCII)
+        self._answers: dict[str, str] = {}
+        self.secrets: list[str] = []
+        self.own: Mapping[str, str] = {}
+        """The entry's own environment, once it is known."""
+        self.kept: Collection[str] = ()
+        """Names whose references are left for the server to fill in."""
+        folder = str(origin.folder)
+        self._built_in = {
+            **dict.fromkeys(("workspaceFolder", "workspaceRoot", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"), folder),
+            "workspaceFolderBasename": origin.folder.name,
+            "userHome": str(Path.home()),
+            "pathSeparator": os.sep,
+            "/": os.sep,
+        }
+
+    def __call__(self, text: str) -> str:
+        return self._pattern.sub(self._fill, text)
+
+    def files_in(self, text: str) -> list[str]:
+        references = (found.groupdict() for found in self._pattern.finditer(text))
+        return [name for kind, name in map(_parts, references) if kind == "file"]
+
+    def _fill(self, found: re.Match[str]) -> str:
+        kind, name = _parts(found.groupdict())
+        if kind == "input":
+            return self._input(name)
+        if kind == "file":
+            self.secrets.append(value := self._origin.pull(name).strip())
+            return value
+        if kind is None and name in self._built_in:
+            return self._built_in[name]
+        if kind is None and name in self.kept:
+            return found[0]
+        if kind not in (None, "env"):
+            raise ValueError(f"${{{kind}:{name}}} is something that only its editor can fill in")
+        if found["default"] is not None and not self.own.get(name, os.environ.get(name)):
+            return self(found["default"])
+        return self.variable(name)
+
+    def variable(self, name: str) -> str:
+        value = self.own.get(name, os.environ.get(name))
+        if value is None:
+            raise ValueError(f"the environment variable {name} is not set")
+        if re.search(rf"{SECRET_NAME}(?![A-Za-z])", name):
+            self.secrets.append(value)
+        return value
+
+    def _input(self, name: str) -> str:
+        if name not in self._answers:
+            asked = self._describe(name)
+            answer = self._on_input(asked) if self._on_input else None
+            if answer is None:
+                raise ValueError(f"it needs the input {name!r}, and no value was given for that")
+            if not isinstance(answer, str):
+                raise ValueError(f"on_input must return text for {name!r}, not a {type(answer).__name__}")
+            self._answers[name] = answer
+            if asked.is_secret:
+                self.secrets.append(answer)
+        return self._answers[name]
+
+    def _describe(self, name: str) -> ConfigInput:
+        declared = self._origin.inputs.get(name, {})
+        options, default = declared.get("options"), declared.get("default")
+        choices = (
+            [each.get("value") if isinstance(each, dict) else each for each in options] if type(options) is list else []
+        )
+        return ConfigInput(
+            name,
+            printable(str(declared.get("description") or "")),
+            bool(declared.get("password")),
+            None if default is None else str(default),
+            tuple(map(str, choices)),
+        )
+
+
+def _parts(groups: Mapping[str, str]) -> tuple[str | None, str]:
+    return groups["kind"] or groups.get("kind2"), groups["name"] or groups.get("name2") or groups["bare"]

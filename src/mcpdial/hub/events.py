@@ -1,0 +1,137 @@
+"""A hub's `listen()`: every server's change events, and their own comings and goings, as one stream."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from .._session.backlog import Backlog
+from .._session.subscriptions import MAX_FEED_BYTES, MISSED, Feed
+from ..errors import ConfigError, McpError, RequestTimeoutError
+from ..subscription import AsyncSubscription, Subscription
+from ..transports.channel import logger
+from ..types import SubscriptionFilter
+from .group import Group
+from .member import Member
+from .values import HubEvent
+
+_LISTS = {"tools": "tools", "prompts": "prompts", "resource_list": "resources"}
+
+
+class HubFeed:
+    """To a subscription, it is what a client's `Feed` is."""
+
+    def __init__(
+        self, group: Group, lists: SubscriptionFilter, resources: Mapping[str, Iterable[str]], patience: float
+    ) -> None:
+        if not isinstance(resources, Mapping):
+            raise ConfigError("A hub's listen() takes resources by server: resources={'files': [uri]}.")
+        if not (lists.tools or lists.prompts or lists.resource_list or resources):
+            raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
+        self._group, self._lists, self._patience = group, lists, patience
+        self._uris = {
+            group.member(name): [uris] if isinstance(uris, str) else list(map(str, uris))
+            for name, uris in resources.items()
+        }
+        self._changes = [f"notifications/{kind}/list_changed" for key, kind in _LISTS.items() if getattr(lists, key)]
+        self._members = group.members if self._changes else list(self._uris)
+        self.agreed: SubscriptionFilter | None = None
+        self._events: Backlog[HubEvent] = Backlog(MAX_FEED_BYTES)
+        self._stirred = asyncio.Event()
+        self._feeds: dict[Member, Feed] = {}
+        self._tasks: list[asyncio.Task[object]] = []
+
+    async def open(self) -> None:
+        loop = asyncio.get_running_loop()
+        tried = {member: loop.create_future() for member in self._members}
+        self._tasks = [loop.create_task(self._group.closing.wait())]
+        self._tasks[0].add_done_callback(lambda _: self._stop())
+        for member in self._members:
+            member.watchers.add(self._on_presence)
+            self._tasks.append(loop.create_task(self._follow(member, tried[member])))
+        try:
+            if awaited := [tried[member] for member in self._members if member.is_ready]:
+                await asyncio.wait(awaited, timeout=min(self._patience, 3600))
+        except BaseException:
+            self._stop()
+            raise
+        live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
+        self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
+
+    def _filter(self, uris: list[str]) -> SubscriptionFilter:
+        lists = self._lists
+        return SubscriptionFilter(
+            tools=lists.tools, prompts=lists.prompts, resource_list=lists.resource_list, resources=uris
+        )
+
+    async def _follow(self, member: Member, tried: asyncio.Future[None]) -> None:
+        session = member.session
+        while True:
+            if member.is_ready:
+                wanted = self._filter(self._uris.get(member, []))
+                self._feeds[member] = feed = Feed(session.subscriptions, wanted, session.scope.background_call())
+                try:
+                    try:
+                        await feed.open()
+                    finally:
+                        if not tried.done():
+                            tried.set_result(None)
+                    if self.agreed is not None:  # it is late, so something may have changed unseen
+                        self._add(HubEvent(member.name, *MISSED))
+                    while events := await feed.take(None):
+                        for event in events:
+                            self._add(HubEvent(member.name, *event))
+                except McpError as error:
+                    logger.info("No change events for now from %s", error)
+                finally:
+                    await feed.close()
+            await member.next_state()
+
+    def _on_presence(self, member: Member) -> None:
+        for method in self._changes:
+            self._add(HubEvent(member.name, method))
+
+    def _add(self, event: HubEvent) -> None:
+        self._events.add(event, len(event.uri or ""))
+        self._stirred.set()
+
+    async def take(self, timeout: float | None) -> list[HubEvent]:
+        try:
+            async with asyncio.timeout(timeout):
+                while not (self._events or self._tasks[0].done()):
+                    self._stirred.clear()
+                    await self._stirred.wait()
+        except TimeoutError:
+            raise RequestTimeoutError(f"No event came from the hub within {timeout:g} s.") from None
+        events, dropped = self._events.take()
+        return [HubEvent(member.name, *MISSED) for member in self._members if dropped] + events
+
+    def _stop(self) -> None:
+        for member in self._members:
+            member.watchers.discard(self._on_presence)
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+        self._stirred.set()
+
+    async def close(self) -> None:
+        self._stop()
+        if self._tasks:
+            await asyncio.wait(self._tasks, timeout=2)
+
+
+class AsyncHubSubscription(AsyncSubscription):
+    """A hub's change events, in order. Iteration ends when the block is left or the hub closes."""
+
+    if TYPE_CHECKING:
+
+        async def next(self, timeout: float | None = None) -> HubEvent | None: ...  # type: ignore[override]
+        def __aiter__(self) -> AsyncIterator[HubEvent]: ...  # type: ignore[override]
+
+
+class HubSubscription(Subscription):
+    """A hub's change events, in order. Iteration ends when the block is left or the hub closes."""
+
+    if TYPE_CHECKING:
+
+        def next(self, timeout: float | None = None) -> HubEvent | None: ...  # type: ignore[override]
+        def __iter__(self) -> Iterator[HubEvent]: ...  # type: ignore[override]

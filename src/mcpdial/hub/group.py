@@ -1,0 +1,145 @@
+"""The engine of a connected hub: its members, on one loop, and the way from a name to one of them."""
+
+import asyncio
+import re
+from collections.abc import Iterable
+from copy import copy
+from typing import TypeVar
+
+from .._bridge import Home
+from .._session import paging
+from ..errors import ConfigError, McpError, TransportError, printable
+from ..transports.channel import cancel_all, logger
+from ..types import Value
+from .member import Listing, Member
+from .names import SEPARATOR, prefix_of
+from .values import ServerStatus
+
+V = TypeVar("V", bound=Value)
+
+
+class Group:
+    def __init__(self, home: Home, servers: dict[str, Member | ServerStatus]) -> None:
+        self._home = home
+        self._servers = servers
+        self.members = [each for each in servers.values() if isinstance(each, Member)]
+        self._by_prefix = {prefix_of(name): name for name in servers}
+        self.closing = asyncio.Event()
+        self._keeper: asyncio.Task[None] | None = None
+        self._minders: list[asyncio.Task[None]] = []
+
+    def status(self) -> dict[str, ServerStatus]:
+        return {name: each.status() if isinstance(each, Member) else each for name, each in self._servers.items()}
+
+    def member(self, name: str) -> Member:
+        server = self._servers.get(name)
+        if server is None:
+            known = printable(", ".join(self._servers)) or "none"
+            raise ConfigError(f"The hub has no server called {name!r}. It has: {known}.")
+        if not isinstance(server, Member):
+            raise _again(server.error)
+        return server
+
+    async def open(self) -> None:
+        if self._keeper is None:
+            self._minders = [self._home.loop.create_task(member.keep_connected()) for member in self.members]
+            self._keep()
+        await self._home.side_by_side([member.settle() for member in self.members])
+        self._check_open()
+        for member in self.members:
+            if member.state == "connecting":
+                logger.warning("%s is still connecting, and will join the hub when it is ready.", member.client._name)
+
+    def _check_open(self) -> None:
+        if self.closing.is_set():
+            raise TransportError("The hub is closed.")
+
+    def _keep(self) -> asyncio.Task[None]:
+        if self._keeper is None:
+            self._keeper = self._home.loop.create_task(self._close_when_told())
+        return self._keeper
+
+    async def _close_when_told(self) -> None:
+        """A task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips the closing."""
+        try:
+            await self.closing.wait()
+        finally:
+            self.closing.set()
+            try:
+                await cancel_all(self._minders)
+                for member in self.members:
+                    member.enter("closed")
+                    member.session.link.close_soon()
+                for member in self.members:
+                    await member.session.link.close()
+            finally:
+                self._home.retire()
+
+    def close_soon(self) -> None:
+        self._keep()
+        self.closing.set()
+
+    async def close(self) -> None:
+        self.close_soon()
+        await asyncio.wait([self._keep()])
+
+    async def _refresh(self, members: Iterable[Member], listing: Listing, fresh: bool = False) -> None:
+        self._check_open()
+        await self._home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
+        self._check_open()
+
+    async def collect(self, listing: Listing, kind: type[V], fresh: bool) -> list[V]:
+        await self._refresh(self.members, listing, fresh)
+        return [kind.from_dict(wire) for member in self.members for wire in member.listed(listing)]
+
+    async def find(self, listing: Listing, name: str) -> tuple[Member, str]:
+        """The server that a public name belongs to, and its own name there."""
+        if not isinstance(name, str):
+            raise ConfigError(f"The name must be text, not {type(name).__name__}.")
+        for member in self.members:
+            if (own := member.routes[listing.member].get(name)) is not None:
+                return member, own
+        # It may be new. The prefix only says whose table to bring up to date.
+        if (server := self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)) is not None:
+            member = self.member(server)
+            await self._refresh([member], listing, fresh=True)
+            if (own := member.routes[listing.member].get(name)) is not None:
+                return member, own
+            if not member.is_ready:
+                raise _again(member.error or TransportError(f"{member.client._name} is still connecting."))
+        kind = listing.member.removesuffix("s")
+        raise ConfigError(f"There is no {kind} called {printable(name, 200)!r}. Use a name from the list of {kind}s.")
+
+    async def holder_of(self, uri: str) -> Member:
+        """The one server that lists a resource, or else the one with a template that it fits."""
+        await self._refresh(self.members, paging.RESOURCES)
+        found = [each for each in self.members if any(wire["uri"] == uri for wire in each.listed(paging.RESOURCES))]
+        if not found:
+            await self._refresh(self.members, paging.TEMPLATES)
+            found = [
+                each
+                for each in self.members
+                if any(_fits(uri, t["uriTemplate"]) for t in each.listed(paging.TEMPLATES))
+            ]
+        if len(found) != 1:
+            who = " and ".join(repr(each.name) for each in found)
+            problem = f"is offered by {who}" if found else "is not listed by any server that is ready"
+            raise ConfigError(f"The resource {printable(uri, 200)!r} {problem}. Say which to ask, with server=.")
+        return found[0]
+
+
+def _fits(uri: str, template: str) -> bool:
+    """Whether the URI has the template's fixed parts, in order."""
+    first, *rest = re.split(r"\{[^{}]*\}", template)
+    at = len(first)
+    for part in rest:
+        if (at := uri.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return uri.startswith(first) and (uri.endswith(rest[-1]) if rest else uri == first)
+
+
+def _again(error: McpError | None) -> McpError:
+    """A stored error is raised as a copy, or its traceback would grow each time."""
+    assert error is not None
+    return copy(error)
