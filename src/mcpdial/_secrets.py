@@ -1,32 +1,36 @@
 """Keeps a target's secrets out of errors, logs and traces."""
 
+import json
 import re
 from collections.abc import Iterable
 from typing import Any
-from urllib.parse import unquote_plus, urlsplit
+from urllib.parse import quote, unquote_plus, urlsplit
 
 from ._wire.codec import Frame
 from .errors import printable
 
 MASK = "***"
-# Tokens rotate and per-call headers vary, so only the latest of those are remembered.
-_MAX_PASSING = 256
+# Tokens rotate and per-call headers vary, so only the latest of each are remembered.
+MAX_PASSING = 4096
 
 
 class Secrets:
     def __init__(self, configured: Iterable[str] = ()) -> None:
         self._configured = {part for value in configured for part in _parts(value)}
-        self._passing: dict[str, None] = {}
+        self._learnt: dict[str, None] = {}
+        self._of_calls: dict[str, None] = {}
 
-    def add(self, value: str) -> None:
+    def add(self, value: str, *, of_call: bool = False) -> None:
+        """Those of single calls are kept apart, so that no number of them can push a token out."""
+        latest = self._of_calls if of_call else self._learnt
         for part in _parts(value):
-            self._passing.pop(part, None)
-            self._passing[part] = None
-        while len(self._passing) > _MAX_PASSING:
-            del self._passing[next(iter(self._passing))]
+            latest.pop(part, None)
+            latest[part] = None
+        while len(latest) > MAX_PASSING:
+            del latest[next(iter(latest))]
 
     def mask(self, text: str) -> str:
-        present = [secret for secret in (*self._configured, *self._passing) if secret in text]
+        present = [secret for secret in (*self._configured, *self._learnt, *self._of_calls) if secret in text]
         for secret in sorted(present, key=len, reverse=True):
             text = text.replace(secret, MASK)
         return text
@@ -47,10 +51,17 @@ class Secrets:
         return printable(self.mask(text).strip(), limit)
 
 
-def _parts(value: str) -> list[str]:
+def _parts(value: str) -> set[str]:
     """The value and its words, like the token after `Bearer`, but not plain ones like `1` or `debug`."""
     parts = {value.strip(), *value.split(), *(url_secrets(value) if "://" in value else ())}
-    return [part for part in parts if len(part) >= 8 or (len(part) >= 5 and not _PLAIN.fullmatch(part))]
+    secret = (part for part in parts if len(part) >= 8 or (len(part) >= 5 and not _PLAIN.fullmatch(part)))
+    return {form for part in secret for form in _spellings(part)}
+
+
+def _spellings(secret: str) -> tuple[str, ...]:
+    """As it is, and as a server would write it in JSON or in a URL."""
+    in_json = json.dumps(secret)[1:-1]
+    return secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="", errors="replace")
 
 
 _PLAIN = re.compile(r"[A-Za-z_-]+|[0-9.]+|(?i:utf-?8)")

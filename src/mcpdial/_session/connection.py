@@ -98,7 +98,8 @@ class Connection:
             self._set_alarm(due)
         self.is_traced = self.scope.settings.on_message is not None or wire_logger.isEnabledFor(logging.DEBUG)
         if self.is_traced:
-            self.trace(decode(frame), len(frame), None if method.is_notification else flight, "sent")
+            with suppress(NotJsonError):  # the user's arguments may be nested past what can be read back
+                self.trace(decode(frame), len(frame), None if method.is_notification else flight, "sent")
         self.channel.send(flight)
         return flight
 
@@ -163,23 +164,21 @@ class Connection:
 
     def _expire(self) -> None:
         self._alarm, self._alarm_at = None, math.inf
-        now, earliest = monotonic(), math.inf
+        now, earliest, said = monotonic(), math.inf, ""
         for flight in [each for each in self.pending.values() if not each.done]:
             call = flight.call
             due = min(now + 0.1 if flight.holds else self.scope.due(flight.heard, call.timeout), call.ceiling)
             if due > now:
                 earliest = min(earliest, due)
             else:
-                flight.fail(self.scope.timed_out(call, flight.method.name, may_have_run=flight.sent))
+                said = said or self.channel.diagnostics()
+                flight.fail(self.scope.timed_out(call, flight.method.name, said, may_have_run=flight.sent))
                 self._cancel(flight, "The request timed out")
         if earliest < self._alarm_at:
             self._set_alarm(earliest)
 
     def trace(self, message: Any, size: int, origin: Exchange | None, direction: Any = "received") -> None:
-        try:
-            masked = self.secrets.mask_json(message)
-        except RecursionError:
-            masked = {"omitted": "nested too deeply"}
+        masked = self.secrets.mask_json(message)
         if wire_logger.isEnabledFor(logging.DEBUG):
             wire_logger.debug("%s: %s %s", self.name, direction, self.secrets.quote(dump(masked), 100_000))
         if hook := self.scope.settings.on_message:
@@ -220,7 +219,10 @@ class Connection:
         try:
             await self.deliver()
         finally:
-            self.failure = self.failure or (closed_error(self.name), None)
+            if self.failure is None and self.scope.closing.is_set():
+                self.failure = closed_error(self.name), None
+            elif self.failure is None:
+                self.failure = TransportError(f"{self.name}: the session ended, and no new one opened."), Mishap.BROKEN
             self.channel.fail_all(*self.failure)
             if self._alarm is not None:
                 self._alarm.cancel()

@@ -6,7 +6,8 @@ This runs in the reader, so it only sorts. Handlers run in a call's caller, or o
 from __future__ import annotations
 
 import logging
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -25,11 +26,14 @@ from .options import Call
 
 if TYPE_CHECKING:
     from .connection import Connection
+    from .eras import Era
 
 server_logger = logging.getLogger("mcpdial.server")
 
-# Requests from the server that wait for a handler. More are refused.
+# Requests from the server that wait for a handler, where each MiB counts as one more. The rest are refused.
 MAX_OPEN_ASKS = 128
+# A response repeats the id, and may have to wait for the server to take it.
+MAX_ID_LENGTH = 1024
 
 
 class Incoming:
@@ -37,15 +41,15 @@ class Incoming:
         self._connection = connection
         self._scope = connection.scope
         self._open_asks = 0
-        self._wanted: set[Any] = set()
-        """The ids of those that the server has not cancelled."""
+        self._wanted: set[tuple[Era | None, Any]] = set()
+        """Those that the server has not cancelled. Each session counts its ids afresh."""
 
     def receive(self, message: Json, size: int, origin: Exchange | None) -> None:
         method, params = message["method"], params_of(message)
         flight = origin if isinstance(origin, Flight) else None
         try:
             if "id" in message:
-                self._on_request(message["id"], method, params, flight)
+                self._on_request(message["id"], method, params, size, flight)
             elif method == PROGRESS.name:
                 self._on_progress(params, size)
             elif method == "notifications/message":
@@ -54,7 +58,7 @@ class Incoming:
                 self._on_cancelled(params.get("requestId"))
             else:
                 self._on_other(method, params, size, flight)
-        except (ValueError, TypeError, RecursionError):
+        except (ValueError, TypeError):
             logger.debug("%s: skipping a malformed %s", self._scope.name, self._scope.secrets.quote(method, 80))
 
     def _on_progress(self, params: Json, size: int) -> None:
@@ -79,7 +83,7 @@ class Incoming:
             server_logger.log(level, "%s: %s", scope.name, scope.secrets.quote(source + data))
 
     def _on_cancelled(self, request_id: Any) -> None:
-        self._wanted.discard(request_id)
+        self._wanted.discard((self._connection.era, request_id))
         flight = self._connection.pending.get(own_id(request_id) or 0)
         if flight is not None and flight.method is LISTEN:
             flight.fail(TransportError(f"{self._scope.name}: the server ended the subscription."), Mishap.BROKEN)
@@ -106,9 +110,9 @@ class Incoming:
             return None  # it would have come on the call's own stream
         return calls[0] if len(calls) == 1 else None
 
-    def _on_request(self, request_id: Any, method: str, params: Json, origin: Flight | None) -> None:
+    def _on_request(self, request_id: Any, method: str, params: Json, size: int, origin: Flight | None) -> None:
         connection, era = self._connection, self._connection.era
-        if era is None or not era.takes_requests:
+        if era is None or not era.takes_requests or len(str(request_id)) > MAX_ID_LENGTH:
             return
         if method == PING.name:
             connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}})
@@ -124,28 +128,40 @@ class Incoming:
                 text = "The request is malformed, or needs a capability that the client did not declare"
                 connection.respond(error_response(request_id, names.INVALID_PARAMS, text))
             else:
-                self._queue(request_id, kind, typed, origin or self._only_call(params))
+                self._queue(request_id, kind, typed, 1 + (size >> 20), origin or self._only_call(params))
 
-    def _queue(self, request_id: Any, kind: InputKind, params: InputParams, flight: Flight | None) -> None:
-        self._open_asks += 1
-        self._wanted.add(request_id)
+    def _queue(self, request_id: Any, kind: InputKind, params: InputParams, weight: int, flight: Flight | None) -> None:
+        key = self._connection.era, request_id
+        self._wanted.add(key)
         holds = ExitStack()
+        holds.enter_context(self._counted(weight))
         for waiting in [flight] if flight else self._calls():
             holds.enter_context(waiting.held())
-        ask = partial(self._answer, request_id, kind, params, holds)
+        ask = partial(self._answer, key, kind, params, holds)
         if flight is None or flight.done or flight.call.is_background:
             self._scope.spawn(ask(None))
         else:
             flight.asks = [*(flight.asks or ()), ask]
             flight.wake()
 
+    @contextmanager
+    def _counted(self, weight: int) -> Iterator[None]:
+        self._open_asks += weight
+        yield
+        self._open_asks -= weight
+
+    def _is_wanted(self, key: tuple[Era | None, Any]) -> bool:
+        """Nobody is asked for the sake of a dead server, and no later session gets the answer."""
+        return key in self._wanted and key[0] is self._connection.era and self._connection.failure is None
+
     async def _answer(
-        self, request_id: Any, kind: InputKind, params: InputParams, holds: ExitStack, call: Call | None
+        self, key: tuple[Era | None, Any], kind: InputKind, params: InputParams, holds: ExitStack, call: Call | None
     ) -> None:
+        request_id = key[1]
         # A handler's own error text stays with the user: it may hold anything.
         response = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
         try:
-            if request_id in self._wanted:
+            if self._is_wanted(key):
                 result = await inputs.ask_handler(self._scope, kind, params, call or Call())
                 response = {"jsonrpc": "2.0", "id": request_id, "result": result}
         except Exception as error:
@@ -156,7 +172,6 @@ class Incoming:
             logger.error("%s: the handler for %s failed", self._scope.name, kind, exc_info=True)
         finally:
             holds.close()
-            self._open_asks -= 1
-            if request_id in self._wanted:
-                self._wanted.discard(request_id)
+            if self._is_wanted(key):
                 self._connection.respond(response)
+            self._wanted.discard(key)

@@ -101,9 +101,13 @@ class Link:
         except McpError as error:
             await cancel_all([attempt])
             self._on_failed_opening(error)
+            if isinstance(error, TransportError | RequestTimeoutError):
+                error.may_have_run = False  # the handshake may have, but not the calls that wait for it
             return error
         finally:
             await cancel_all([] if attempt.done() else [attempt])
+        if scope.closing.is_set():  # after the last answer, and too late to cancel this
+            return closed_error(scope.name)
         self._opened_at, self._death, self.last_era = monotonic(), None, era
         self._version = era.version if isinstance(era, Legacy) else self._pinned and era.version
         self.era = era
@@ -202,23 +206,26 @@ class Link:
 
     async def _close_when_told(self) -> None:
         """A task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips the closing."""
-        scope = self._scope
         try:
-            await scope.closing.wait()
+            await self._scope.closing.wait()
+            await self._wind_up()
+        except asyncio.CancelledError:  # the loop is ending, perhaps halfway through
+            self._scope.closing.set()
+            await self._wind_up()
+            raise
         finally:
-            scope.closing.set()
-            try:
-                self.end_era(self.era)
-                await cancel_all([self._opening])
-                if self._connection is not None:
-                    self._connection.end_calls()
-                self._drop_connection()
-                await scope.finish_notes(0.25)
-                if self._closers:
-                    await asyncio.wait(self._closers)
-                await scope.end_tasks()
-            finally:
-                self._on_closed()
+            self._on_closed()
+
+    async def _wind_up(self) -> None:
+        self.end_era(self.era)
+        await cancel_all([self._opening])
+        if self._connection is not None:
+            self._connection.end_calls()
+        self._drop_connection()
+        await self._scope.finish_notes(0.25)
+        if self._closers:
+            await asyncio.wait(self._closers)
+        await self._scope.end_tasks()
 
     def close_soon(self) -> None:
         self._keep()

@@ -157,7 +157,7 @@ class Requests:
         error = flight.error
         if not (isinstance(error, ServerError) and error.code == names.URL_ELICITATION_REQUIRED):
             return False
-        listed = error.data.get("elicitations") if isinstance(error.data, dict) else None
+        listed = flight.error_data.get("elicitations") if isinstance(flight.error_data, dict) else None
         if not (isinstance(listed, list) and listed and self._scope.settings.url_elicitation):
             return False
         if rounds >= MAX_INPUT_ROUNDS:

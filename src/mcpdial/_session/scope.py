@@ -49,16 +49,16 @@ class Scope:
         if call.headers:
             call.headers = checked_headers(call.headers)
             for secret in call.headers.values():
-                self.secrets.add(secret)
+                self.secrets.add(secret, of_call=True)
         return call
 
     def background_call(self, timeout: float | None = None) -> Call:
         return Call(timeout or self.settings.timeout, started=monotonic(), is_background=True)
 
-    def timed_out(self, call: Call, what: str, *, may_have_run: bool = False) -> RequestTimeoutError:
+    def timed_out(self, call: Call, what: str, said: str = "", *, may_have_run: bool = False) -> RequestTimeoutError:
         option, seconds = ("max_time", call.max_time) if monotonic() >= call.ceiling else ("timeout", call.timeout)
         text = f"{self.name}: {what} timed out after {seconds:g} s. If the server needs longer, raise {option}."
-        return RequestTimeoutError(text, may_have_run=may_have_run)
+        return RequestTimeoutError(text + said, may_have_run=may_have_run)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = self.loop.create_task(work)

@@ -1,5 +1,6 @@
 """JSON in both directions. msgspec does the work; this adds the places where it departs from JSON."""
 
+import gc
 import json
 import math
 import os
@@ -11,6 +12,10 @@ import msgspec
 
 Json: TypeAlias = dict[str, Any]
 Frame: TypeAlias = bytes | bytearray
+
+# Whatever walks a decoded value by recursion can rely on this, whichever Python it runs on.
+MAX_DEPTH = 200
+_TOO_DEEP = f"it is nested too deeply (more than {MAX_DEPTH} levels)"
 
 # The server gets these back, so they must stay exactly as it wrote them.
 _OPAQUE = ("nextCursor", "requestState")
@@ -77,17 +82,34 @@ def encode(value: Any) -> bytes:
 
 def decode(frame: Frame) -> Any:
     try:
-        return _decode(frame)
-    except (ValueError, RecursionError):
-        pass
-    # msgspec refuses half a character, which is valid JSON, and its errors do not name the cause.
+        value = _decode(frame)
+    except RecursionError:
+        raise NotJsonError(_TOO_DEEP) from None
+    except ValueError:
+        value = _decode_slowly(frame)
+    if len(frame) > 2 * MAX_DEPTH and _is_too_deep(value):
+        raise NotJsonError(_TOO_DEEP)
+    return value
+
+
+def _is_too_deep(value: Any) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        # The members of all the arrays and objects of one level, many times faster than a loop finds them.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(isinstance(each, dict | list) for each in level)
+
+
+def _decode_slowly(frame: Frame) -> Any:
+    """msgspec refuses half a character, which is valid JSON, and its errors do not name the cause."""
     try:
         text = frame.decode("utf-8-sig")
         return _mend(json.loads(text, parse_constant=_finite, parse_float=_finite))
     except UnicodeDecodeError as error:
         raise NotJsonError(f"it is not UTF-8 (byte {error.start})") from None
     except RecursionError:
-        raise NotJsonError("it is nested too deeply") from None
+        raise NotJsonError(_TOO_DEEP) from None
     except ValueError as error:
         raise NotJsonError(f"it is not JSON ({error})") from None
 

@@ -48,6 +48,12 @@ class AdapterChannel(TaskChannel):
             kind = type(response).__name__
             raise ProtocolError(f"{self.peer.name}: send() must return a dict or None, not {kind}.")
 
+    def answer(self, exchange: Exchange, response: Json, size: int) -> None:
+        if size > self.peer.max_message_size:
+            exchange.fail(self.too_large())
+        else:
+            super().answer(exchange, response, size)
+
     def _receive(self, message: Json) -> Awaitable[None]:
         if asyncio._get_running_loop() is self._loop:
             self._take(*_detach(message))

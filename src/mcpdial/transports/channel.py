@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from copy import copy
 from enum import Enum, auto
@@ -51,6 +51,8 @@ class Exchange(Struct, eq=False):
     """False as long as the server is known not to have it."""
     done: bool = False
     result: Any = None
+    error_data: Any = None
+    """The `data` of a JSON-RPC error as it came. In `error` its secrets are masked."""
     size: int = 0
     """Of the answer, in bytes."""
     error: McpError | None = None
@@ -164,10 +166,8 @@ class Channel(ABC):
             else:
                 self.note_noise(frame)
             return
-        for message in value if type(value) is list else (value,):
-            if not envelope.is_response(message):
-                self._pass_on(message, value, frame, None)
-            elif exchange := self.awaiting(message.get("id")) or self._refused_probe(message):
+        for message in self._responses(value, frame, None):
+            if exchange := self.awaiting(message.get("id")) or self._refused_probe(message):
                 self._settle(exchange, message, value, frame)
             elif self.peer.is_traced:
                 self.peer.trace(message, len(frame), None)
@@ -180,17 +180,34 @@ class Channel(ABC):
             if is_whole_body or envelope.salvage_id(frame) is not None:
                 self._refuse(exchange, str(error), frame)
             return
-        is_array = type(value) is list
-        for message in value if is_array else (value,):
-            if not envelope.is_response(message):
-                self._pass_on(message, value, frame, exchange)
-            elif not is_array or envelope.own_id(message.get("id")) == exchange.key:
+        for message in self._responses(value, frame, exchange):
+            if message is value or envelope.own_id(message.get("id")) == exchange.key:
                 self._settle(exchange, message, value, frame)
         if is_whole_body and not exchange.done:
             if value is None:
                 exchange.succeed()
             else:
                 self._refuse(exchange, envelope.fault(value) or "it is not a response", frame)
+
+    def _responses(self, value: Any, frame: Frame, origin: Exchange | None) -> Iterable[Json]:
+        """The responses in a frame, in order with its other messages, which go to the peer."""
+        return (value,) if envelope.is_response(value) else self._sift(value, frame, origin)
+
+    def _sift(self, value: Any, frame: Frame, origin: Exchange | None) -> Iterator[Json]:
+        messages, is_noise = value if type(value) is list else [value], False
+        for message in messages:
+            if envelope.is_response(message):
+                yield message
+                continue
+            size = len(frame) // len(messages)
+            if self.peer.is_traced and type(message) is dict:
+                self.peer.trace(message, size, origin)
+            if self._fault(message, value):
+                is_noise = True
+            else:
+                self.peer.receive(message, size, origin)
+        if is_noise:
+            self.note_noise(frame)
 
     def awaiting(self, echoed_id: Any) -> Exchange | None:
         exchange = self.pending.get(envelope.own_id(echoed_id) or 0)
@@ -225,6 +242,7 @@ class Channel(ABC):
             exchange.succeed(response.get("result"))
 
     def server_error(self, exchange: Exchange, error: Any, status: int | None = None) -> ServerError:
+        exchange.error_data = error.get("data") if isinstance(error, dict) else None
         return server_error(self.peer, exchange.method.name, error, status)
 
     def _refuse(self, exchange: Exchange, reason: str, frame: Frame = b"") -> None:
@@ -234,15 +252,6 @@ class Channel(ABC):
         if frame:
             text += f" It sent: {secrets.quote(frame, 200)}"
         exchange.fail(InvalidMessageError(text))
-
-    def _pass_on(self, message: Any, whole: Any, frame: Frame, origin: Exchange | None) -> None:
-        size = len(frame) if message is whole else len(frame) // len(whole)
-        if self.peer.is_traced and type(message) is dict:
-            self.peer.trace(message, size, origin)
-        if self._fault(message, whole):
-            self.note_noise(frame)
-        else:
-            self.peer.receive(message, size, origin)
 
     def note_noise(self, frame: Frame) -> None:
         if not self._has_logged_noise and frame.strip():
@@ -297,7 +306,7 @@ class TaskChannel(Channel):
             await self.carry(exchange)
         except McpError as error:
             exchange.fail(error)
-        except Exception as error:
+        except (Exception, asyncio.CancelledError) as error:  # a user's transport may await what others cancel
             cause = self.peer.secrets.quote(f"{type(error).__name__}: {error}")
             text = f"{self.peer.name}: sending {exchange.method.name} failed: {cause}"
             failure = TransportError(text, may_have_run=exchange.sent)

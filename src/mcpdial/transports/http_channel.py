@@ -17,7 +17,7 @@ from .targets import Http
 EVENT_STREAM = "text/event-stream"
 POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 # Further calls wait their turn, rather than run the program out of descriptors.
-MAX_OPEN_REQUESTS = 512
+MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
 
 _NAMES_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 
@@ -36,18 +36,17 @@ class HttpChannel(TaskChannel):
     def __init__(self, target: Http, peer: Peer) -> None:
         super().__init__(peer)
         self.client = HttpClient(target, peer)
-        self._turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        self._request_turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        # Apart, because the open requests may all be waiting for a response of the client's.
+        self._notification_turns = asyncio.Semaphore(MAX_OPEN_NOTIFICATIONS)
 
     @abstractmethod
     async def post(self, exchange: Exchange) -> None: ...
 
     async def carry(self, exchange: Exchange) -> None:
         try:
-            if exchange.method.is_notification:  # open requests may be waiting for this very response
+            async with self._notification_turns if exchange.method.is_notification else self._request_turns:
                 await self.post(exchange)
-            else:
-                async with self._turns:
-                    await self.post(exchange)
         except EventTooLargeError:
             exchange.fail(self.too_large())
         except NETWORK_ERRORS as error:
@@ -90,5 +89,7 @@ class HttpChannel(TaskChannel):
         return await self.client.credential()
 
     async def close(self) -> None:
-        await super().close()
-        await self.client.close()
+        try:
+            await super().close()
+        finally:
+            await self.client.close()

@@ -1,7 +1,6 @@
 """Starts a server's process: which program, in what environment."""
 
 import os
-import shutil
 import sys
 
 from ..errors import TransportError
@@ -9,7 +8,10 @@ from .targets import Stdio
 
 if sys.platform == "win32":
     from .windows import WindowsTree as ProcessTree
+    from .windows import which
 else:
+    from shutil import which
+
     from .posix import PosixTree as ProcessTree
 
 __all__ = ["ProcessTree", "launch"]
@@ -45,7 +47,7 @@ def launch(target: Stdio, name: str) -> ProcessTree:
     command = os.path.expanduser(target.command)
     if os.path.dirname(command):
         command = os.path.join(cwd or "", command)
-    found = shutil.which(command, path=env.get("PATH"))
+    found = which(command, path=env.get("PATH"))
     if found is None and not (os.path.dirname(command) and os.path.exists(command)):
         first, space, _ = target.command.partition(" ")
         hint = "Install it, or give its full path."
@@ -55,5 +57,5 @@ def launch(target: Stdio, name: str) -> ProcessTree:
     executable = os.path.abspath(found or command)
     try:
         return ProcessTree(executable, [executable, *target.args], env, cwd)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise TransportError(f"{name}: cannot start the server: {error}") from None

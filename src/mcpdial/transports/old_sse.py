@@ -79,5 +79,7 @@ class OldSseChannel(HttpChannel):
 
     async def close(self) -> None:
         self.is_lost = True
-        await cancel_all([self._reader])
-        await super().close()
+        try:
+            await cancel_all([self._reader])
+        finally:
+            await super().close()

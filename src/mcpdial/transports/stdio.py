@@ -53,6 +53,11 @@ class _Pipe(asyncio.Protocol):
         self._on_change()
 
 
+def _start_of(line: Overlong) -> Frame:
+    """Whole words only, since half of a secret would not be masked."""
+    return line[: envelope.EDGE].rpartition(b" ")[0] + b" [cut short]"
+
+
 class StdioChannel(Channel):
     is_process = True
 
@@ -132,7 +137,7 @@ class StdioChannel(Channel):
             super().note_noise(frame)
 
     def _on_stderr(self, chunk: bytes) -> None:
-        lines = self._stderr_lines.feed(chunk)
+        lines = [_start_of(line) if type(line) is Overlong else line for line in self._stderr_lines.feed(chunk)]
         self._stderr_tail += lines
         # A legacy server may print a long stack trace about the probe, which is no news to the user.
         level = logging.DEBUG if self.peer.is_probing else logging.INFO
@@ -171,7 +176,7 @@ class StdioChannel(Channel):
 
     def _read_unfinished_lines(self) -> None:
         if rest := self._stderr_lines.flush():
-            self._on_stderr(bytes(rest) + b"\n")
+            self._on_stderr(bytes(_start_of(rest) if type(rest) is Overlong else rest) + b"\n")
         last = self._lines.flush()
         try:
             decode(last)

@@ -85,7 +85,7 @@ class StreamableChannel(HttpChannel):
             await asyncio.sleep(reconnect_delay(parser, fruitless))
             try:
                 resumed = await session.open_stream(parser, exchange)
-            except NETWORK_ERRORS as error:
+            except (TransportError, *NETWORK_ERRORS) as error:
                 cause = f"resuming failed: {self.peer.secrets.quote(str(error), 200)}"
                 break
             async with resumed:
@@ -107,7 +107,8 @@ class StreamableChannel(HttpChannel):
                         self.route_own(exchange, data)
                     elif kind == b"endpoint":
                         text = f"{self.peer.name}: the server speaks the old HTTP+SSE transport."
-                        exchange.fail(TransportError(text, status=response.status), Mishap.NOT_STREAMABLE)
+                        failure = TransportError(text, may_have_run=True, status=response.status)
+                        exchange.fail(failure, Mishap.NOT_STREAMABLE)
                     if exchange.done:
                         break
                 else:

@@ -117,7 +117,7 @@ class Http(_Described):
         return Secrets([*self.headers.values(), *url_secrets(self.url), *url_secrets(self.proxy or "")])
 
     def __str__(self) -> str:
-        return printable(public_url(self.url), 200)
+        return printable(public_url(self.url.replace(" ", "%20")), 200)
 
 
 def _checked_url(url: str, hint: str) -> str:

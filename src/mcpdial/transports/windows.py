@@ -3,10 +3,23 @@
 The job kills its processes when its last handle closes, which also happens if the program dies.
 """
 
+import os
 import re
 import sys
 
 from ..errors import ConfigError
+
+
+def which(command: str, path: str | None) -> str | None:
+    """Find a program through PATHEXT.
+
+    `shutil.which` looks in the current folder first, and in some versions finds the shell script `npx` that
+    lies beside `npx.cmd`.
+    """
+    endings = [each.lower() for each in (os.environ.get("PATHEXT") or ".COM;.EXE;.BAT;.CMD").split(";") if each]
+    names = [command] if command.lower().endswith(tuple(endings)) else [command + ending for ending in endings]
+    folders = [""] if os.path.dirname(command) else [each.strip('"') for each in (path or "").split(";") if each]
+    return next(filter(os.path.isfile, (os.path.join(folder, name) for folder in folders for name in names)), None)
 
 
 def batch_command_line(shell: str, script: str, args: list[str]) -> str:
@@ -24,7 +37,6 @@ def _quote_for_batch(word: str) -> str:
 
 if sys.platform == "win32":
     import ctypes
-    import os
     import struct
     import subprocess
     import time
@@ -64,13 +76,16 @@ if sys.platform == "win32":
             process = wintypes.HANDLE(int(self.popen._handle))  # type: ignore[attr-defined]
             limits = ctypes.create_string_buffer(_LIMITS_SIZE)
             struct.pack_into("I", limits, _LIMIT_FLAGS_OFFSET, _KILL_ON_JOB_CLOSE)
+            self._job = wintypes.HANDLE(_kernel.CreateJobObjectW(None, None))
             try:
-                self._job = wintypes.HANDLE(_check(_kernel.CreateJobObjectW(None, None)))
+                _check(self._job.value or 0)
                 _check(_kernel.SetInformationJobObject(self._job, _EXTENDED_LIMITS, limits, len(limits)))
                 _check(_kernel.AssignProcessToJobObject(self._job, process))
-                _check(ctypes.WinDLL("ntdll").NtResumeProcess(process) == 0)
+                if status := ctypes.WinDLL("ntdll").NtResumeProcess(process):
+                    raise OSError(f"it could not be resumed (status {status & 0xFFFFFFFF:#x})")
             except BaseException:
                 self.popen.kill()
+                _kernel.CloseHandle(self._job)
                 raise
 
         def end(self, close_input: Callable[[], None]) -> None:
