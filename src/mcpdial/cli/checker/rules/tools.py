@@ -1,0 +1,120 @@
+"""Rules for tool definitions. No tool is called, and no `$ref` is fetched."""
+
+import re
+from collections import Counter
+from collections.abc import AsyncIterator
+from enum import Enum, auto
+from functools import lru_cache
+from time import monotonic
+
+from ...._session.output import OutputSchema
+from ...._session.paging import TOOLS
+from ...._wire import headers
+from ...._wire.codec import Json, decode, dump
+from ..rule import JUNE_2025, NEWEST_LEGACY, STATELESS, Faults, must, rule, should
+from ..subject import SkipError, Subject
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_OLDER_DIALECTS = ("http://json-schema.org/draft-07/schema#", "http://json-schema.org/draft-04/schema#")
+
+
+class _Flaw(Enum):
+    INVALID = auto()
+    DIALECT = auto()
+    REMOTE = auto()
+
+
+async def _tools(server: Subject) -> list[Json]:
+    server.need("tools")
+    if not (tools := await server.items(TOOLS)):
+        raise SkipError("the server listed no tool")
+    return tools
+
+
+async def _schemas(server: Subject) -> AsyncIterator[tuple[Json, str, Json]]:
+    """Each schema, with its tool and its member."""
+    members = ("inputSchema", "outputSchema") if server.version >= JUNE_2025 else ("inputSchema",)
+    tools = await _tools(server)
+    deadline = monotonic() + server.scope.settings.timeout
+    for tool in tools:
+        if monotonic() > deadline:
+            raise SkipError("the schemas take too long to compile")
+        for member in members:
+            if isinstance(tool.get(member), dict):
+                yield tool, member, tool[member]
+
+
+@lru_cache(maxsize=512)
+def _flaw(schema: bytes) -> tuple[_Flaw | None, str]:
+    try:
+        OutputSchema(decode(schema))
+    except ValueError as error:
+        reason, path = str(error), getattr(error.__context__, "instance_path", None)
+        if "Unknown meta-schema" in reason:
+            return _Flaw.DIALECT, ""
+        if remote := re.match(r"Resource '(.*)' is not present in a registry", reason):
+            return _Flaw.REMOTE, remote[1]
+        if path is not None:  # and otherwise it is past a limit of mcpdial's own
+            return _Flaw.INVALID, f"at /{'/'.join(map(str, path))}, {reason}" if path else reason
+    return None, ""
+
+
+def _label(tool: Json, member: str) -> str:
+    return f"The {member} of {tool.get('name')!r}"
+
+
+@rule(since=NEWEST_LEGACY)
+async def tool_name(server: Subject) -> Faults:
+    place = "server/tools#tool-names"
+    named = [tool for tool in await _tools(server) if isinstance(tool.get("name"), str)]
+    counts = Counter(tool["name"] for tool in named)
+    for tool in named:
+        name = tool["name"]
+        if not _NAME.fullmatch(name):
+            text = f"The tool name {name!r} is not 1 to 128 ASCII letters, digits, '_', '-' and '.'."
+            yield should(place, text, message=tool)
+        if counts[name] > 1:
+            yield should(place, f"{counts[name]} tools are named {name!r}.", message=tool)
+
+
+@rule()
+async def tool_schema(server: Subject) -> Faults:
+    has_dialect = server.version >= NEWEST_LEGACY
+    async for tool, member, schema in _schemas(server):
+        if schema.get("type") != "object" and not (server.is_stateless and member == "outputSchema"):
+            place = "schema#tool" if server.version >= JUNE_2025 else "basic#schema"
+            yield must(place, f'{_label(tool, member)} does not have "type": "object".', message=tool)
+        flaw, reason = _flaw(dump(schema))
+        # Earlier versions name no default dialect, so a schema is invalid only if it is so in the older ones too.
+        others = () if has_dialect else ({"$schema": dialect} | schema for dialect in _OLDER_DIALECTS)
+        if flaw is _Flaw.INVALID and all(_flaw(dump(other))[0] is flaw for other in others):
+            text = f"{_label(tool, member)} is not a valid JSON Schema: {reason}."
+            yield must("basic#schema-validation" if has_dialect else "server/tools#tool", text, message=tool)
+
+
+@rule(since=NEWEST_LEGACY)
+async def schema_dialect(server: Subject) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        if _flaw(dump(schema))[0] is _Flaw.DIALECT:
+            text = f"{_label(tool, member)} is in a dialect that is no published JSON Schema draft. Use 2020-12."
+            yield should("basic#schema-dialect", text, message=tool)
+
+
+@rule(since=STATELESS)
+async def remote_ref(server: Subject) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        flaw, uri = _flaw(dump(schema))
+        if flaw is _Flaw.REMOTE:
+            text = f"{_label(tool, member)} has a $ref to {uri}. Clients do not fetch that, and should reject it."
+            yield should("basic#ref-resolution", text, message=tool)
+
+
+@rule(since=STATELESS)
+async def x_mcp_header(server: Subject) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        try:
+            if member == "inputSchema":
+                headers.find_mirrors(schema)
+        except ValueError as error:
+            text = f"{_label(tool, member)} makes HTTP clients drop the tool: {error}."
+            yield must("server/tools#x-mcp-header", text, message=tool)
