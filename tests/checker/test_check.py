@@ -8,12 +8,15 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
 from mcpdial import AuthError, ConfigError, Http, RequestTimeoutError, Stdio, TransportError, UnsupportedVersionError
+from mcpdial.auth import MemoryStore, OAuth
 from mcpdial.cli.checker import check, opening
 from mcpdial.testing import Server
+from tests.auth.world import Person, Protected, Provider
 from tests.support import LEGACY, STATELESS, eventually, free_port
 from tests.support.scripted import tool
 from tests.support.sockets import Listener
@@ -60,7 +63,7 @@ def test_warnings_alone_are_ok(correct):
     assert report.ok and len(report.warnings) == 1
 
 
-def test_secrets_are_masked_and_control_characters_spelled_out(correct):
+def test_secrets_are_masked_and_control_characters_spelled_out(correct, caplog):
     server, secret = correct("stdio", STATELESS), 'hunter2"hunter2'
     server.tools = [tool(f"\x1b[2J\x9b {secret}")]
     server.on("prompts/list", lambda r: r.emit(f"\x1b[2Jkey {secret}".encode()) or server.default(r))
@@ -69,6 +72,7 @@ def test_secrets_are_masked_and_control_characters_spelled_out(correct):
     assert all("***" in each.message for each in report.findings)
     everything = "".join(f"{each.text}{each.message}{each.request}" for each in report.findings)
     assert not any(word in everything for word in ("hunter2", "\x1b", "\x9b"))
+    assert caplog.messages == []
 
 
 def test_the_targets_headers_go_with_every_request(correct, version):
@@ -76,6 +80,17 @@ def test_the_targets_headers_go_with_every_request(correct, version):
     check(Http(server.target, headers={"Authorization": "Bearer abcdefgh"}))
     assert {request.headers["Authorization"] for request in server.requests} == {"Bearer abcdefgh"}
     assert server.sessions == set()
+
+
+def test_one_login_serves_the_whole_check(servers, version, monkeypatch):
+    provider = servers.enter_context(closing(Provider()))
+    server = servers.enter_context(closing(Protected(provider)))
+    server.version, person = version, Person()
+    monkeypatch.setattr("webbrowser.open", person)
+    monkeypatch.setenv("BROWSER", "false")
+    report = check(Http(server.url, auth=OAuth(store=MemoryStore())))
+    assert version in report.checked and len(person.pages) == 1
+    assert not any(token in json.dumps(report.to_dict()) for token in provider.access_tokens)
 
 
 def test_no_reference_is_fetched(correct, servers):

@@ -31,7 +31,10 @@ class Tap(Channel):
 
 
 class StdioTap(Tap, StdioChannel):
-    _exited_at = math.inf
+    def __init__(self, target: Stdio, peer: Dialog) -> None:
+        super().__init__(target, peer)
+        self._has_logged_noise = True  # it is a finding, and needs no warning besides
+        self._exited_at = math.inf
 
     def _on_exit(self, code: int) -> None:
         self._exited_at = monotonic()
