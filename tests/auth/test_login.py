@@ -230,14 +230,26 @@ def test_scope_selection(server, provider, person, challenge, supported, given, 
     assert person.queries[0].get("scope") == asked
 
 
-def test_a_step_up_adds_to_the_scopes_and_keeps_the_client(connect, server, provider, person):
+def test_a_step_up_adds_to_the_scopes(connect, server, person):
     server.metadata["scopes_supported"] = ["read"]
     call(server, "write")
     client = connect(Http(server.url, auth=OAuth()))
     for tool in ("admin", "write", "read"):
         client.call_tool(tool)
     assert [query["scope"] for query in person.queries] == ["read", "read write", "read write admin"]
-    assert len(provider.clients) == 1
+
+
+def test_a_step_up_keeps_the_scopes_that_came_unasked(server, provider, person):
+    provider.once["/token"].append(lambda request: (200, provider.token(request)[1] | {"scope": "read"}))
+    call(server, "write")
+    assert [query.get("scope") for query in person.queries] == [None, "read write"]
+
+
+def test_a_call_with_its_own_credentials_starts_no_login(connect, server, person):
+    server.once["/mcp"].append(server.answer)
+    with pytest.raises(AuthError, match="did not accept"):
+        connect(Http(server.url, auth=OAuth())).list_tools(headers={"authorization": "Bearer mine"})
+    assert (person.pages, len(server.requests)) == ([], 2)
 
 
 def test_a_scope_that_is_withheld_is_asked_for_once(connect, server, provider, person):

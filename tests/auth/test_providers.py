@@ -56,6 +56,7 @@ def test_a_server_that_is_its_own_provider(call, server, provider, age, has_meta
     age()
     assert call(interactive=False) != first
     assert ("/token" in server.paths) != has_metadata
+    assert server.seen(PROVIDER_METADATA)[0].headers["MCP-Protocol-Version"] == "2025-03-26"
 
 
 @pytest.mark.parametrize(
@@ -141,6 +142,18 @@ def test_a_provider_without_registration(call, provider, is_listed):
         call()
     provider.clients["app"] = {}
     assert call(client_id="app")
+
+
+def test_a_provider_that_registers_neither_scopes_nor_refresh_tokens(call, provider):
+    def register(request):
+        if "scope" in request.fields or "refresh_token" in request.fields["grant_types"]:
+            return 400, {"error": "invalid_client_metadata"}
+        provider.clients["app"] = {}
+        return 201, {"client_id": "app"}
+
+    provider.metadata["grant_types_supported"] = ["authorization_code"]
+    provider.routes["/register"] = register
+    assert call("read", scopes="read")
 
 
 def test_a_provider_that_refuses_resource(call, provider, age):

@@ -124,7 +124,7 @@ class Provider(Site):
         return kinds if kind is None else kinds.count(kind)
 
     def register(self, request):
-        self.clients[name := f"client-{secrets.token_hex(4)}"] = request.fields
+        self.clients[name := f"client-{secrets.token_hex(4)}"] = {"scope": ""} | request.fields
         return 201, {"client_id": name, **request.fields}
 
     def authorize(self, request, **answer):
@@ -132,6 +132,8 @@ class Provider(Site):
         client = self.clients.get(query["client_id"])
         if client is None or query["redirect_uri"] not in client.get("redirect_uris", [query["redirect_uri"]]):
             return 400, "No such client"
+        if not set(query.get("scope", "").split()) <= set(client.get("scope", query.get("scope", "")).split()):
+            answer["error"] = "invalid_scope"
         self.codes[code := secrets.token_hex(8)] = query
         answer = {"code": code, "state": query["state"], "iss": self.issuer} | answer
         answer = {name: value for name, value in answer.items() if value is not None}

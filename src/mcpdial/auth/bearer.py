@@ -9,7 +9,9 @@ from yarl import URL
 from ..transports.auth import Auth, Authorizer
 from ..transports.channel import Peer
 from ..transports.targets import Http
-from .host import TokenSource, check_source, read_token
+from .host import TokenSource, admit_token, check_source, consult
+
+_WHAT = "the bearer token"
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,16 @@ class _Presenter(Authorizer):
     def __init__(self, source: TokenSource, peer: Peer) -> None:
         self._source = source
         self._peer = peer
-        self._fixed: str | None = None
+        self._given: object = object()
+        self._header = ""
 
     async def credential(self) -> str:
-        if self._fixed is not None:
-            return self._fixed
-        header = f"Bearer {await read_token(self._peer, self._source, 'the bearer token')}"
-        if isinstance(self._source, str):
-            self._fixed = header
-        return header
+        if self._source is not self._given:
+            given = await consult(self._peer, self._source, _WHAT)
+            if given != self._given:
+                self._header = f"Bearer {admit_token(self._peer, given, _WHAT)}"
+            self._given = given
+        return self._header
 
     async def headers(self, method: str, url: URL) -> Mapping[str, str]:
         return {"Authorization": await self.credential()}

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from yarl import URL
 
+from .._wire.headers import VERSION
 from ..transports.http_client import same_origin
 from .challenge import Challenge
 from .host import failure
@@ -25,7 +26,7 @@ async def discover(
     if not resource.authorization_servers:
         # As of 2025-03-26, the server's origin is its provider. Nothing says how that one spells itself.
         issuer = settings.issuer or str(server.origin())
-        return resource, await find_provider(network, issuer, ignore_slash=True)
+        return resource, await find_provider(network, issuer, ignore_slash=True, headers={VERSION: "2025-03-26"})
     named, wanted = resource.authorization_servers, settings.issuer or known_issuer or ""
     issuer = next((each for each in named if same_issuer(each, wanted)), named[0])
     if settings.issuer and not same_issuer(issuer, settings.issuer):
@@ -88,8 +89,10 @@ async def require_provider(network: Network, issuer: str, *, ignore_slash: bool)
     return provider
 
 
-async def find_provider(network: Network, issuer: str, *, ignore_slash: bool) -> Provider | None:
-    answer = await _first_with("issuer", network, _metadata_addresses(network.parse(issuer)))
+async def find_provider(
+    network: Network, issuer: str, *, ignore_slash: bool, headers: dict[str, str] | None = None
+) -> Provider | None:
+    answer = await _first_with("issuer", network, _metadata_addresses(network.parse(issuer)), headers)
     if answer is None:
         return None
     provider = network.convert(answer, Provider)
@@ -110,11 +113,13 @@ def _metadata_addresses(issuer: URL) -> list[str]:
     return [*addresses, f"{origin}{path}/.well-known/openid-configuration"] if path else addresses
 
 
-async def _first_with(member: str, network: Network, addresses: Iterable[str]) -> Answer | None:
+async def _first_with(
+    member: str, network: Network, addresses: Iterable[str], headers: dict[str, str] | None = None
+) -> Answer | None:
     """The first real document. Sites answer unknown paths with anything, but an outage is not an absence."""
     outage = None
     for address in dict.fromkeys(addresses):
-        answer = await network.request("GET", address, network.server)
+        answer = await network.request("GET", address, network.server, headers)
         if answer.status == 200 and member in answer.members:
             return answer
         if answer.is_passing_fault:

@@ -54,15 +54,21 @@ def clean_token(token: object, what: str) -> str:
     return token
 
 
-async def read_token(host: Host, source: TokenSource, what: str) -> str:
+async def consult(host: Host, source: TokenSource, what: str) -> object:
     """A file is read, and a function called, each time: they are how tokens get replaced."""
     if isinstance(source, os.PathLike):
-        source = read_file(source, what)
-    elif callable(source):
-        source = await ask(host, f"the function for {what}", source)
-    token = clean_token(source, f"{host.name}: {what}")
+        return read_file(source, what)
+    return await ask(host, f"the function for {what}", source) if callable(source) else source
+
+
+def admit_token(host: Host, given: object, what: str) -> str:
+    token = clean_token(given, f"{host.name}: {what}")
     host.secrets.add(token)
     return token
+
+
+async def read_token(host: Host, source: TokenSource, what: str) -> str:
+    return admit_token(host, await consult(host, source, what), what)
 
 
 def read_file(path: os.PathLike[str], what: str) -> str:

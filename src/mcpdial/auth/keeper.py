@@ -208,9 +208,7 @@ class Keeper(Authorizer):
                 return "shared"
             elif set(draft.scopes) <= set(known.scopes) or tried.count("step-up") >= MAX_STEP_UPS:
                 hint = "Asking for it did not help: the account may not be allowed it."
-                raise self._refused(challenge, status, f"wants the scope {' '.join(draft.scopes)!r}", hint)
-            else:
-                draft.client = known.client  # its token works, so the provider still knows it
+                raise self._refused(challenge, status, _wants(challenge), hint)
             draft.scopes = list(dict.fromkeys([*known.scopes, *draft.scopes]))
         if not may_obtain:
             raise self._needs_login(challenge, status)
@@ -259,9 +257,8 @@ class Keeper(Authorizer):
         )
 
     def _needs_login(self, challenge: Challenge, status: int) -> AuthError:
-        what = f"wants the scope {' '.join(challenge.scopes)!r}" if challenge.lacks_scope else "wants a login"
         hint = "No stored login will do, and none may be started here. Log in with mcpdial.auth.login()."
-        return self._refused(challenge, status, what, hint)
+        return self._refused(challenge, status, _wants(challenge), hint)
 
     def _refused(self, challenge: Challenge, status: int, what: str, hint: str) -> AuthError:
         said = ": ".join(filter(None, [f"HTTP {status}", *sorted(challenge.errors), challenge.description]))
@@ -272,3 +269,9 @@ class Keeper(Authorizer):
             self._renewal.cancel()
         async with self._turn:  # a refresh that is under way saves its token first
             pass
+
+
+def _wants(challenge: Challenge) -> str:
+    if not challenge.lacks_scope:
+        return "wants a login"
+    return f"wants the scope {' '.join(challenge.scopes)!r}" if challenge.scopes else "wants more scopes"

@@ -13,22 +13,19 @@ from yarl import URL
 from ..errors import ConfigError
 from ..transports.auth import Authorizer
 from ..transports.channel import Peer, logger
-from ..transports.http_client import is_loopback
 from ..transports.targets import Http
 from .discovery import SLASH_HINT
 from .grant import Grant
 from .host import Host, failure
 from .keeper import Keeper
-from .network import Network, shown
 from .records import Login, Provider, Registration
 from .redirects import Redirect, UserRedirect, browser_redirect
+from .registration import register
 from .settings import checked_url, same_issuer
 from .signing import Prover, digest
 from .stores import FileStore, Store
-from .tokens import Refusal, TokenEndpoint, refusal, secret_method
+from .tokens import Refusal, TokenEndpoint, refusal
 from .vault import Vault
-
-_CLIENT_HINT = "Register a client with the provider yourself, and pass OAuth(client_id=..., redirect_uri=...)."
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -112,51 +109,28 @@ class OAuth(Grant):
             raise failure(peer, f"{text} If you know that it does, pass assume_pkce=True.")
         page = endpoint.network.parse(provider.authorization_endpoint)
         await endpoint.network.vet(page, URL(provider.issuer))
-        with self._redirect(peer, draft.client) as redirect:
-            draft = replace(draft, client=await self._client(endpoint.network, draft, redirect.uri))
-            try:
+        with self._redirect(peer) as redirect:
+            if self.client_id:
                 return await self._log_in(endpoint, draft, page, redirect)
+            if self.client_metadata_url and provider.client_id_metadata_document_supported:
+                draft = replace(draft, client=Registration(self.client_metadata_url))
+                return await self._log_in(endpoint, draft, page, redirect)
+            try:
+                return await self._register_and_log_in(endpoint, draft, page, redirect)
             except Refusal as error:
-                if error.code != "invalid_client" or not (draft.client and draft.client.redirect_uri):
+                if error.code != "invalid_client":
                     raise
-            draft.client = await self._register(endpoint.network, provider, redirect.uri)  # it was forgotten
-            return await self._log_in(endpoint, draft, page, redirect)
+            return await self._register_and_log_in(endpoint, draft, page, redirect)  # it was forgotten meanwhile
 
-    def _redirect(self, peer: Peer, client: Registration | None) -> AbstractContextManager[Redirect]:
+    def _redirect(self, peer: Peer) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
             return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
-        return browser_redirect(peer, self.redirect_uri, client.redirect_uri if client else None)
+        return browser_redirect(peer, self.redirect_uri)
 
-    async def _client(self, network: Network, draft: Login, redirect_uri: str) -> Registration | None:
-        if self.client_id:
-            return None
-        if self.client_metadata_url and draft.provider.client_id_metadata_document_supported:
-            return Registration(self.client_metadata_url)
-        if draft.client is not None and draft.client.redirect_uri == redirect_uri:
-            return draft.client
-        return await self._register(network, draft.provider, redirect_uri)
-
-    async def _register(self, network: Network, provider: Provider, redirect_uri: str) -> Registration:
-        if provider.registration_endpoint is None:
-            hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
-            raise failure(network.peer, f"{provider.issuer} does not register clients. {_CLIENT_HINT}{hint}")
-        methods = provider.token_endpoint_auth_methods_supported
-        description = {
-            "client_name": self.client_name,
-            "application_type": "native" if is_loopback(URL(redirect_uri).host or "") else "web",
-            "redirect_uris": [redirect_uri],
-            "grant_types": ["authorization_code", "refresh_token"],
-            "response_types": ["code"],
-            "token_endpoint_auth_method": "none" if "none" in methods or not methods else secret_method(provider),
-        }
-        answer = await network.request("POST", provider.registration_endpoint, URL(provider.issuer), json=description)
-        if answer.status >= 300 or "error" in answer.members:
-            error = refusal(
-                network.peer, f"{shown(answer.url)} did not register mcpdial", answer.members, answer.status
-            )
-            error.args = (f"{error} {'Try again later.' if answer.is_passing_fault else _CLIENT_HINT}",)
-            raise error
-        return replace(network.convert(answer, Registration), redirect_uri=redirect_uri)
+    async def _register_and_log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
+        # Anew for each login. A provider that has forgotten a client says so only on its page, never to the client.
+        client = await register(endpoint.network, draft.provider, self.client_name, redirect.uri, _scopes(draft))
+        return await self._log_in(endpoint, replace(draft, client=client), page, redirect)
 
     async def _log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
         peer, state, verifier = endpoint.network.peer, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
@@ -188,9 +162,7 @@ class OAuth(Grant):
             "code_challenge": digest(verifier),
             "code_challenge_method": "S256",
         }
-        if scopes := draft.scopes:  # offline_access alone would displace the provider's default scopes
-            if "offline_access" in draft.provider.scopes_supported and "offline_access" not in scopes:
-                scopes = [*scopes, "offline_access"]
+        if scopes := _scopes(draft):
             query["scope"] = " ".join(scopes)
         if "offline_access" in scopes:
             query["prompt"] = "consent"  # OpenID Connect ignores that scope otherwise
@@ -211,3 +183,10 @@ class OAuth(Grant):
             if not (is_near and self.ignore_issuer_slash):
                 text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."
                 raise failure(peer, f"{text} {SLASH_HINT}" if is_near else text)
+
+
+def _scopes(draft: Login) -> list[str]:
+    """With the one that asks for a refresh token, unless that alone would displace the provider's defaults."""
+    if draft.scopes and "offline_access" in draft.provider.scopes_supported:
+        return list(dict.fromkeys([*draft.scopes, "offline_access"]))
+    return draft.scopes

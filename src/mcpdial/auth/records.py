@@ -23,6 +23,7 @@ class Provider(Struct, omit_defaults=True):
     authorization_endpoint: str | None = None
     registration_endpoint: str | None = None
     scopes_supported: list[str] = []
+    grant_types_supported: list[str] = []
     code_challenge_methods_supported: list[str] = []
     token_endpoint_auth_methods_supported: list[str] = []
     dpop_signing_alg_values_supported: list[str] = []
@@ -31,12 +32,11 @@ class Provider(Struct, omit_defaults=True):
 
 
 class Registration(Struct, omit_defaults=True):
-    """Who the client is to one provider (RFC 7591). `redirect_uri` is set if it registered itself."""
+    """Who the client is to one provider (RFC 7591)."""
 
     client_id: str
     client_secret: str | None = None
     token_endpoint_auth_method: str | None = None
-    redirect_uri: str | None = None
 
     def __repr__(self) -> str:
         return f"<Registration {self.client_id}>"
@@ -48,7 +48,7 @@ class Login(Struct, omit_defaults=True):
     provider: Provider
     resource: str
     scopes: list[str] = []
-    """Those that were asked for."""
+    """Those that were asked for, or if none were, those that were granted."""
     client: Registration | None = None
     """None for the client that the user configured, whose secret is never stored."""
     dpop_key: dict[str, str] | None = None

@@ -55,28 +55,18 @@ class UserRedirect(Redirect):
 
 
 @contextmanager
-def browser_redirect(host: Host, fixed_uri: str | None, earlier_uri: str | None) -> Iterator[Redirect]:
-    """Listens on loopback. Not every provider lets the port vary, so the one that was registered comes first."""
-    listener = None
-    if uri := fixed_uri or earlier_uri:
-        try:
-            listener = _listen(URL(uri))
-        except OSError as error:
-            if fixed_uri:
-                raise failure(host, f"cannot listen at the redirect_uri {uri}: {error}") from None
-    if listener is None or uri is None:
-        listener = socket.create_server(("127.0.0.1", 0))
-        uri = f"http://127.0.0.1:{listener.getsockname()[1]}/callback"
+def browser_redirect(host: Host, uri: str | None) -> Iterator[Redirect]:
+    """Listens on loopback, by default on any free port."""
+    url = URL(uri or "http://127.0.0.1:0")
+    address = "127.0.0.1" if "localhost" in (url.host or "") else url.host or ""
+    try:
+        listener = socket.create_server(
+            (address, url.port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
+        )
+    except OSError as error:
+        raise failure(host, f"cannot listen at {url} for the redirect: {error}") from None
     with listener:
-        yield _Browser(host, uri, listener)
-
-
-def _listen(uri: URL) -> socket.socket | None:
-    if uri.scheme != "http":  # registered by a web application that shares the store
-        return None
-    if uri.host == "::1":
-        return socket.create_server(("::1", uri.port), family=socket.AF_INET6)
-    return socket.create_server(("127.0.0.1" if "localhost" in (uri.host or "") else uri.host, uri.port))
+        yield _Browser(host, uri or f"http://127.0.0.1:{listener.getsockname()[1]}/callback", listener)
 
 
 class _Browser(Redirect):

@@ -80,6 +80,7 @@ class TokenEndpoint:
         refresh_token, life = members.get("refresh_token"), _seconds(members.get("expires_in"))
         return replace(
             login,
+            scopes=login.scopes or (granted.split() if isinstance(granted := members.get("scope"), str) else []),
             scheme="DPoP" if is_bound else "Bearer",
             access_token=members["access_token"],
             refresh_token=refresh_token if refresh_token and isinstance(refresh_token, str) else login.refresh_token,

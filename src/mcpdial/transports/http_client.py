@@ -119,6 +119,8 @@ class HttpClient:
         """Send the exchange's frame, or no body, and return once the answer's headers are in."""
         url = url or self.url
         authorizer, redirects = self._authorizer, 0
+        if authorizer and exchange and exchange.headers and "authorization" in map(str.lower, exchange.headers):
+            authorizer = None  # the call brings its own credentials
         tried: list[str] = []
         # Nobody waits for a cancellation, a DELETE or a GET stream, unless the stream opens the connection.
         may_prompt = self._is_unused if exchange is None else exchange.method is not CANCELLED
