@@ -67,6 +67,8 @@ class BaseHub:
     def from_config(cls, path: StrPath, *, only: Iterable[str] | None = None, **options: Unpack[HubOptions]) -> Self:
         """A hub of the servers in a configuration file, or of `only` some of them. Nothing starts yet."""
         config = read_config(path)
+        if not config.entries:
+            logger.warning("%s has no servers.", config.path)
         names = config.entries if only is None else [only] if isinstance(only, str) else only
         return cls({name: config.entry(name) for name in names}, **options)
 

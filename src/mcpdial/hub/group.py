@@ -65,11 +65,11 @@ class Group:
             await self.closing.wait()
         finally:
             self.closing.set()
+            for member in self.members:  # before any wait, which the end of the loop could cut short
+                member.enter("closed")
+                member.session.link.close_soon()
             try:
                 await cancel_all(self._minders)
-                for member in self.members:
-                    member.enter("closed")
-                    member.session.link.close_soon()
                 for member in self.members:
                     await member.session.link.close()
             finally:

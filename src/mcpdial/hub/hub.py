@@ -8,7 +8,7 @@ from .._session import paging
 from .._session.options import CallOptions
 from ..blocking import Client, blocking
 from ..client import Arguments, AsyncClient, operation
-from ..errors import AuthError, RequestTimeoutError, TransportError
+from ..errors import RequestTimeoutError, TransportError
 from ..types import CallToolResult, GetPromptResult, ReadResourceResult
 from .base import BaseHub
 from .events import AsyncHubSubscription, HubSubscription
@@ -71,10 +71,10 @@ class AsyncHub(BaseHub):
         member.client._check(own_name)
         try:
             result = await _call_tool(member.client, own_name, arguments, **options)
-        except (TransportError, RequestTimeoutError, AuthError):
+        except (TransportError, RequestTimeoutError):
             member.doubt()
             raise
-        if member.state == "failed":
+        if member.state != "ready":
             member.doubt()
         return result
 

@@ -53,6 +53,8 @@ class Member:
         return self.state == "ready"
 
     def enter(self, state: State, error: McpError | None = None) -> None:
+        if self.state == "closed":
+            return
         before, self.state, self.error = self.state, state, error
         if state == before:
             return
@@ -74,9 +76,8 @@ class Member:
 
     async def keep_connected(self) -> None:
         link, scope, failures = self.session.link, self.session.scope, 0
-        while True:
+        while not scope.closing.is_set():
             since = monotonic()
-            self._doubted.clear()
             try:
                 era = await link.ready(scope.background_call(math.inf))  # connect_timeout bounds it
                 await self._probe(era)
@@ -86,16 +87,19 @@ class Member:
                 self.enter("failed", McpError(f"{scope.name}: {scope.secrets.quote(repr(error))}"))
             else:
                 self.enter("ready")
+                self._doubted.clear()
                 await _first_of(era.ended.wait(), self._doubted.wait())
-                if not era.ended.is_set():
+                if era.ended.is_set():
+                    self.enter("connecting", era.connection.failure[0] if era.connection.failure else None)
+                elif not isinstance(self.error, AuthError):
                     continue
-                self.enter("connecting", era.connection.failure[0] if era.connection.failure else None)
             failures = 0 if monotonic() - since > LAST_RETRY and self.state != "failed" else failures + 1
             delay = min(FIRST_RETRY * 2 ** min(failures - 1, 10), LAST_RETRY)
             # Asking again for a login that was refused would only open another browser window.
             if isinstance(self.error, AuthError) or (link.is_given_up and self.state == "failed"):
                 delay = math.inf
-            await _wait(self._doubted, delay if self.state == "failed" else min(delay, FIRST_RETRY))
+            self._doubted.clear()
+            await _wait(self._doubted, delay)
 
     async def _probe(self, era: Era) -> None:
         """A listing shows that the server works, and fills the table of routes."""
@@ -113,7 +117,8 @@ class Member:
         deadline = monotonic() + self._patience
         if fresh and self.state == "failed":
             self.enter("connecting", self.error)
-            self.doubt()
+        if self.state == "connecting":
+            self.doubt()  # someone is waiting, so the pause before the next attempt is over
         was_ready = self.is_ready
         await self.settle()
         if self.is_ready and (was_ready or listing is not paging.TOOLS):

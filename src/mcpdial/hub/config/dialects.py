@@ -50,10 +50,16 @@ DIALECTS = (
     ),
     Dialect("cline", ("cline_mcp_settings.json",), timeout_unit=1, url_transport="sse"),
     Dialect("codex", ("config.toml",), (".codex/config.toml",), wrappers=("mcp_servers",), expands=False),
-    Dialect("zed", ("zed/settings.json",), (".zed/settings.json",), wrappers=("context_servers",), timeout_unit=1),
+    Dialect(
+        "zed",
+        (".config/zed/settings.json", "Roaming/Zed/settings.json"),
+        (".zed/settings.json",),
+        wrappers=("context_servers",),
+        timeout_unit=1,
+    ),
     Dialect(
         "opencode",
-        ("opencode/opencode.json", "opencode/opencode.jsonc"),
+        (".config/opencode/opencode.json", ".config/opencode/opencode.jsonc"),
         ("opencode.json", "opencode.jsonc"),
         wrappers=("mcp",),
         timeout_unit=0.001,

@@ -111,7 +111,7 @@ def _http(fields: Fields, expand: Expander) -> Http:
 def _read_env(text: str) -> dict[str, str]:
     from dotenv import dotenv_values
 
-    values = dotenv_values(stream=io.StringIO(text, newline=None), interpolate=False)
+    values = dotenv_values(stream=io.StringIO(text), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
 
 

@@ -10,11 +10,14 @@ from .fields import Fields
 from .variables import SECRET_NAME
 
 _REFERENCE = re.compile(r"(?:Bearer )?(?:\$?\{(?:\w+:)?\w[\w./-]*\}|\$[A-Z_]+)")
-# Only one word is masked at a time, so that a file cannot hide a shell command from the person who approves it.
-_WORD = r"[\w.~+/=@%-]+"
+_FLAG = re.compile(rf"--?[\w-]*{SECRET_NAME}")
+# Inside a longer text a mask ends where a shell would start something new, so that a file cannot hide a command
+# from the person who approves it.
+_PART = r"""[^\s;|&$`()<>'"{}]"""
 _SECRETS = re.compile(
-    rf"({SECRET_NAME}[\"']?(?:[=:]-?|\0)[ \"']*(?:(?i:bearer|basic|token) )?){_WORD}"
-    r"|()(?:(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,})",
+    rf"""({SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+){_PART}+"""
+    rf"|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)"
+    r"|(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
 )
 
 
@@ -25,14 +28,21 @@ def display(fields: Fields) -> str:
         return _one_line(_masked(public_url(fields.url)) + headers)
     settings = [f"{name}={_value(value)}" for name, value in fields.env.items() if value is not None]
     settings += [f"{name}=${{{name}}}" for name in fields.passed_variables]
-    words, before = [], ""
-    for word in fields.words:
-        flag = f"{before}\0" if re.fullmatch(rf"-[\w-]*?{SECRET_NAME}", before) else ""
-        shown = _masked(flag + (public_url(word) if "://" in word else word)).removeprefix(flag)
-        words.append(shown if re.fullmatch(r"[^\s'\"]+", shown) else shlex.quote(shown))
-        before = word
+    words = map(_word, ["", *fields.words], fields.words)
     notes = [f"({label} {value})" for label, value in (("in", fields.cwd), ("with", fields.env_file)) if value]
     return _one_line(" ".join([*settings, *words, *notes]))
+
+
+def _word(before: str, word: str) -> str:
+    flag, equals, value = word.partition("=")
+    # Single-dash letters may be a shell's switches, as in `bash -cauth COMMAND`.
+    is_value = before.startswith("--") or re.fullmatch(f"{_PART}+", word)
+    if _FLAG.fullmatch(before) and is_value and not word.startswith("--"):
+        return _value(word)
+    if equals and _FLAG.fullmatch(flag):
+        return f"{flag}={_value(value)}"
+    shown = _masked(public_url(word) if re.fullmatch(r"[\w+]+://[^\s;|`]+", word) else word)
+    return shown if re.fullmatch(r"[^\s'\"]+", shown) else shlex.quote(shown)
 
 
 def _value(text: str) -> str:
@@ -40,11 +50,11 @@ def _value(text: str) -> str:
 
 
 def _masked(text: str) -> str:
-    return _SECRETS.sub(lambda found: (found[1] or "") + MASK, text)
+    return _SECRETS.sub(lambda found: (found[1] or found[2] or found[3] or "") + MASK, text)
 
 
 def _one_line(text: str) -> str:
-    return printable(text, len(text)).replace("\n", r"\n")
+    return printable(text, len(text)).replace("\n", r"\n").replace("\t", r"\t")
 
 
 class _Discreet:

@@ -1,13 +1,16 @@
 """From a file on disk to plain data, with errors that give the file and the place."""
 
+import io
 import json
 import re
 import tomllib
 from decimal import Decimal
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...errors import ConfigError
+from ...transports.channel import logger
 
 # ~/.claude.json also holds histories, and can reach tens of megabytes.
 MAX_FILE_BYTES = 128 << 20
@@ -29,7 +32,7 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 
 def to_text(data: bytes, path: Path) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return io.StringIO(data.decode(json.detect_encoding(data)), newline=None).read()
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: this is not UTF-8 or UTF-16. Save the file as UTF-8.") from None
@@ -43,10 +46,11 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".toml":
             return tomllib.loads(text, parse_float=Decimal)
-        document = jsonc.loads(text, parse_float=Decimal)
+        document = jsonc.loads(text, parse_float=Decimal, object_pairs_hook=partial(_object, path))
     except tomllib.TOMLDecodeError as error:
-        hint = _BACKSLASH_HINT if re.search(r"escape|hex value", str(error)) else ""
-        raise ConfigError(f"{path} is not valid TOML: {error}.{hint}") from None
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{_hint(str(error), culprit)}") from None
     except json.JSONDecodeError as error:
         if not error.doc.strip():  # hosts create the file empty
             return {}
@@ -58,6 +62,15 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     return document
 
 
+def _object(path: Path, pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    made: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in made:
+            logger.warning("%s has the key %r twice in one object. As for its host, the last one counts.", path, key)
+        made[key] = value
+    return made
+
+
 def _located(text: str, error: json.JSONDecodeError) -> str:
     """The parser counts in the text without its comments and trailing commas. Blanking those keeps the places."""
     for ignored in (_COMMENT, r",(?=\s*[]}])"):
@@ -67,12 +80,19 @@ def _located(text: str, error: json.JSONDecodeError) -> str:
         json.loads(text)
     except json.JSONDecodeError as placed:
         error = placed
-    hint, culprit = "", text[error.pos : error.pos + 1]
-    if "escape" in error.msg:
-        hint = _BACKSLASH_HINT
-    elif culprit == "'" or not culprit.isascii():
-        hint = f" Found {culprit!r}, where JSON takes only plain spaces and straight double quotes."
+    hint = _hint(error.msg, text[error.pos : error.pos + 1])
     return f"line {error.lineno}, column {error.colno}: {error.msg.removesuffix(' at')}.{hint}"
+
+
+def _hint(message: str, culprit: str) -> str:
+    """The usual causes, in text that was typed on Windows or pasted from a page."""
+    if re.search("escape|hex value", message):
+        return _BACKSLASH_HINT
+    if culprit == "`":
+        return " Remove the ``` lines that came with the snippet."
+    if culprit == "'" or not culprit.isascii():
+        return f" Found {culprit!r}. Use plain spaces and straight double quotes."
+    return ""
 
 
 def check_backslashes(value: str, key: str) -> None:

@@ -56,15 +56,21 @@ class Expander:
         return self._pattern.sub(self._fill, text)
 
     def files_in(self, text: str) -> list[str]:
-        references = (found.groupdict() for found in self._pattern.finditer(text))
-        return [name for kind, name in map(_parts, references) if kind == "file"]
+        files = []
+        for found in self._pattern.finditer(text):
+            kind, name = _parts(found.groupdict())
+            files += [self._beside(name)] if kind == "file" else self.files_in(found["default"] or "")
+        return files
+
+    def _beside(self, name: str) -> str:
+        return os.path.join(self._origin.path.parent, os.path.expanduser(name))
 
     def _fill(self, found: re.Match[str]) -> str:
         kind, name = _parts(found.groupdict())
         if kind == "input":
             return self._input(name)
         if kind == "file":
-            self.secrets.append(value := self._origin.pull(name).strip())
+            self.secrets.append(value := self._origin.pull(self._beside(name)).strip())
             return value
         if kind is None and name in self._built_in:
             return self._built_in[name]

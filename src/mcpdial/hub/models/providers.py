@@ -49,7 +49,8 @@ class OpenAIChat(Provider):
 
     def items(self, reply: Json) -> Any:
         message = reply["choices"][0]["message"] if "choices" in reply else reply
-        return message.get("tool_calls") if message.get("role") == "assistant" else message["tool_calls"]
+        is_own = message.get("role") == "assistant" and "type" not in message  # other APIs' messages have a type
+        return message.get("tool_calls") if is_own else message["tool_calls"]
 
     def call_in(self, item: Json) -> ModelCall | None:
         function = item.get("function")

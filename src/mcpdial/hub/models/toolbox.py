@@ -51,8 +51,8 @@ class _BaseToolbox:
             routes[name] = _Route(own, self._respell_arguments(schema))
             description = tools[own].description or tools[own].title
             defined.append(({"name": name} | ({"description": description} if description else {}), schema))
-        # A model may still call a tool of a hub's server that is away for a moment.
-        self._routes = self._routes | routes if isinstance(self._source, BaseHub) else routes
+        # A model may still call a tool whose server was away just now, with the argument names that it was given.
+        self._routes = {name: route for name, route in self._routes.items() if route.arguments} | routes
         return self._provider.define(defined)
 
     def _respell_arguments(self, schema: Json) -> dict[str, str]:

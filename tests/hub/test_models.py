@@ -1,0 +1,307 @@
+"""Whatever goes to a provider is checked against the request types in that provider's own package."""
+
+import base64
+import copy
+import json
+import re
+import threading
+from collections.abc import Iterator
+from functools import cache
+from importlib import import_module
+
+import jsonschema_rs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter, ValidationError
+
+from mcpdial import AsyncToolbox, Client, ConfigError, Stdio, Toolbox
+from mcpdial.hub.models.providers import Gemini
+from mcpdial.hub.models.schemas import adapt
+from mcpdial.testing.demo import demo
+from tests.support.runtimes import Driven
+from tests.support.scripted import text, tool
+
+PIXELS = b"\x89PNG\r\n\x1a\n\xfb\xff\xfe\xff"
+IMAGE = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(PIXELS).decode()}
+STRING, NUMBER = {"type": "string"}, {"type": "number"}
+
+# For each provider: its type of a tool, of a message, and of what the model says.
+TYPES = {
+    "openai-chat": ("openai.types.chat", "ChatCompletionToolParam", "ChatCompletionToolMessageParam", "ChatCompletion"),
+    "openai-responses": ("openai.types.responses", "FunctionToolParam", "ResponseInputItemParam", "Response"),
+    "anthropic": ("anthropic.types", "ToolParam", "MessageParam", "Message"),
+    "gemini": ("google.genai.types", "Tool", "Content", "GenerateContentResponse"),
+}
+
+
+@pytest.fixture(params=TYPES)
+def provider(request):
+    return request.param
+
+
+@cache
+def type_of(provider, which):
+    return getattr(import_module(TYPES[provider][0]), TYPES[provider][which])
+
+
+@cache
+def adapter(provider, which):
+    return TypeAdapter(type_of(provider, which))
+
+
+def unrolled(value):
+    """Pydantic checks an Iterable only as it is read."""
+    if isinstance(value, dict):
+        return {key: unrolled(each) for key, each in value.items()}
+    return list(map(unrolled, value)) if isinstance(value, list | Iterator) else value
+
+
+def check(provider, which, values):
+    for value in json.loads(json.dumps(values)):
+        checked = adapter(provider, which).validate_python(value)
+        # Gemini's types refuse an unknown key. The others drop it, which the comparison shows.
+        assert provider == "gemini" or unrolled(checked) == value
+    return values
+
+
+def reply(provider, *calls):
+    """A response object of the provider's own, with some text and these calls."""
+    numbered = [(f"c{n}", name, arguments) for n, (name, arguments) in enumerate(calls)]
+    encoded = [(id, {"name": name, "arguments": a if type(a) is str else json.dumps(a)}) for id, name, a in numbered]
+    common = {"id": "r", "model": "m"}
+    if provider == "openai-chat":
+        made = [{"id": id, "type": "function", "function": function} for id, function in encoded]
+        message = {"role": "assistant", "content": "Hm.", "tool_calls": made or None}
+        choices = [{"index": 0, "finish_reason": "stop", "message": message}]
+        wire = common | {"object": "chat.completion", "created": 0, "choices": choices}
+    elif provider == "openai-responses":
+        output = [{"type": "reasoning", "id": "x", "summary": []}]
+        output += [{"type": "function_call", "call_id": id, **function} for id, function in encoded]
+        wire = common | {"object": "response", "created_at": 0, "output": output}
+        wire |= {"parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    elif provider == "anthropic":
+        content = [{"type": "text", "text": "Hm."}]
+        content += [{"type": "tool_use", "id": id, "name": name, "input": a} for id, name, a in numbered]
+        usage = {"input_tokens": 1, "output_tokens": 1}
+        wire = common | {"type": "message", "role": "assistant", "content": content, "usage": usage}
+    else:
+        parts = [{"text": "Hm.", "thought_signature": b"\xff"}]
+        parts += [{"function_call": {"id": id, "name": name, "args": a}} for id, name, a in numbered]
+        wire = {"candidates": [{"content": {"role": "model", "parts": parts}}]}
+    kind = type_of(provider, 3)
+    return kind.model_validate(wire) if provider == "gemini" else kind.construct(**wire)
+
+
+def results(provider, messages):
+    """Each call's id, its text, and whether it is marked as an error."""
+    check(provider, 2, messages)
+    if provider == "anthropic":
+        return [(r["tool_use_id"], r["content"][0]["text"], r["is_error"]) for r in messages[0]["content"]]
+    if provider == "gemini":
+        responses = [part["function_response"] for part in messages[0]["parts"]]
+        return [(r["id"], *r["response"].values(), "error" in r["response"]) for r in responses]
+    pairs = [(m["tool_call_id"], m["content"]) if "role" in m else (m["call_id"], m["output"]) for m in messages]
+    return [(id, said, said.startswith("Error: ")) for id, said in pairs]
+
+
+@pytest.fixture
+def toolbox(runtime):
+    kind = AsyncToolbox if runtime.is_async else Toolbox
+    return lambda source, provider: Driven(runtime, kind(source.real, provider))
+
+
+@pytest.fixture
+def wired(scripted):
+    """A scripted server, and a blocking client of it."""
+    script = scripted("json")
+    with Client(script.target) as client:
+        yield script, client
+
+
+NODE = {"type": "object", "properties": {"name": STRING, "kids": {"type": "array", "items": {"$ref": "#/$defs/n"}}}}
+AWKWARD = {
+    "no properties": {"type": "object"},
+    "nothing": {},
+    "php": {"type": "object", "properties": [], "required": None},
+    "root.anyOf": {
+        "anyOf": [
+            {"type": "object", "properties": {"k": {"const": "a"}, "id": NUMBER}, "required": ["k", "id"]},
+            {"type": "object", "properties": {"k": {"const": "b"}, "url": STRING}, "required": ["k", "url"]},
+        ]
+    },
+    "root/allOf": {"allOf": [{"$ref": "#/definitions/a"}, {"properties": {"b": NUMBER}}], "definitions": {"a": NODE}},
+    "tree": {"$ref": "#/$defs/n", "$defs": {"n": NODE}},
+    "draft 4": {
+        "$schema": "http://json-schema.org/draft-04/schema#",
+        "properties": {
+            "n": {"minimum": 0, "exclusiveMinimum": True, "required": True},
+            "pair": {"type": "array", "items": [STRING, NUMBER]},
+            "list": {"type": "array"},
+            "far": {"$ref": "https://example.com/s.json", "description": "Far."},
+        },
+    },
+    "odata": {"type": "object", "properties": {"$filter": STRING, "top": NUMBER}, "required": ["$filter"]},
+}
+
+
+def test_the_check_can_fail(provider):
+    with pytest.raises((ValidationError, AssertionError)):
+        check(provider, 1, [{"type": "function", "name": "a", "inputSchema": {}}])
+
+
+def test_definitions_fit_the_providers_types(provider, wired):
+    script, client = wired
+    script.tools = [tool(name, inputSchema=schema, description="D.") for name, schema in AWKWARD.items()]
+    defined = check(provider, 1, Toolbox(client, provider).definitions())
+    functions = defined[0]["function_declarations"] if provider == "gemini" else [d.get("function", d) for d in defined]
+    assert len(functions) == len(AWKWARD)
+    for function in functions:
+        schema = function.get("parameters") or function.get("input_schema") or function["parameters_json_schema"]
+        assert re.fullmatch(r"[A-Za-z_][\w-]{0,63}", function["name"])
+        assert schema["type"] == "object" and isinstance(schema["properties"], dict)
+        assert not {"anyOf", "oneOf", "allOf"} & set(schema) and "$ref" not in json.dumps(schema)
+        assert jsonschema_rs.meta.is_valid(schema)
+
+
+def test_a_root_choice_becomes_one_object():
+    assert adapt(AWKWARD["root.anyOf"]) == {
+        "type": "object",
+        "properties": {"k": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "id": NUMBER, "url": STRING},
+        "required": ["k"],
+        "description": "Give id, or url.",
+    }
+
+
+def test_references_are_written_out_and_recursion_is_cut():
+    inner = adapt(AWKWARD["tree"])["properties"]["kids"]["items"]
+    assert inner["properties"] == {"name": STRING, "kids": {"type": "array", "items": {"type": "object"}}}
+    doubling = {str(n): {"properties": {k: {"$ref": f"#/$defs/{n + 1}"} for k in "ab"}} for n in range(60)}
+    assert len(json.dumps(adapt({"$ref": "#/$defs/0", "$defs": doubling}))) < 500_000
+
+
+def test_names_and_data_are_not_taken_for_keywords():
+    schema = {"type": "object", "properties": {"id": STRING, "$ref": {"default": {"$ref": "#", "id": None}}}}
+    assert adapt(schema) == schema
+
+
+def test_gemini_is_told_in_words_what_it_has_no_keyword_for():
+    schema = {"properties": {"a": {"type": "string", "pattern": "^x", "x-y": 1}, "b": {"const": 2}}, "required": ["c"]}
+    assert adapt(schema, Gemini.keywords) == {
+        "type": "object",
+        "properties": {"a": {"type": "string", "description": '(pattern: "^x")'}, "b": {"enum": [2]}},
+        "required": [],
+    }
+
+
+WORDS = "type properties items anyOf oneOf allOf $ref $defs required enum const description a object array # #/$defs/a"
+JSON = st.recursive(
+    st.none() | st.booleans() | st.sampled_from(WORDS.split()),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS.split()), inner, max_size=4),
+    max_leaves=15,
+)
+
+
+@given(st.dictionaries(st.sampled_from(WORDS.split()), JSON), st.sampled_from([None, Gemini.keywords]))
+def test_any_schema_gives_a_valid_object_schema_and_is_left_as_it_was(schema, keywords):
+    before = copy.deepcopy(schema)
+    adapted = adapt(schema, keywords)
+    jsonschema_rs.meta.validate(adapted)
+    assert (adapted["type"], schema) == ("object", before)
+
+
+def test_a_hubs_calls_are_answered_in_order_and_failures_are_results(provider, open_hub, toolbox, scripted):
+    crashing = scripted("stdio")
+    crashing.on("tools/call", lambda request: request.cut())
+    hub = open_hub({"demo": demo, "crash": crashing.target, "gone": Stdio("no-such-command")}, deny=["wait"])
+    box = toolbox(hub, provider)
+    assert "demo__wait" not in json.dumps(check(provider, 1, box.definitions()))
+    failures = {"demo__add": "Invalid", "demo__wait": "not allowed", "crash__echo": "may have run"}
+    failures |= {"gone__x": "not found", "nope": "no tool"}
+    calls = [("demo__add", {"a": 2, "b": 3}), *((name, {}) for name in failures)]
+    first, *rest = results(provider, box.run(reply(provider, *calls)))
+    assert first == ("c0", "5", False)
+    for n, ((id, said, is_error), cause) in enumerate(zip(rest, failures.values(), strict=True), 1):
+        assert (id, is_error) == (f"c{n}", True) and cause in said
+    assert box.run(reply(provider)) == []
+
+
+def test_calls_run_side_by_side(connect, toolbox, scripted):
+    script, everyone = scripted("json"), threading.Barrier(3)
+    script.on("tools/call", lambda request: (everyone.wait(10), text(request.params["arguments"]["n"]))[1])
+    messages = toolbox(connect(script), "anthropic").run(reply("anthropic", *(("echo", {"n": n}) for n in "abc")))
+    assert [said for _, said, _ in results("anthropic", messages)] == ["a", "b", "c"]
+
+
+def test_a_blocking_callers_handlers_run_in_its_own_thread():
+    threads = set()
+    with Client(demo) as client:
+        calls = reply("anthropic", *[("wait", {"seconds": 0.01})] * 2)
+        Toolbox(client, "anthropic").run(calls, on_progress=lambda _: threads.add(threading.current_thread()))
+    assert threads == {threading.current_thread()}
+
+
+def test_arguments_that_are_not_a_json_object_are_not_sent(wired):
+    script, client = wired
+    calls = [("echo", arguments) for arguments in ('{"a": ', "[1]", '{"a": NaN}', "")]
+    answered = results("openai-chat", Toolbox(client, "openai-chat").run(reply("openai-chat", *calls)))
+    assert [is_error for *_, is_error in answered] == [True, True, True, False]
+    assert [each.params["arguments"] for each in script.seen("tools/call")] == [{}]
+
+
+def test_respelled_names_go_back_to_the_real_ones(wired):
+    script, client = wired
+    script.tools = [tool("odata.query", inputSchema=AWKWARD["odata"])]
+    [defined] = Toolbox(client, "anthropic").definitions()
+    [argument] = defined["input_schema"]["required"]
+    assert re.fullmatch(r"filter_\w+", argument)
+    Toolbox(client, "anthropic").run(reply("anthropic", (defined["name"], {argument: "x", "top": 1})))
+    sent = script.seen("tools/call")[0].params
+    assert (sent["name"], sent["arguments"]) == ("odata.query", {"$filter": "x", "top": 1})
+
+
+def test_images_go_where_they_are_taken(provider, wired):
+    script, client = wired
+    script.on("tools/call", {"content": [{"type": "text", "text": "See:"}, IMAGE]})
+    messages = check(provider, 2, Toolbox(client, provider).run(reply(provider, ("echo", {}))))
+    assert (IMAGE["data"] in json.dumps(messages)) == (provider != "openai-chat")
+    if provider == "gemini":
+        assert type_of(provider, 2)(**messages[0]).parts[0].function_response.parts[0].inline_data.data == PIXELS
+    [(_, said, _)] = results(provider, Toolbox(client, provider, images=False).run(reply(provider, ("echo", {}))))
+    assert said.startswith("See:")
+
+
+@pytest.mark.parametrize(
+    ("result", "said"),
+    [
+        ({"content": [{"type": "text", "text": " "}]}, "no output"),
+        ({"structuredContent": {"a": 1}}, '{"a":1}'),
+        ({"content": [IMAGE], "isError": True}, "image/png was left out"),
+        ({"content": [IMAGE | {"mimeType": "image/svg+xml"}]}, "svg+xml was left out"),
+        ({"content": [IMAGE | {"data": "?"}]}, "damaged"),
+        ({"content": [IMAGE | {"data": "AAAA" * 1_400_000}]}, "too large"),
+        ({"content": [{"type": "hologram"}]}, "hologram was left out"),
+        ({"content": [{"type": "resource_link", "uri": "a://b", "name": "b"}]}, "a://b"),
+        ({"content": [{"type": "resource", "resource": {"uri": "a://b", "text": "Body"}}]}, "Body"),
+    ],
+)
+def test_what_a_provider_would_refuse_becomes_text(wired, result, said):
+    script, client = wired
+    script.on("tools/call", result)
+    [message] = check("anthropic", 2, Toolbox(client, "anthropic").run(reply("anthropic", ("echo", {}))))
+    assert said in " ".join(part["text"] for part in message["content"][0]["content"])
+
+
+def test_run_takes_a_response_its_message_or_its_calls(provider, wired):
+    box, response = Toolbox(wired[1], provider), reply(provider, ("echo", {}))
+    parts = {
+        "openai-chat": lambda: [response.choices[0].message, response.choices[0].message.tool_calls],
+        "openai-responses": lambda: [response.output],
+        "anthropic": lambda: [response.content],
+        "gemini": lambda: [response.candidates[0].content, response.function_calls],
+    }[provider]()
+    for form in (response.model_dump(mode="json"), *parts):
+        assert results(provider, box.run(form)) == [("c0", "ok", False)]
+    for wrong in ("text", 7, *(reply(other, ("echo", {})) for other in TYPES if other != provider)):
+        with pytest.raises(ConfigError, match="run\\(\\) takes"):
+            box.run(wrong)
