@@ -329,8 +329,6 @@ def test_the_demo_has_no_finding(transport, servers, version):
     assert report.checked == ([version] if version else [STATELESS, LEGACY])
     assert report.versions == ([version] if version else [STATELESS, LEGACY, JUNE, MARCH, OLDEST])
     assert report.exits_when_stdin_closes is (True if transport == "stdio" else None)
-    if [(each.rule, each.severity) for each in report.findings] == [("unknown-resource", "warning")]:
-        pytest.xfail("the test server answers an unknown resource with -32602 in the legacy era too")
     assert report.findings == []
 
 

@@ -92,8 +92,9 @@ def test_failures(connect, serve, server):
     assert "Expected `int`" in client.call_tool("add", {"a": "two"}).text
     with pytest.raises(ServerError, match="Unknown resource") as caught:
         client.read_resource("shop://nothing")
+    assert caught.value.code == (-32602 if client.protocol_version >= "2026" else -32002)
     copied = pickle.loads(pickle.dumps(caught.value))
-    assert (copied.code, copied.data, str(copied)) == (-32602, {"uri": "shop://nothing"}, str(caught.value))
+    assert (copied.code, copied.data, str(copied)) == (caught.value.code, {"uri": "shop://nothing"}, str(caught.value))
     before = len(server.received)
     for wrong in (lambda: client.call_tool("add", [1]), lambda: client.get_prompt("order", {"count": 2})):
         with pytest.raises(ConfigError):

@@ -154,7 +154,10 @@ class Server(TransportFactory):
                 for resource in sorted(resources, key=lambda each: each.is_template):
                     if resource.match(uri) is not None:
                         return await resource.read(uri, context)
-                raise ServerError(names.INVALID_PARAMS, f"Unknown resource: {uri}", {"uri": uri})
+                code = (
+                    names.INVALID_PARAMS if names.PROTOCOL_VERSION in context.meta else names.LEGACY_RESOURCE_NOT_FOUND
+                )
+                raise ServerError(code, f"Unknown resource: {uri}", {"uri": uri})
             case methods.COMPLETE.name:
                 return self._complete(params)
         raise ServerError(names.METHOD_NOT_FOUND, f"Method not found: {method}")

@@ -7,7 +7,6 @@ from ..rule import JUNE_2025, STATELESS, Faults, messages_place, must, rule, sho
 from ..subject import SkipError, Subject
 from ..transcript import MAX_KEPT
 
-OLD_RESOURCE_NOT_FOUND = -32002
 _RESERVED_CODES = range(-32099, -32019)
 
 
@@ -70,7 +69,7 @@ async def log_message(server: Subject) -> Faults:
 @rule(since=STATELESS)
 async def error_code(server: Subject) -> Faults:
     for probe in server.transcript.probes:
-        if probe.code in (OLD_RESOURCE_NOT_FOUND, names.URL_ELICITATION_REQUIRED):
+        if probe.code in (names.LEGACY_RESOURCE_NOT_FOUND, names.URL_ELICITATION_REQUIRED):
             yield must("basic#error-codes", f"The error code {probe.code} belongs to earlier versions.", probe)
         elif probe.code in _RESERVED_CODES and probe.code not in names.STATELESS_ERRORS:
             yield must("basic#error-codes", f"The error code {probe.code} is reserved, and has no meaning yet.", probe)

@@ -4,7 +4,6 @@ from ...._wire import methods, names
 from ...._wire.methods import Method
 from ..rule import NEWEST_LEGACY, STATELESS, Faults, messages_place, must, refused, rule, should
 from ..subject import SkipError, Subject
-from .messages import OLD_RESOURCE_NOT_FOUND
 
 NO_SUCH_METHOD = Method("mcpdial/no-such-method")
 NO_SUCH_PROMPT = "mcpdial-no-such-prompt"
@@ -50,7 +49,7 @@ async def unknown_resource(server: Subject) -> Faults:
     probe = await server.ask(methods.READ_RESOURCE, {"uri": NO_SUCH_RESOURCE})
     if probe.value is not None and probe.value.get("contents") != []:
         raise SkipError("the server has something for a made-up URI")
-    severity, code = (must, names.INVALID_PARAMS) if server.is_stateless else (should, OLD_RESOURCE_NOT_FOUND)
+    severity, code = (must, names.INVALID_PARAMS) if server.is_stateless else (should, names.LEGACY_RESOURCE_NOT_FOUND)
     if problem := refused(probe, code):
         yield severity("server/resources#error-handling", f"Reading a resource that does not exist {problem}", probe)
 
