@@ -1,107 +1,88 @@
-"""Runs each client in turn on each workload, and prints the medians. See docs/performance.md."""
+"""Prints the tables of docs/performance.md."""
 
 import argparse
-import contextlib
-import json
-import statistics
-import subprocess
-import sys
 from pathlib import Path
-from typing import NamedTuple
 
-from tests import peers
+from .chart import chart
+from .measure import PYTHONS, WORKERS, per_operation, whole_program
+from .workloads import CORE, WIDE, Workload
 
-HERE = Path(__file__).parent
-SERVER = [sys.executable, "-S", str(HERE / "server.py")]
-WORKERS = {
-    "mcpdial": [sys.executable, HERE / "worker.py", "mcpdial"],
-    "mcp": [peers.program("mcp2"), HERE / "worker.py", "mcp"],
-    "fastmcp": [peers.program("fastmcp"), HERE / "worker.py", "fastmcp"],
-    "typescript": [*peers.NODE, HERE / "worker.mjs", peers.INSTALLED / "node"],
-}
+RUNTIMES = ("asyncio", "blocking", "trio")
 
 
-class Workload(NamedTuple):
-    title: str
-    goal: float
-    transport: str
-    operation: str = "small"
-    size: int = 0
-    width: int = 1
-    runtime: str = "asyncio"
+def duration(seconds):
+    scale, unit = (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
+    return f"{seconds * scale:.3g} {unit}"
 
 
-WORKLOADS = [
-    Workload("Small call, stdio", 2.5, "stdio"),
-    Workload("Small call, stdio, 64 at a time", 10, "stdio", width=64),
-    Workload("Small call, HTTP", 3.5, "json"),
-    Workload("Small call, HTTP, 64 at a time", 7, "json", width=64),
-    Workload("Small call, HTTP, SSE answer", 5, "events"),
-    Workload("Listing 500 tools, stdio", 10, "stdio", "list", 500),
-    Workload("1,000 validated rows, stdio", 40, "stdio", "rows", 1000),
-    Workload("8 MB of text, stdio", 2, "stdio", "text", 8_000_000),
-    Workload("8 MB of text, HTTP", 2, "json", "text", 8_000_000),
-    Workload("Blocking small call, stdio", 2.5, "stdio", runtime="blocking"),
-    Workload("Blocking small call, HTTP", 3.5, "json", runtime="blocking"),
-    Workload("trio small call, stdio", 1, "stdio", runtime="trio"),
-    Workload("trio small call, HTTP", 2, "json", runtime="trio"),
-    Workload("trio, stdio, 64 at a time", 4, "stdio", width=64, runtime="trio"),
-    Workload("trio, HTTP, 64 at a time", 4, "json", width=64, runtime="trio"),
-]
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
-@contextlib.contextmanager
-def running(command):
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, bufsize=1) as process:
-        try:
-            yield process
-        finally:
-            process.terminate()
+def head(*cells):
+    print()
+    row(*cells)
+    row(*["---"] * len(cells))
 
 
-@contextlib.contextmanager
-def served(workload):
-    tools = ["--tools", str(workload.size)] if workload.operation == "list" else []
-    if workload.transport == "stdio":
-        yield [*SERVER, "stdio", *tools]
-    else:
-        with running([*SERVER, "http", *tools]) as server:
-            yield f"http://127.0.0.1:{int(server.stdout.readline())}/{workload.transport}"
+def ratio(times):
+    return times["mcp"] / times["mcpdial"]
 
 
-def measure(workload, clients, rounds):
-    """Each client's median over the rounds. They take turns, so that the machine's noise falls on them all."""
-    names = [name for name in clients if workload.runtime == "asyncio" or name in ("mcpdial", "mcp")]
-    times = {name: [] for name in names}
-    with served(workload) as target, contextlib.ExitStack() as stack:
-        workers = {name: stack.enter_context(running(WORKERS[name])) for name in names}
-        for _ in range(rounds):
-            for name, worker in workers.items():
-                print(json.dumps(workload._asdict() | {"target": target}), file=worker.stdin)
-                times[name].append(float(worker.stdout.readline()))
-    return {name: statistics.median(each) for name, each in times.items()}
+def chosen(workloads):
+    return [each for each in workloads if not options.only or any(word in each.title for word in options.only)]
 
 
-def shown(seconds):
-    if seconds is None:
-        return ""
-    return f"{seconds * 1e6:.3g} µs" if seconds < 0.9995e-3 else f"{seconds * 1e3:.4g} ms"
+def core():
+    head("Workload", *options.clients, "Against mcp", "Goal")
+    ratios = {}
+
+    def report(workload, times):
+        ratios[workload.title] = ratio(times)
+        shown = [duration(times[name]) if name in times else "" for name in options.clients]
+        row(workload.title, *shown, f"{ratio(times):.1f}x", f"{workload.goal}x" if workload.goal else "")
+
+    for workload in chosen(CORE):
+        clients = options.clients if workload.runtime == "asyncio" else ["mcpdial", "mcp"]
+        report(workload, per_operation(workload, clients, options.rounds))
+    for workload in chosen([Workload("Import, connect, one call, close", 5, "stdio")]):
+        clients = [name for name in options.clients if name in PYTHONS]
+        report(workload, whole_program(workload, clients, 3 * options.rounds)[0])
+    if options.chart:
+        options.chart.write_text(chart(ratios))
 
 
-def main():
-    parser = argparse.ArgumentParser()
-    parser.add_argument("words", nargs="*", help="run only the workloads whose title has one of these")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--clients", nargs="+", default=list(WORKERS), choices=WORKERS)
-    options = parser.parse_args()
-    print("| Workload |", " | ".join(options.clients), "| Against mcp | Goal |")
-    print("| --- " * (len(options.clients) + 3) + "|")
-    for workload in WORKLOADS:
-        if not options.words or any(word in workload.title for word in options.words):
-            times = measure(workload, options.clients, options.rounds)
-            ratio = f"{times['mcp'] / times['mcpdial']:.1f}x" if {"mcp", "mcpdial"} <= set(times) else ""
-            cells = [workload.title, *(shown(times.get(name)) for name in options.clients), ratio, f"{workload.goal}x"]
-            print("|", " | ".join(cells), "|", flush=True)
+def memory():
+    clients = [name for name in options.clients if name in PYTHONS]
+    head("Peak resident memory", *clients)
+    peak = whole_program(Workload("", None, "stdio"), clients, 1)[1]
+    row("A program that makes one small call, stdio", *(f"{peak[name] / 1e6:.0f} MB" for name in clients))
+    for title, transport in (("stdio", "stdio"), ("HTTP", "json"), ("SSE", "events")):
+        able = ["mcpdial"] if transport == "events" else clients  # the others refuse an event of over 1 MiB
+        added = whole_program(Workload("", None, transport, "text", 8_000_000), able, 1)[2]
+        row(
+            f"Added by 8 MB of text, {title}",
+            *(f"{added[name] / 1e6:.0f} MB" if name in added else "" for name in clients),
+        )
 
 
-main()
+def wide():
+    head("Workload", *RUNTIMES)
+    for workload in chosen(WIDE):
+        times = [
+            per_operation(workload._replace(runtime=each), ["mcpdial", "mcp"], options.rounds) for each in RUNTIMES
+        ]
+        row(workload.title, *(f"{duration(each['mcpdial'])}, {ratio(each):.1f}x" for each in times))
+
+
+TABLES = {"core": core, "memory": memory, "wide": wide}
+parser = argparse.ArgumentParser(prog="python -m bench")
+parser.add_argument("--tables", nargs="+", default=["core", "memory"], choices=TABLES)
+parser.add_argument("only", nargs="*", help="run only the workloads whose title has one of these")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--clients", nargs="+", default=list(WORKERS), choices=WORKERS, help="mcpdial, mcp, and any others")
+parser.add_argument("--chart", type=Path, help="draw the core table's ratios in this SVG file")
+options = parser.parse_args()
+for table in options.tables:
+    if table != "memory" or not options.only:
+        TABLES[table]()

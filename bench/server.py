@@ -1,146 +1,107 @@
-"""A stateless server that costs almost nothing: it finds the id, and pastes it into bytes made in advance.
+"""A server that costs almost nothing, so that a benchmark measures the client.
 
-    python bench/server.py stdio|http [--tools N]
-
-Over HTTP it prints its port, and answers with an event stream on the path /events and with JSON on any other.
+Over HTTP it prints its port. It answers with an event stream on the path /events, as an old HTTP+SSE server on /old,
+and with JSON on any other path.
 """
 
-import argparse
-import functools
-import json
 import os
 import re
-import selectors
-import socket
+import sys
 
-ID = re.compile(rb'"id":\s*("[^"]*"|\d+)')
-METHOD = re.compile(rb'"method":\s*"([^"]*)"')
-ARGUMENTS = re.compile(rb'"arguments":\s*\{"(\w+)":\s*(\d+)')
+from results import Answers
+
 LENGTH = re.compile(rb"content-length:\s*(\d+)", re.IGNORECASE)
-CACHE_HINTS = {"ttlMs": 0, "cacheScope": "private"}
+STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
-def encoded(result):
-    return json.dumps({"resultType": "complete", **result}, separators=(",", ":")).encode()
-
-
-def definitions(count):
-    def schema(**properties):
-        return {"type": "object", "properties": properties, "required": list(properties)}
-
-    number, text = {"type": "integer"}, {"type": "string"}
-    row = schema(id=number, name=text, score={"type": "number"}, active={"type": "boolean"})
-    own = [
-        {"name": "double", "inputSchema": schema(n=number)},
-        {"name": "text", "inputSchema": schema(size=number)},
-        {
-            "name": "rows",
-            "inputSchema": schema(rows=number),
-            "outputSchema": schema(rows={"type": "array", "items": row}),
-        },
-    ]
-    filler = [
-        {
-            "name": f"search_{n}",
-            "description": f"Search collection {n} for the records that match a query, best first.",
-            "inputSchema": schema(
-                query=text | {"description": "What to look for"},
-                limit=number | {"minimum": 1, "maximum": 100},
-                order=text | {"enum": ["newest", "oldest", "best"]},
-            ),
-        }
-        for n in range(count - len(own))
-    ]
-    return own + filler
-
-
-@functools.cache
-def fixed(method):
-    if method == b"server/discover":
-        return encoded({"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **CACHE_HINTS})
-    return encoded({"tools": definitions(options.tools), **CACHE_HINTS})
-
-
-@functools.cache
-def tool_result(argument, digits):
-    number = int(digits)
-    if argument == b"rows":
-        rows = [{"id": n, "name": f"row {n}", "score": n / 7, "active": n % 2 == 0} for n in range(number)]
-        return encoded({"content": [], "structuredContent": {"rows": rows}})
-    text = str(2 * number) if argument == b"n" else ("All work and no play. " * (number // 22 + 1))[:number]
-    return encoded({"content": [{"type": "text", "text": text}]})
-
-
-def answer(request):
-    """The pieces of the response, or none for a notification."""
-    found = ID.search(request)
-    if found is None:
-        return []
-    arguments = ARGUMENTS.search(request)
-    result = tool_result(*arguments.groups()) if arguments else fixed(METHOD.search(request)[1])
-    return [b'{"jsonrpc":"2.0","id":%b,"result":' % found[1], result, b"}"]
+def option(name):
+    """argparse would take longer to import than the rest of this server."""
+    return sys.argv[sys.argv.index(name) + 1] if name in sys.argv else None
 
 
 def write_all(write, pieces):
     """Small pieces in one write, and a large one without copying it."""
-    for data in [b"".join(pieces)] if sum(map(len, pieces)) < 1 << 20 else pieces:
+    for data in [b"".join(pieces)] if max(map(len, pieces), default=0) < 1 << 20 else pieces:
         write(data)
 
 
 def serve_stdio():
-    rest = b""
+    rest = bytearray()
     with open(1, "wb", buffering=0) as output:
         while chunk := os.read(0, 65536):
-            *lines, rest = (rest + chunk).split(b"\n")
-            write_all(output.write, [piece for line in lines if (parts := answer(line)) for piece in (*parts, b"\n")])
+            rest += chunk
+            if b"\n" in chunk:
+                *lines, last = bytes(rest).split(b"\n")
+                rest = bytearray(last)
+                messages = [message for line in lines for message in answers.to(line)]
+                write_all(output.write, [piece for message in messages for piece in (*message, b"\n")])
 
 
-def serve_http():
-
-    selector, listener = selectors.DefaultSelector(), socket.create_server(("127.0.0.1", 0), backlog=1024)
-    selector.register(listener, selectors.EVENT_READ)
-    print(listener.getsockname()[1], flush=True)
-    while True:
-        for key, _ in selector.select():
-            if key.fileobj is listener:
-                connection, _ = listener.accept()
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                selector.register(connection, selectors.EVENT_READ, bytearray())
-                continue
-            try:
-                is_open = serve_some(key.fileobj, key.data)
-            except ConnectionError:
-                is_open = False
-            if not is_open:
-                selector.unregister(key.fileobj)
-                key.fileobj.close()
+def chunked(pieces):
+    return [b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n"]
 
 
-def serve_some(connection, buffer):
-    chunk = connection.recv(65536)
-    buffer += chunk
-    head, blank, body = bytes(buffer).partition(b"\r\n\r\n")
-    length = LENGTH.search(head)
-    if blank and len(body) >= int(length[1] if length else 0):
-        buffer.clear()
-        write_all(connection.sendall, http_response(head, answer(body)))
-    return bool(chunk)
+def events(messages):
+    return chunked([piece for message in messages for piece in (b"event: message\ndata: ", *message, b"\n\n")])
 
 
-def http_response(head, pieces):
-    if not pieces:
-        status = b"202 Accepted" if head.startswith(b"POST") else b"405 Method Not Allowed"
-        return [b"HTTP/1.1 %b\r\nContent-Length: 0\r\n\r\n" % status]
-    if head.startswith(b"POST /events"):
-        pieces = [b"event: message\ndata: ", *pieces, b"\n\n"]
-        start = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n%x\r\n"
-        return [start % sum(map(len, pieces)), *pieces, b"\r\n0\r\n\r\n"]
-    start = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n"
-    return [start % sum(map(len, pieces)), *pieces]
+class HttpServer:
+    def __init__(self):
+        self._old_stream = None
+
+    def run(self):
+        import selectors
+        import socket
+        import ssl
+
+        tls = None
+        if option("--tls"):
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            tls.load_cert_chain(option("--tls"))
+        selector, listener = selectors.DefaultSelector(), socket.create_server(("127.0.0.1", 0), backlog=1024)
+        selector.register(listener, selectors.EVENT_READ)
+        print(listener.getsockname()[1], flush=True)
+        while True:
+            for key, _ in selector.select():
+                if key.fileobj is listener:
+                    connection, _ = listener.accept()
+                    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    connection = tls.wrap_socket(connection, server_side=True) if tls else connection
+                    selector.register(connection, selectors.EVENT_READ, bytearray())
+                elif not self._serve_some(key.fileobj, key.data):
+                    selector.unregister(key.fileobj)
+                    key.fileobj.close()
+
+    def _serve_some(self, connection, buffer):
+        try:
+            chunk = connection.recv(65536)
+            buffer += chunk
+            end = buffer.find(b"\r\n\r\n") + 4
+            length = LENGTH.search(buffer, 0, end)
+            if end > 3 and len(buffer) - end >= int(length[1] if length else 0):
+                messages = answers.to(bytes(buffer[end:]))
+                write_all(connection.sendall, self._response(connection, bytes(buffer[:20]), messages))
+                buffer.clear()
+        except OSError:
+            return False
+        return bool(chunk)
+
+    def _response(self, connection, start, messages):
+        if start.startswith(b"GET /old"):
+            self._old_stream = connection
+            return [STREAM, *chunked([b"event: endpoint\ndata: /messages\n\n"])]
+        if start.startswith(b"POST /old") or not start.startswith(b"POST"):
+            return [b"HTTP/1.1 405 Method Not Allowed\r\nContent-Length: 0\r\n\r\n"]
+        if start.startswith(b"POST /messages") or not messages:
+            if messages:
+                write_all(self._old_stream.sendall, events(messages))
+            return [b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n"]
+        if start.startswith(b"POST /events") or len(messages) > 1:
+            return [STREAM, *events(messages), b"0\r\n\r\n"]
+        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n%bContent-Length: %d\r\n\r\n"
+        session = b"Mcp-Session-Id: the-only-session\r\n" if "--legacy" in sys.argv else b""
+        return [head % (session, sum(map(len, messages[0]))), *messages[0]]
 
 
-parser = argparse.ArgumentParser()
-parser.add_argument("transport", choices=["stdio", "http"])
-parser.add_argument("--tools", type=int, default=3)
-options = parser.parse_args()
-serve_stdio() if options.transport == "stdio" else serve_http()
+answers = Answers(int(option("--tools") or 3), "--legacy" in sys.argv)
+serve_stdio() if sys.argv[1] == "stdio" else HttpServer().run()

@@ -12,11 +12,12 @@ const now = () => performance.now() / 1000;
 const operations = {
   small: async (client, size, n) =>
     (await client.callTool({ name: 'double', arguments: { n: n % 100 } })).content[0].text === String((n % 100) * 2),
+  sum: async (client) => (await client.callTool({ name: 'get-sum', arguments: { a: 2, b: 3 } })).content[0].text.includes('5'),
   list: async (client, size) => (await client.listTools()).tools.length === size,
   rows: async (client, size) =>
     (await client.callTool({ name: 'rows', arguments: { rows: size } })).structuredContent.rows.at(-1).id === size - 1,
   text: async (client, size) =>
-    (await client.callTool({ name: 'text', arguments: { size } })).content[0].text.length === size,
+    (await client.callTool({ name: 'make', arguments: { text: size } })).content[0].text.length === size,
 };
 
 for await (const line of createInterface({ input: process.stdin })) {

@@ -9,46 +9,18 @@ import json
 import statistics
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+
+from clients import Operation, new_client
 
 WARM_UP, MEASURE, BATCH = 0.3, 0.7, 0.05
 LIBRARY = sys.argv[1]
 
 
-def new_client(target, blocking=False):
-    """With default settings, so each library validates what it would for a user."""
-    is_url = isinstance(target, str)
-    if LIBRARY == "mcpdial":
-        from mcpdial import AsyncClient, Client, Stdio
-
-        return (Client if blocking else AsyncClient)(target if is_url else Stdio(*target))
-    if LIBRARY == "mcp":
-        from mcp import Client, StdioServerParameters
-
-        return Client(target if is_url else StdioServerParameters(command=target[0], args=target[1:]))
-    from fastmcp import Client
-    from fastmcp.client.transports import StdioTransport
-
-    return Client(target if is_url else StdioTransport(target[0], target[1:], keep_alive=False))
-
-
-def operation(job, n):
-    """The method, its arguments, and the check of its answer."""
-    size = job["size"]
-    match job["operation"]:
-        case "small":
-            return "call_tool", ("double", {"n": n % 100}), lambda result: result.content[0].text == str(n % 100 * 2)
-        case "list":
-            return "list_tools", (), lambda result: len(getattr(result, "tools", result)) == size
-        case "rows":
-            return "call_tool", ("rows", {"rows": size}), lambda r: r.structured_content["rows"][-1]["id"] == size - 1
-        case "text":
-            return "call_tool", ("text", {"size": size}), lambda result: len(result.content[0].text) == size
-
-
 def batches(width):
-    """Yields how many operations each lane should do next, and ends with the median time of one."""
+    """Yields how many operations each lane should do next, and ends by printing the median time of one."""
     count, samples, began = 1, [], time.perf_counter()
-    while time.perf_counter() - began < WARM_UP + MEASURE or len(samples) < 3:
+    while time.perf_counter() - began < WARM_UP + MEASURE or not samples:
         start = time.perf_counter()
         yield count
         each = (time.perf_counter() - start) / count
@@ -58,46 +30,44 @@ def batches(width):
     print(statistics.median(samples), flush=True)
 
 
-async def run_async(job, task_group, start):
-    operations = [operation(job, n) for n in range(100)]
-
+async def run_async(job, operation, task_group, start):
     async def lane(client, count):
         for n in range(count):
-            method, arguments, is_right = operations[n % 100]
-            assert is_right(await getattr(client, method)(*arguments))
+            assert operation.is_right(await operation.run(client, n), n)
 
-    async with new_client(job["target"]) as client:
+    async with new_client(LIBRARY, job["target"], **operation.handlers) as client:
         for count in batches(job["width"]):
             async with task_group() as group:
                 for _ in range(job["width"]):
                     start(group, lane, client, count)
 
 
-def run_blocking(job):
-    operations = [operation(job, n) for n in range(100)]
+def run_blocking(job, operation):
+    def lane(count):
+        for n in range(count):
+            assert operation.is_right(portal.call(operation.run, client, n) if portal else operation.run(client, n), n)
+
     with contextlib.ExitStack() as stack:
-        if LIBRARY == "mcpdial":
-            client = stack.enter_context(new_client(job["target"], blocking=True))
-            call = lambda method, *arguments: method(*arguments)  # noqa: E731
-        else:
+        client, portal = new_client(LIBRARY, job["target"], blocking=True, **operation.handlers), None
+        if LIBRARY != "mcpdial":
             from anyio.from_thread import start_blocking_portal
 
             portal = stack.enter_context(start_blocking_portal())
-            client = stack.enter_context(portal.wrap_async_context_manager(new_client(job["target"])))
-            call = portal.call
-        for count in batches(1):
-            for n in range(count):
-                method, arguments, is_right = operations[n % 100]
-                assert is_right(call(getattr(client, method), *arguments))
+            client = portal.wrap_async_context_manager(client)
+        client = stack.enter_context(client)
+        each_lane = stack.enter_context(ThreadPoolExecutor(job["width"])).map if job["width"] > 1 else map
+        for count in batches(job["width"]):
+            list(each_lane(lane, [count] * job["width"]))
 
 
 for line in sys.stdin:
     job = json.loads(line)
+    operation = Operation(LIBRARY, job["operation"], job["size"])
     if job["runtime"] == "blocking":
-        run_blocking(job)
+        run_blocking(job, operation)
     elif job["runtime"] == "trio":
         import trio
 
-        trio.run(run_async, job, trio.open_nursery, lambda group, *call: group.start_soon(*call))
+        trio.run(run_async, job, operation, trio.open_nursery, lambda group, *call: group.start_soon(*call))
     else:
-        asyncio.run(run_async(job, asyncio.TaskGroup, lambda group, lane, *args: group.create_task(lane(*args))))
+        asyncio.run(run_async(job, operation, asyncio.TaskGroup, lambda group, lane, *a: group.create_task(lane(*a))))

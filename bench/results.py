@@ -1,0 +1,120 @@
+"""What the benchmark's server answers. It finds a few words in a request, and pastes them into ready-made bytes."""
+
+import base64
+import functools
+import json
+import re
+
+ID = re.compile(rb'"id":\s*("[^"]*"|\d+)')
+METHOD = re.compile(rb'"method":\s*"([^"]*)"')
+TOKEN = re.compile(rb'"progressToken":\s*("[^"]*"|\d+)')
+# Each request says what it wants by a word and a number: in its first argument, its URI or its cursor.
+WISH = re.compile(rb'"(?:arguments":\s*\{"|uri":\s*"bench://|cursor":\s*")([a-z]+)\D+(\d+)')
+HINTS = {"ttlMs": 0, "cacheScope": "private"}
+CAPABILITIES = {"tools": {}, "resources": {"subscribe": True}, "logging": {}}
+PAGE = 100
+
+
+def encoded(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def repeated(text, size):
+    return (text * (size // len(text) + 1))[:size]
+
+
+def schema(**properties):
+    return {"type": "object", "properties": properties, "required": list(properties)}
+
+
+def tools(count):
+    number, text = {"type": "integer"}, {"type": "string"}
+    row = schema(id=number, name=text, score={"type": "number"}, active={"type": "boolean"})
+    own = [
+        {"name": "double", "inputSchema": schema(n=number)},
+        {"name": "make", "inputSchema": {"type": "object"}},
+        {
+            "name": "rows",
+            "inputSchema": schema(rows=number),
+            "outputSchema": schema(rows={"type": "array", "items": row}),
+        },
+    ]
+    search = schema(
+        query=text | {"description": "What to look for"},
+        limit=number | {"minimum": 1, "maximum": 100},
+        order=text | {"enum": ["newest", "oldest", "best"]},
+    )
+    about = "Search collection {} for the records that match a query, best first."
+    return own + [
+        {"name": f"search_{n}", "description": about.format(n), "inputSchema": search} for n in range(count - len(own))
+    ]
+
+
+def said(text):
+    return {"content": [{"type": "text", "text": text}]}
+
+
+class Answers:
+    """`listed` is how many tools or resources there are."""
+
+    def __init__(self, listed, is_legacy):
+        self._listed, self._is_legacy = listed, is_legacy
+        self._result = functools.cache(lambda *key: encoded({"resultType": "complete"} | self._build(*key)))
+
+    def to(self, request):
+        """The messages for a request, each as a list of pieces."""
+        ends = request if len(request) < 2000 else request[:1000] + request[-1000:]
+        found = ID.search(ends)
+        if found is None:
+            return []
+        request_id, method, wish = found[1], METHOD.search(ends)[1], WISH.search(ends)
+        word, number = (wish[1], int(wish[2])) if wish else (None, 0)
+        if method == b"server/discover" and self._is_legacy:
+            return [[b'{"jsonrpc":"2.0","id":%b,"error":{"code":-32601,"message":"Method not found"}}' % request_id]]
+        if word == b"ask" and b'"inputResponses"' in request:
+            word = b"n"
+        before = []
+        if word == b"steps":
+            before = steps(TOKEN.search(request)[1], number)
+        elif word == b"logs":
+            before = [note(b"message", b'"level":"info","data":"Another line of the log"')] * number
+        return [*before, [b'{"jsonrpc":"2.0","id":%b,"result":' % request_id, self._result(method, word, number), b"}"]]
+
+    def _build(self, method, word, number):
+        match method, word:
+            case b"server/discover", _:
+                return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES} | HINTS
+            case b"initialize", _:
+                info = {"name": "bench", "version": "1"}
+                return {"protocolVersion": "2025-11-25", "capabilities": CAPABILITIES, "serverInfo": info}
+            case b"tools/list", _:
+                return {"tools": tools(self._listed)} | HINTS
+            case b"resources/list", _:
+                page = [{"uri": f"file:///notes/{n}.md", "name": f"Note {n}"} for n in range(number, number + PAGE)]
+                more = {"nextCursor": f"from-{number + PAGE}"} if number + PAGE < self._listed else {}
+                return {"resources": page} | more | HINTS
+            case b"resources/read", _:
+                return {"contents": [{"uri": "bench://blob", "blob": base64.b64encode(bytes(number)).decode()}]} | HINTS
+            case _, b"rows":
+                rows = [{"id": n, "name": f"row {n}", "score": n / 7, "active": n % 2 == 0} for n in range(number)]
+                return {"content": [], "structuredContent": {"rows": rows}}
+            case _, b"text":
+                return said(repeated("All work and no play. ", number))
+            case _, b"unicode":
+                return said(repeated('Größe, "размер"\n大きさ 📏 ', number))
+            case _, b"ask":
+                form = {"message": "Sure?", "requestedSchema": schema()}
+                return {
+                    "resultType": "input_required",
+                    "inputRequests": {"q": {"method": "elicitation/create", "params": form}},
+                }
+        return said(str(2 * number))
+
+
+def note(method, params):
+    return [b'{"jsonrpc":"2.0","method":"notifications/%b","params":{%b}}' % (method, params)]
+
+
+def steps(token, count):
+    start = b'{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":%b,"progress":' % token
+    return [[b"%b%d}}" % (start, n)] for n in range(1, count + 1)]
