@@ -15,7 +15,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from queue import SimpleQueue
@@ -39,8 +39,16 @@ class Errand:
         self.error: Exception | None = None
         self.is_overdue = False
 
+    def _in_time(self) -> Iterator[UserCall]:
+        """A plain function cannot be interrupted, but the next one need not start."""
+        for call in self._calls:
+            if time.monotonic() > self._deadline:
+                self.is_overdue = True
+                return
+            yield call
+
     def perform(self) -> None:
-        for function, args in self._calls:
+        for function, args in self._in_time():
             try:
                 self.result = function(*args)
                 if isinstance(self.result, Coroutine):
@@ -51,7 +59,7 @@ class Errand:
                     return
 
     async def perform_async(self, runtime: _Runtime) -> None:
-        for function, args in self._calls:
+        for function, args in self._in_time():
             try:
                 self.result = function(*args)
                 if self.result is not None and isinstance(self.result, Awaitable):
@@ -78,6 +86,7 @@ class _Asyncio:
     new_event = asyncio.Event
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self.call_soon = loop.call_soon_threadsafe
 
     async def within(self, seconds: float, work: Awaitable[None]) -> None:
@@ -91,6 +100,9 @@ class _Asyncio:
 
     def shield(self) -> AbstractContextManager[Any]:
         return nullcontext()  # a cancellation strikes once, so clean-up can wait without a shield
+
+    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        asyncio.run_coroutine_threadsafe(work(), self._loop)
 
 
 class _Trio:
@@ -106,13 +118,7 @@ class _Trio:
     def shield(self) -> AbstractContextManager[Any]:
         return self._trio.CancelScope(shield=True)  # type: ignore[no-any-return]
 
-    def start(self, errand: Errand, done: Callable[[], None]) -> None:
-        async def work() -> None:
-            try:
-                await errand.perform_async(self)
-            finally:
-                done()
-
+    def start(self, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
         context = contextvars.copy_context()
         self.call_soon(partial(self._trio.lowlevel.spawn_system_task, work, context=context))
 
@@ -190,10 +196,10 @@ class Home:
         """How many sessions live here besides the tenant. Each of them calls `retire` too."""
         self.is_retired = False
         self.is_inherited = False
-        if isinstance(self._runtime, _Asyncio):
+        if isinstance(self._runtime, _Asyncio) and _has_pipes(asyncio.get_running_loop()):
             self.loop = asyncio.get_running_loop()
         else:
-            self.loop = asyncio.new_event_loop()
+            self.loop = _new_loop()
             self._thread = threading.Thread(target=self._run_loop, name="mcpdial", daemon=True)
             self._thread.start()
         self.direct_loop: object = self.loop
@@ -250,7 +256,9 @@ class Home:
 
     @property
     def is_reachable(self) -> bool:
-        return not (self.is_retired or self.is_inherited) and bool(self._thread or self.loop.is_running())
+        # While Python exits, and runs `__del__` methods, the private thread is frozen.
+        is_running = not sys.is_finalizing() if self._thread else self.loop.is_running()
+        return is_running and not (self.is_retired or self.is_inherited)
 
     def _submit(self, visit: _Visit) -> None:
         # Registered before the check: then either the loop sees the visit before it stops, or we see it retired.
@@ -268,7 +276,7 @@ class Home:
     def _refusal(self) -> McpError:
         if self.is_inherited:
             return TransportError(f"{self._name}: this client belongs to the parent process. Make a new one.")
-        if self.is_retired:
+        if self.is_retired or self._thread:
             return closed_error(self._name)
         return TransportError(
             f"{self._name}: the event loop that this client connected on is not running. Connect on the loop "
@@ -348,21 +356,31 @@ class Home:
     async def perform(self, errand: Errand) -> Any:
         """Run an errand where the caller of the current task is. With no caller, the client finds a worker."""
         visit = self._by_task.get(asyncio.current_task())
-        if visit is None and isinstance(self._runtime, _Asyncio):
+        if visit is None and self._runtime is not None and self._thread is None:
             await errand.perform_async(self._runtime)
         else:
             finished = asyncio.Event()
             done = partial(self.call_soon, finished.set)
             if visit is not None:
                 visit.post((errand, done))
-            elif isinstance(self._runtime, _Trio):
-                self._runtime.start(errand, done)
+            elif self._runtime is not None:
+                _start_task(self._runtime, errand, done)
             else:
                 _start_thread(errand, done)
             await finished.wait()
         if errand.error is not None:
             raise errand.error
         return errand.result
+
+
+def _start_task(runtime: _Runtime, errand: Errand, done: Callable[[], None]) -> None:
+    async def work() -> None:
+        try:
+            await errand.perform_async(runtime)
+        finally:
+            done()
+
+    runtime.start(work)
 
 
 def _start_thread(errand: Errand, done: Callable[[], None]) -> None:
@@ -377,7 +395,16 @@ def _start_thread(errand: Errand, done: Callable[[], None]) -> None:
 
 
 if sys.platform == "win32":
+    from concurrent.futures import ThreadPoolExecutor
     from queue import Empty
+
+    def _has_pipes(loop: asyncio.AbstractEventLoop) -> bool:
+        return not isinstance(loop, asyncio.SelectorEventLoop)  # which Jupyter and uvicorn choose
+
+    def _new_loop() -> asyncio.AbstractEventLoop:
+        # Made in the main thread, it would take over the program's signal wake-up descriptor.
+        with ThreadPoolExecutor(1) as elsewhere:
+            return elsewhere.submit(asyncio.ProactorEventLoop).result()
 
     def _next_from(mailbox: SimpleQueue[Any]) -> Any:
         while True:  # Ctrl-C does not interrupt a wait on Windows
@@ -385,6 +412,10 @@ if sys.platform == "win32":
                 return mailbox.get(timeout=0.1)
 else:
     _next_from = SimpleQueue.get
+    _new_loop = asyncio.new_event_loop
+
+    def _has_pipes(loop: asyncio.AbstractEventLoop) -> bool:
+        return True
 
 
 def closed_error(name: str) -> TransportError:

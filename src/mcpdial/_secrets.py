@@ -54,8 +54,7 @@ class Secrets:
 def _parts(value: str) -> set[str]:
     """The value and its words, like the token after `Bearer`, but not plain ones like `1` or `debug`."""
     parts = {value.strip(), *value.split(), *(url_secrets(value) if "://" in value else ())}
-    secret = (part for part in parts if len(part) >= 8 or (len(part) >= 5 and not _PLAIN.fullmatch(part)))
-    return {form for part in secret for form in _spellings(part)}
+    return {form for part in parts if not _PLAIN.fullmatch(part) for form in _spellings(part)}
 
 
 def _spellings(secret: str) -> tuple[str, ...]:
@@ -64,7 +63,8 @@ def _spellings(secret: str) -> tuple[str, ...]:
     return secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="", errors="replace")
 
 
-_PLAIN = re.compile(r"[A-Za-z_-]+|[0-9.]+|(?i:utf-?8)")
+# A date may be a protocol version, which has to be read from an error's data.
+_PLAIN = re.compile(r"(?s).{0,4}|[A-Za-z_-]{5,7}|[0-9.]{5,7}|(?i:utf-?8)|[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def url_secrets(url: str) -> list[str]:

@@ -32,9 +32,13 @@ class LineSplitter:
             self._extend(rest)
         return lines
 
+    @property
+    def unfinished(self) -> Frame:
+        return Overlong(self._partial) if self.overflowing else self._partial
+
     def flush(self) -> Frame:
         """Take the unfinished line."""
-        line = Overlong(self._partial) if self.overflowing else self._partial
+        line = self.unfinished
         self._partial = bytearray()
         self.overflowing = False
         return line

@@ -274,7 +274,8 @@ class Channel(ABC):
             self.fail_all(error, mishap)
 
     def fail_all(self, error: TransportError, mishap: Mishap | None = None) -> None:
-        for exchange in self.pending.values():
+        for exchange in [each for each in self.pending.values() if not each.done]:
+            self.abandon(exchange)  # now, or one that is said to be unsent could still go out
             own = copy(error)
             own.may_have_run = exchange.sent
             exchange.fail(own, mishap)

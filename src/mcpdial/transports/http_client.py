@@ -4,12 +4,14 @@ import asyncio
 import io
 import ipaddress
 import os
+import socket
 import ssl
 import time
 import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from weakref import WeakSet
 
 import aiohttp
 from aiohttp import ClientResponse
@@ -20,7 +22,7 @@ from yarl import URL
 from .._secrets import public_url
 from .._version import __version__
 from .._wire.methods import CANCELLED
-from ..errors import AuthError, ConfigError, TransportError, printable
+from ..errors import AuthError, ConfigError, TransportError
 from .auth import REFUSALS
 from .channel import Exchange, Peer
 from .targets import Http
@@ -35,10 +37,33 @@ MAX_ERROR_BODY = 1 << 16
 IDLE_CONNECTION_LIFE = 1.5
 
 
+class _Connector(aiohttp.TCPConnector):
+    def __init__(self, tls: ssl.SSLContext | bool, resolver: AbstractResolver | None) -> None:
+        self._sockets: WeakSet[socket.socket] = WeakSet()
+        super().__init__(
+            limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=tls, resolver=resolver, socket_factory=self._new_socket
+        )
+
+    def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
+        self._sockets.add(new := socket.socket(*address[:3]))
+        return new
+
+    async def close(self, *, abort_ssl: bool = False) -> None:
+        await super().close(abort_ssl=abort_ssl)
+        # A TLS connection that was given up earlier waits for the server's goodbye, and would outlive the loop.
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.1):
+                while any(each.fileno() >= 0 for each in self._sockets):
+                    await asyncio.sleep(0.001)
+
+
 def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
     """A session with every limit and deadline left to the caller."""
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=tls, resolver=resolver),
+        connector=_Connector(tls, resolver),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=1 << 16,
@@ -94,6 +119,14 @@ def same_origin(one: URL, other: URL) -> bool:
     return (one.scheme, one.host, one.port) == (other.scheme, other.host, other.port)
 
 
+def within_origin(url: URL, reference: str) -> URL | None:
+    """Where a server's reference leads, unless that is another origin or no URL at all."""
+    with suppress(ValueError):
+        if same_origin(new := url.join(URL(reference)), url):
+            return new
+    return None
+
+
 class HttpClient:
     """Talks to one origin, so credentials and the user's headers can go nowhere else."""
 
@@ -112,6 +145,7 @@ class HttpClient:
         self._authorizer = target.auth.bind(target, peer) if target.auth else None
         self._session = new_session(tls_for(target))
         self._is_unused = True
+        self._answered_at = 0.0
 
     async def request(
         self, method: str, headers: Mapping[str, str], exchange: Exchange | None = None, url: URL | None = None
@@ -125,6 +159,8 @@ class HttpClient:
         # Nobody waits for a cancellation, a DELETE or a GET stream, unless the stream opens the connection.
         may_prompt = self._is_unused if exchange is None else exchange.method is not CANCELLED
         self._is_unused = False
+        if time.monotonic() - self._answered_at > 0.005:
+            await asyncio.sleep(0)  # the user may have blocked the loop, which has yet to see what the server closed
         while True:
             merged = self.headers.copy()
             if authorizer is not None:
@@ -140,7 +176,7 @@ class HttpClient:
             response = await self._session.request(
                 method, url, data=body, headers=merged, allow_redirects=False, proxy=self._proxy
             )
-            status = response.status
+            status, self._answered_at = response.status, time.monotonic()
             is_redirect = status in (301, 302, 307, 308) and "Location" in response.headers
             if not (is_redirect or (authorizer.is_challenge(response) if authorizer else status in REFUSALS)):
                 return response
@@ -154,10 +190,11 @@ class HttpClient:
                     raise await self._denied(response, had_credentials="Authorization" in merged)
 
     def _follow(self, response: ClientResponse, url: URL, redirects: int) -> URL:
-        new = url.join(URL(response.headers["Location"]))
+        location = response.headers["Location"]
         text = f"{self._peer.name}: the server redirects "
-        if not same_origin(new, url):
-            text += f"to another origin, {printable(public_url(str(new)), 200)}. If you trust it, use that URL."
+        if (new := within_origin(url, location)) is None:
+            shown = self._peer.secrets.quote(public_url(location), 200)
+            text += f"to another origin, {shown}. If you trust it, use that URL."
             raise TransportError(text, status=response.status)
         if redirects == MAX_REDIRECTS:
             raise TransportError(f"{text}more than {MAX_REDIRECTS} times.", status=response.status)
@@ -190,7 +227,8 @@ class HttpClient:
     def network_error(self, error: BaseException) -> TransportError:
         name = self._peer.name
         detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-        cause = self._peer.secrets.quote(detail or type(error).__name__, 300)
+        detail = detail.partition("\n\n")[0]  # the parser goes on to quote bytes, in a form that cannot be masked
+        cause = self._peer.secrets.quote(public_url(detail) or type(error).__name__, 300)
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return TransportError(f"{name}: the proxy answered HTTP {error.status} {cause}.", status=error.status)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
@@ -242,5 +280,7 @@ async def read_start(response: ClientResponse) -> bytes:
 def _retry_after(value: str) -> float | None:
     if value.isascii() and value.replace(".", "", 1).isdigit():
         return float(value)
-    date = parsedate_tz(value)
-    return date and max(0, mktime_tz(date) - time.time())
+    with suppress(ValueError, OverflowError):
+        if date := parsedate_tz(value):
+            return max(0, mktime_tz(date) - time.time())
+    return None

@@ -12,7 +12,7 @@ from .._wire.sse import EventParser, EventTooLargeError
 from ..errors import TransportError
 from .channel import Exchange, Mishap, Peer, cancel_all
 from .http_channel import EVENT_STREAM, POST_HEADERS, HttpChannel, media_type
-from .http_client import NETWORK_ERRORS, read_start, same_origin
+from .http_client import NETWORK_ERRORS, read_start, within_origin
 from .targets import Http
 
 ENDPOINT_WAIT = 5
@@ -57,12 +57,11 @@ class OldSseChannel(HttpChannel):
         self.lose(error, Mishap.BROKEN)
 
     def _take_endpoint(self, reference: str) -> None:
-        endpoint = self.client.url.join(URL(reference))
-        if same_origin(endpoint, self.client.url):
+        if endpoint := within_origin(self.client.url, reference):
             self._endpoint = endpoint
             self.peer.secrets.add(endpoint.raw_query_string)
         else:
-            self._failure = TransportError(f"{self.peer.name}: the server's endpoint is on another origin.")
+            self._failure = TransportError(f"{self.peer.name}: its endpoint is on another origin, or is no URL.")
 
     async def post(self, exchange: Exchange) -> None:
         is_handshake = exchange.method is INITIALIZE

@@ -9,6 +9,8 @@ from typing import IO, Any, cast
 
 from . import reaper
 
+assert sys.platform != "win32"
+
 # The watcher's stdin is a lifeline that only this program holds, and its stdout is the server's stdin. It
 # holds that so the server cannot exit, and orphan its helpers, before the tree has been traced. A line on
 # the lifeline makes it let go. The end of the lifeline makes it run the reaper, or failing that, kill.

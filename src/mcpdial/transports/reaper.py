@@ -99,7 +99,7 @@ def end_tree(leader: int, pipes: Collection[int], close_input: Callable[[], None
         return bool(members)
 
     if send(signal.SIGTERM) and not _wait_while(tree.members, TERM_GRACE):
-        _wait_while(lambda: send(signal.SIGKILL), KILL_GRACE)
+        _wait_while(lambda: send(signal.SIGKILL), KILL_GRACE)  # type: ignore[attr-defined, unused-ignore]
 
 
 if __name__ == "__main__":

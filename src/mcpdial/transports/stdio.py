@@ -53,11 +53,6 @@ class _Pipe(asyncio.Protocol):
         self._on_change()
 
 
-def _start_of(line: Overlong) -> Frame:
-    """Whole words only, since half of a secret would not be masked."""
-    return line[: envelope.EDGE].rpartition(b" ")[0] + b" [cut short]"
-
-
 class StdioChannel(Channel):
     is_process = True
 
@@ -113,11 +108,15 @@ class StdioChannel(Channel):
                 exchange.succeed()
 
     def _on_stdout(self, chunk: bytes) -> None:
+        if self.is_lost:  # nobody waits for it, and a flood must not slow the closing
+            return
         for line in self._lines.feed(chunk):
             if type(line) is Overlong:
                 self._on_overlong(line)
-            else:
+            elif b"{" in line:
                 self.route_shared(line)
+            else:  # many times cheaper than finding out why it is not JSON
+                self.note_noise(line)
         if self._lines.overflowing and self._overlong is None:
             self._overlong = self._loop.call_later(OVERLONG_WAIT, self.lose, self.too_large(), Mishap.EXITED)
 
@@ -137,13 +136,13 @@ class StdioChannel(Channel):
             super().note_noise(frame)
 
     def _on_stderr(self, chunk: bytes) -> None:
-        lines = [_start_of(line) if type(line) is Overlong else line for line in self._stderr_lines.feed(chunk)]
+        lines = self._stderr_lines.feed(chunk)
         self._stderr_tail += lines
         # A legacy server may print a long stack trace about the probe, which is no news to the user.
         level = logging.DEBUG if self.peer.is_probing else logging.INFO
         if stderr_logger.isEnabledFor(level):
             for line in lines:
-                stderr_logger.log(level, "%s: %s", self.peer.name, self.peer.secrets.quote(line))
+                stderr_logger.log(level, "%s: %s", self.peer.name, self._quote(line, 2000))
 
     def _on_exit(self, code: int) -> None:
         self._exit_code = code
@@ -172,25 +171,33 @@ class StdioChannel(Channel):
         else:
             what = f"exited with status {code}"
         text = f"{self.peer.name}: the server {what}.{self.diagnostics()}"
-        self.lose(TransportError(text, exit_code=code, stderr=self._quote(self._stderr_tail)), Mishap.EXITED)
+        self.lose(TransportError(text, exit_code=code, stderr=self._last_stderr()), Mishap.EXITED)
 
     def _read_unfinished_lines(self) -> None:
-        if rest := self._stderr_lines.flush():
-            self._on_stderr(bytes(_start_of(rest) if type(rest) is Overlong else rest) + b"\n")
-        last = self._lines.flush()
-        try:
-            decode(last)
-        except NotJsonError:  # the exit says more about half an answer than a parser can
-            self._noise += [last[:STDERR_LINE_BYTES]] if last.strip() else []
-        else:
-            self.route_shared(last)
+        if self._stderr_lines.unfinished:
+            self._on_stderr(b"\n")
+        with suppress(NotJsonError):  # the exit says more about half an answer than a parser can
+            decode(self._lines.unfinished)
+            self._on_stdout(b"\n")
 
     def diagnostics(self) -> str:
-        sections = {"Other output on stdout": self._noise, "Its last lines on stderr": self._stderr_tail}
-        return "".join(f"\n{title}:\n{self._quote(lines)}" for title, lines in sections.items() if lines)
+        rest = self._lines.unfinished
+        # Half an answer is no noise, and may be another caller's.
+        noise = self._quote_all(self._noise, b"" if rest.startswith(b"{") else rest)
+        sections = {"Other output on stdout": noise, "Its last lines on stderr": self._last_stderr()}
+        return "".join(f"\n{title}:\n{lines}" for title, lines in sections.items() if lines)
 
-    def _quote(self, lines: deque[Frame]) -> str:
-        return "\n".join(self.peer.secrets.quote(line, 500) for line in lines)
+    def _last_stderr(self) -> str:
+        return self._quote_all(self._stderr_tail, self._stderr_lines.unfinished)
+
+    def _quote_all(self, lines: deque[Frame], unfinished: Frame) -> str:
+        """With the unfinished line, which may be a prompt that the server is waiting at."""
+        return "\n".join(self._quote(line, 500) for line in (*lines, unfinished)).strip("\n")
+
+    def _quote(self, line: Frame, limit: int) -> str:
+        if type(line) is Overlong:  # whole words only, since half of a secret would not be masked
+            line = line[: envelope.EDGE].rpartition(b" ")[0] + b" ..."
+        return self.peer.secrets.quote(line, limit)
 
     async def close(self) -> None:
         self.is_lost = True

@@ -1,0 +1,201 @@
+"""No process outlives its client."""
+
+import asyncio
+import gc
+import signal
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from mcpdial import AsyncClient, RequestTimeoutError, Stdio, TransportError
+from tests.support import eventually
+from tests.support.processes import living, noted_pids, run_program, start_program, unruly
+from tests.support.runtimes import Driven
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows a helper that has left its group")
+
+
+@pytest.fixture
+def pids(tmp_path):
+    return tmp_path / "pids"
+
+
+def test_close_ends_a_stubborn_tree_behind_a_wrapper(connect, pids):
+    server = unruly(f"pids={pids}", "helpers", "stubborn")
+    client = connect(Stdio("sh", "-c", f'echo $$ >> {pids}; "$@"; exit', "wrapper", server.command, *server.args))
+    tree = noted_pids(pids, 5)
+    assert living(tree) == tree
+    started = time.monotonic()
+    client.close()
+    assert time.monotonic() - started < 5  # the promise, with over a second to spare
+    assert living(tree) == []
+
+
+def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(connect, pids, tmp_path):
+    farewell = f"do=import atexit; atexit.register(lambda: (time.sleep(0.2), os.mkdir({str(tmp_path / 'saved')!r})))"
+    client = connect(unruly(f"pids={pids}", "helpers", farewell))
+    tree = noted_pids(pids, 4)
+    client.close()
+    assert (living(tree), (tmp_path / "saved").exists()) == ([], True)
+
+
+def test_a_crash_takes_the_helpers_with_it(connect, pids):
+    client = connect(unruly(f"pids={pids}", "helpers"))
+    tree = noted_pids(pids, 4)
+    with pytest.raises(TransportError):
+        client.call_tool("run", {"code": "os._exit(1)"})
+    eventually(lambda: not living(tree), 5)
+
+
+def test_a_failed_connect_returns_with_the_tree_gone(connect, pids):
+    with pytest.raises(RequestTimeoutError):
+        connect(unruly(f"pids={pids}", "helpers", "mute"), connect_timeout=1.5)
+    assert living(noted_pids(pids, 4)) == []
+
+
+def test_a_cancelled_connect_ends_the_tree(runtime, pids):
+    if not runtime.is_async:
+        pytest.skip("Ctrl-C is how a blocking connect is cancelled")
+    client = Driven(runtime, AsyncClient(unruly(f"pids={pids}", "helpers", "mute")))
+    job = client.start("connect")
+    tree = noted_pids(pids, 4)
+    job.cancel()
+    eventually(lambda: not living(tree), 5)
+
+
+@pytest.mark.parametrize("turns", range(8))
+def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, turns):
+    async def main():
+        connecting = asyncio.create_task(client.connect())
+        tree = await asyncio.to_thread(noted_pids, pids, 4)
+        connecting.cancel()
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return tree
+
+    client = AsyncClient(unruly(f"pids={pids}", "helpers", "mute"))
+    tree = asyncio.run(main())
+    eventually(lambda: not living(tree), 5)
+
+
+def test_a_client_that_is_dropped_ends_its_tree(runtime, pids):
+    client = runtime.client_type(unruly(f"pids={pids}", "helpers"))
+    runtime.run(client.connect)
+    tree = noted_pids(pids, 4)
+    del client
+    eventually(lambda: (gc.collect(), not living(tree))[1], 5)
+
+
+PROGRAM = """
+    import asyncio, os, sys, time, trio, warnings, mcpdial
+    from tests.support.processes import unruly
+    warnings.simplefilter("ignore")  # of a fork with threads
+    runtime, ending, pids = sys.argv[1:]
+    target = unruly(f"pids={pids}", "helpers", "stubborn", *(["mute"] if ending == "connecting" else []))
+
+    def stay():
+        print(flush=True)
+        while len(open(pids).read().split()) < 4:
+            time.sleep(0.01)
+        if ending == "forked" and os.fork() == 0:
+            os.close(1), os.close(2), time.sleep(8), os._exit(0)
+        return 0 if ending == "exit" else 100
+
+    async def main(sleep):
+        if ending == "exit":
+            globals()["kept"] = await mcpdial.AsyncClient(target).connect()
+            return stay()
+        async with mcpdial.AsyncClient(target):
+            await sleep(stay())
+
+    if runtime == "asyncio":
+        asyncio.run(main(asyncio.sleep))
+    elif runtime == "trio":
+        trio.run(main, trio.sleep)
+    elif ending == "exit":
+        kept = mcpdial.Client(target).connect()
+        stay()
+    else:
+        with mcpdial.Client(target):
+            time.sleep(stay())
+"""
+ENDINGS = {
+    "exit": [],
+    "twice": [signal.SIGINT, signal.SIGINT],
+    "connecting": [signal.SIGINT],
+    "terminated": [signal.SIGTERM],
+    "killed": [signal.SIGKILL],
+    "forked": [signal.SIGKILL],
+}
+
+
+@pytest.mark.parametrize("name", ["blocking", "asyncio", "trio"])
+def test_the_tree_ends_however_the_program_does(name, tmp_path):
+    def survivors(ending):
+        with start_program(PROGRAM, name, ending, tmp_path / ending) as program:
+            try:
+                if ending != "connecting":
+                    assert program.stdout.readline() == "\n"
+                tree = noted_pids(tmp_path / ending, 4, 60)
+                for number in ENDINGS[ending]:
+                    time.sleep(0.2)
+                    program.send_signal(number)
+                program.wait(10)
+                eventually(lambda: not living(tree), 5)
+            finally:
+                program.kill()
+        return living(tree)
+
+    with ThreadPoolExecutor(len(ENDINGS)) as pool:  # each waits three seconds for the stubborn server
+        assert list(pool.map(survivors, ENDINGS)) == [[]] * len(ENDINGS)
+
+
+def test_no_signal_handler_is_installed_and_nothing_is_left_behind():
+    source = """
+        import asyncio, os, signal, threading, time, mcpdial, trio
+        from tests.support import eventually
+        from tests.support.processes import unruly
+
+        def handlers():
+            return [signal.getsignal(number) for number in signal.valid_signals()]
+
+        async def main():
+            before = handlers()
+            async with mcpdial.AsyncClient(unruly()):
+                assert handlers() == before
+
+        before, descriptors = handlers(), os.listdir("/proc/self/fd")
+        with mcpdial.Client(unruly()):
+            assert handlers() == before
+        asyncio.run(main())
+        trio.run(main)
+        eventually(lambda: threading.active_count() == 1)
+        assert os.listdir("/proc/self/fd") == descriptors
+        try:
+            os.wait()
+        except ChildProcessError:
+            print("no child")
+    """
+    assert run_program(source) == "no child\n"
+
+
+@pytest.mark.parametrize("how", ["atexit.register(client.close)", "owner = Owner(client)"])
+def test_closing_while_python_exits_does_not_hang(pids, how):
+    source = f"""
+        import atexit, mcpdial
+        from tests.support.processes import unruly
+
+        class Owner:
+            def __init__(self, client):
+                self.client = client
+
+            def __del__(self):
+                self.client.close()
+
+        client = mcpdial.Client(unruly("pids={pids}")).connect()
+        {how}
+    """
+    run_program(source)
+    eventually(lambda: not living(noted_pids(pids, 1)), 5)

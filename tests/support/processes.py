@@ -1,0 +1,60 @@
+"""Real server processes that misbehave, programs that use them, and ways to see who is still alive."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+from mcpdial import Stdio
+
+from . import STATELESS, eventually
+
+ROOT = Path(__file__).parents[2]
+UNRULY = str(Path(__file__).with_name("unruly.py"))
+
+
+def unruly(*habits, version=STATELESS, **options):
+    """The target of tests/support/unruly.py, which lists the habits."""
+    return Stdio(sys.executable, "-I", "-S", UNRULY, version, *habits, **options)
+
+
+def is_alive(pid):
+    try:
+        os.kill(pid, 0)
+        # An orphan stays a zombie for ever in a container whose first process does not collect it.
+        return not Path("/proc").is_dir() or Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2][1] != "Z"
+    except (ProcessLookupError, FileNotFoundError):
+        return False
+
+
+def living(pids):
+    return [pid for pid in pids if is_alive(pid)]
+
+
+def noted_pids(path, count, seconds=10):
+    """The processes that the habit `pids=PATH` has noted, once there are so many."""
+    eventually(lambda: path.exists() and len(path.read_text().split()) >= count, seconds)
+    return [int(word) for word in path.read_text().split()]
+
+
+def start_program(source, *args):
+    """A user's program, with warnings as errors. It can import from `tests`."""
+    # In debug mode asyncio warns of every step that a busy machine makes slow.
+    quiet = "import logging; logging.getLogger('asyncio').setLevel('ERROR')"
+    # A program that was started in the background inherits an ignored Ctrl-C.
+    attentive = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    source = "\n".join([quiet, attentive, textwrap.dedent(source)])
+    command = [sys.executable, "-W", "error", "-c", source, *map(str, args)]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def run_program(source, *args):
+    """What it prints. It must succeed and say nothing on stderr."""
+    with start_program(source, *args) as program:
+        try:
+            output, complaints = program.communicate(timeout=100)
+        finally:
+            program.kill()
+    assert (program.returncode, complaints) == (0, ""), complaints
+    return output
