@@ -1,22 +1,81 @@
-"""The command line."""
+"""The command line. Each command is a module in `commands`, and the modules here are what they share."""
 
+import os
 import sys
+from contextlib import suppress
+from importlib import import_module
 
 import click
 
-from ..errors import AuthError, ConfigError, McpError, RequestTimeoutError, ToolError, TransportError
-from .call import call
-from .list import list_
-from .serve_demo import serve_demo
+from .. import McpError, __version__
+from . import failures
+from .commands import SUMMARIES
+from .output import status
 
-_EXIT_STATUSES = {ToolError: 1, ConfigError: 2, TransportError: 3, AuthError: 5, RequestTimeoutError: 6, McpError: 4}
+COMPLETION_VARIABLE = "_MCPDIAL_COMPLETE"
 
-commands = click.Group("mcpdial", [list_, call, serve_demo], help="Look at and call MCP servers.")
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES:
+            if not (ctx.resilient_parsing or cmd_name.startswith("-")):
+                ctx.fail(failures.unknown("command", cmd_name, SUMMARIES))
+            return None
+        command: click.Command = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}").command
+        command.name, command.short_help = cmd_name, SUMMARIES[cmd_name]
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, options_metavar="")
+@click.version_option(__version__, message="mcpdial %(version)s")
+def mcpdial() -> None:
+    """Look at, script and debug MCP servers.
+
+    SERVER is a URL, 'stdio:COMMAND LINE', a name from `mcpdial servers`, or demo. Options go after the command.
+
+    \b
+    Examples:
+      mcpdial list demo
+      mcpdial call demo add a=2 b=3
+      mcpdial info https://example.com/mcp
+      mcpdial check 'stdio:python server.py'
+    """
 
 
 def main() -> None:
+    if instruction := os.environ.get(COMPLETION_VARIABLE):
+        from click.shell_completion import shell_complete
+
+        sys.exit(shell_complete(mcpdial, {}, "mcpdial", COMPLETION_VARIABLE, instruction))
     try:
-        commands()
-    except McpError as error:
-        click.echo(f"mcpdial: {error}", err=True)
-        sys.exit(next(status for kind, status in _EXIT_STATUSES.items() if isinstance(error, kind)))
+        sys.exit(_run(sys.argv[1:]))
+    except KeyboardInterrupt:
+        with suppress(OSError):
+            status()
+        sys.exit(failures.INTERRUPTED)
+    except BrokenPipeError:
+        # Python would try to flush them again as it exits, and complain.
+        for descriptor in (1, 2):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
+        sys.exit(failures.PIPE_CLOSED)
+
+
+def _run(arguments: list[str]) -> int:
+    """Not click's own `main`, which has other exit statuses, and on Windows expands arguments into file names."""
+    try:
+        with mcpdial.make_context("mcpdial", arguments[:] or ["--help"]) as ctx:
+            return mcpdial.invoke(ctx) or 0
+    except click.exceptions.Exit as end:
+        return end.exit_code
+    except BrokenPipeError:
+        raise
+    except (McpError, click.ClickException, OSError) as error:
+        failures.report(error, is_json="--json" in arguments)
+        return failures.exit_status(error)

@@ -1,0 +1,79 @@
+from functools import partial
+
+import click
+
+from ... import CallToolResult, OutputValidationError, Tool, ToolError
+from .. import completing
+from ..arguments import Given
+from ..observing import show_progress
+from ..options import ALL, Options, output_option, server_argument, with_options
+from ..output import as_json, show_json, status
+from ..results import Part, check_destination, deliver, part_of
+from ..schemas import Schema
+from ..server import find_server
+
+
+@with_options(*ALL)
+@server_argument
+@click.argument("tool", shell_complete=completing.offered("tools"))
+@click.argument("pairs", metavar="[NAME=VALUE | NAME:=JSON]...", nargs=-1)
+@click.option("--file", "files", metavar="NAME=PATH", multiple=True, help="Take a value from a file, or - for stdin.")
+@click.option("--args", "whole", metavar="JSON", help="The arguments as a JSON object, or - for stdin.")
+@output_option
+@click.option("--no-validate", is_flag=True, help="Check neither the name, the arguments nor the result.")
+def command(
+    options: Options,
+    server: str,
+    tool: str,
+    pairs: tuple[str, ...],
+    files: tuple[str, ...],
+    whole: str | None,
+    output: str | None,
+    no_validate: bool,
+) -> None:
+    """Call a tool.
+
+    NAME=VALUE takes its type from the tool's schema, and NAME:=JSON is sent as it is written. Give an array as JSON,
+    or repeat its name.
+
+    \b
+    Examples:
+      mcpdial call demo add a=2 b=3
+      mcpdial call demo count --file text=README.md --json
+      echo '{"a": 2, "b": 3}' | mcpdial call demo add --args -
+      mcpdial call https://example.com/mcp chart 'points:=[1, 2]' -o chart.png
+    """
+    given = Given(pairs, files, whole)
+    check_destination(output)
+    found = find_server(server, options)
+    found.check_allowed(tool)
+    found.options["validate_output"] = not no_validate
+    with found.connect() as client:
+        if no_validate:
+            definition = next(
+                (each for each in client.list_tools() if each.name == tool), Tool(name=tool, input_schema={})
+            )
+        else:
+            definition = found.tool(client, tool)
+        arguments = given.fit(tool, Schema(definition.input_schema), validate=not no_validate)
+        status([(f"Calling {tool}...", "dim")])
+        try:
+            result = client.call_tool(tool, arguments, on_progress=show_progress)
+        except OutputValidationError as error:
+            if error.result is not None:  # the tool has run, so what it said must not be lost
+                deliver(error.result, partial(_parts, error.result), output, is_json=options.json)
+            raise
+        if result.is_error:
+            status()
+            if options.json:
+                show_json(result.to_dict())
+            reason = "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
+            raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
+        deliver(result, partial(_parts, result), output, is_json=options.json)
+
+
+def _parts(result: CallToolResult) -> list[Part]:
+    parts = list(map(part_of, result.content))
+    if result.structured_content is not None and not result.text:
+        parts.append(Part(as_json(result.structured_content)))
+    return parts

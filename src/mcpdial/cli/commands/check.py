@@ -1,0 +1,82 @@
+from typing import Any
+
+import click
+
+from ..checker import Finding, Report, check
+from ..layout import heading, paragraph, table
+from ..options import TLS, Options, server_argument, with_options
+from ..output import Styled, counted, show, show_json, status
+from ..server import era_of, find_server
+
+_COLOURS = {"error": "red", "warning": "yellow", "failed": "red", "passed": "green", "skipped": "dim"}
+
+
+@with_options("config", "header", "env", "protocol_version", *TLS, "timeout", "connect_timeout", "json")
+@server_argument
+@click.option("-v", "--verbose", is_flag=True, help="Also list each rule, and why any was skipped.")
+def command(options: Options, server: str, verbose: bool) -> int:
+    """Find what a strict client will trip on in a server.
+
+    It never calls a tool, and waits 10 s for each answer. It exits with 1 if the server breaks a MUST of the
+    specification. A broken SHOULD is a warning.
+
+    \b
+    Examples:
+      mcpdial check 'stdio:python server.py'
+      mcpdial check http://127.0.0.1:8000/mcp --json > report.json
+    """
+    found = find_server(server, options)
+    limits: dict[str, Any] = {"timeout": options.timeout, "connect_timeout": found.options.get("connect_timeout")}
+    status([("Checking...", "dim")])
+    report = check(
+        found.target,
+        protocol_version=options.protocol_version,
+        **{name: seconds for name, seconds in limits.items() if seconds},
+    )
+    status()
+    if options.json:
+        show_json(report.to_dict())
+    else:
+        _show(report, verbose)
+    return 0 if report.ok else 1
+
+
+def _show(report: Report, is_verbose: bool) -> None:
+    facts: dict[str, str] = {"Transport": report.transport}
+    for era in ("stateless", "legacy"):
+        facts[era.title()] = ", ".join(each for each in report.versions if era_of(each) == era) or "no"
+    facts["Checked"] = ", ".join(report.checked)
+    if report.exits_when_stdin_closes is not None:
+        facts["Exits"] = f"{'when' if report.exits_when_stdin_closes else 'not when'} stdin closes"
+    table([[[(label, "bold")], text] for label, text in facts.items()])
+    if is_verbose:
+        _show_rules(report)
+    for finding in [*report.errors, *report.warnings]:
+        _show_finding(finding)
+    states = [each.status for each in report.rules]
+    tally = f"{counted(len(report.errors), 'error')}, {counted(len(report.warnings), 'warning')}"
+    colour = "red" if report.errors else "yellow" if report.warnings else "green"
+    rest = f"; {counted(states.count('passed'), 'check')} passed, {states.count('skipped')} skipped."
+    show([("\n", ""), (tally, colour), (rest, "")])
+
+
+def _show_rules(report: Report) -> None:
+    if report.refused:
+        heading("Versions that do not work")
+        table(list(report.refused.items()), indent=2)
+    for version in report.checked:
+        heading(f"Rules for {version}")
+        outcomes = [each for each in report.rules if each.version == version]
+        table([[each.rule, [(each.status, _COLOURS[each.status])], each.reason or ""] for each in outcomes], indent=2)
+
+
+def _show_finding(finding: Finding) -> None:
+    show()
+    show(
+        [(finding.severity, _COLOURS[finding.severity]), (f" {finding.rule} ", "bold"), (f"({finding.version})", "dim")]
+    )
+    paragraph(finding.text, 2)
+    quoted = {"sent": finding.request, "got": finding.message}
+    rows: list[list[Styled]] = [[[(label.ljust(4), "dim")], text] for label, text in quoted.items() if text]
+    table(rows, indent=2)
+    show([("  spec  ", "dim"), (finding.spec, "")])  # unwrapped, so that it stays a link

@@ -1,0 +1,70 @@
+import sys
+from getpass import getpass
+from typing import Any
+
+import click
+
+from ... import ConfigError
+from ...auth import OAuth, login, logout
+from ..logins import has_own_credentials, over_http, recall, remember
+from ..options import TLS, Options, server_argument, with_options
+from ..output import can_ask, show, show_json
+from ..server import find_server
+
+
+@with_options("config", "header", *TLS, "timeout", "json")
+@server_argument
+@click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for these scopes. Repeatable.")
+@click.option("--client-id", metavar="ID", help="A client that you have registered.")
+@click.option(
+    "--client-secret",
+    metavar="SECRET",
+    help="Its secret, which needs --issuer. - reads it from stdin, or asks.",
+)
+@click.option("--client-metadata-url", metavar="URL", help="Your client ID metadata document.")
+@click.option("--redirect-uri", metavar="URL", help="The client's fixed address on loopback.")
+@click.option("--issuer", metavar="URL", help="The only provider to use.")
+@click.option("--param", "params", metavar="NAME=VALUE", multiple=True, help="A further parameter, such as audience.")
+@click.option("--resource", metavar="URL", help="The server's own URL, if you reach it by another.")
+@click.option("--trusted-host", "trusted_hosts", metavar="HOST", multiple=True, help="Allow a provider's private host.")
+@click.option("--no-resource", is_flag=True, help="Leave out the resource parameter.")
+@click.option("--ignore-issuer-slash", is_flag=True, help="Take an issuer with or without its last slash.")
+@click.option("--assume-pkce", is_flag=True, help="Go on if the provider does not mention PKCE.")
+def command(options: Options, server: str, **given: Any) -> None:
+    """Log in to a server with OAuth, in your browser.
+
+    Later commands use and refresh the login, with no option. Logging in again with none of the options below reuses
+    those of the last login. It waits 300 s for you, or --timeout.
+
+    \b
+    Examples:
+      mcpdial login https://example.com/mcp
+      mcpdial login crm --client-id abc --redirect-uri http://localhost:8765/cb
+    """
+    target = over_http(find_server(server, options, with_login=False).target)
+    if has_own_credentials(target):
+        raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")
+    before = recall(target)
+    settings = _settings(given) or before
+    patience: dict[str, Any] = {"login_timeout": options.timeout} if options.timeout else {}
+    target.auth = OAuth(**settings, **patience)
+    login(target)
+    remember(target, settings)
+    if before.get("client_id") != settings.get("client_id"):  # or the other client's tokens would stay for good
+        target.auth = OAuth(**before)
+        logout(target)
+    if options.json:
+        show_json({"server": str(target), "loggedIn": True})
+    else:
+        show(f"Logged in to {target}.")
+
+
+def _settings(given: dict[str, Any]) -> dict[str, Any]:
+    """The arguments of `OAuth`."""
+    if not all("=" in each for each in given["params"]):
+        raise ConfigError("--param takes NAME=VALUE.")
+    given["params"] = dict(each.split("=", 1) for each in given["params"])
+    if given["client_secret"] == "-":
+        given["client_secret"] = (getpass("Client secret: ") if can_ask() else sys.stdin.readline()) or " "
+    departures = {"send_resource": False} if given.pop("no_resource") else {}
+    return {name: value for name, value in given.items() if value} | departures

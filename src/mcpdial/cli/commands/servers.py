@@ -1,0 +1,131 @@
+import asyncio
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import groupby
+from time import perf_counter
+from typing import Any
+
+import click
+
+from ... import Approvals, AsyncClient, ConfigEntry, ConfigFile, McpError, ServerError
+from ..configs import config_files, short_path
+from ..failures import exit_status, message_of
+from ..layout import paragraph, table
+from ..options import TLS, Options, with_options
+from ..output import Span, Styled, counted, say, show, show_json, status
+from ..server import adjusted, configured, era_of
+
+PING_TIMEOUT = 20.0
+PINGS_AT_ONCE = 8
+_COLOURS = {"ok": "green", "failed": "red", "broken": "red", "unapproved": "yellow"}
+
+
+@dataclass
+class _Row:
+    entry: ConfigEntry
+    state: str
+    problem: str | None = None
+    version: str | None = None
+    latency_ms: float | None = None
+    exit_status: int = 0
+
+    def to_dict(self) -> dict[str, Any]:
+        entry = self.entry
+        about = {"name": entry.name, "file": str(entry.path), "transport": entry.transport, "target": entry.display}
+        health = {"protocolVersion": self.version, "era": era_of(self.version or ""), "latencyMs": self.latency_ms}
+        return about | {"state": self.state, "problem": self.problem} | (health if self.version else {})
+
+
+@with_options("config", "protocol_version", *TLS, "timeout", "connect_timeout", "json", "trace", "log_level")
+@click.option("--ping", is_flag=True, help="Start or reach each one, for its health, era and latency.")
+def command(options: Options, ping: bool) -> int:
+    """List the servers in your configuration files, with secrets masked.
+
+    It starts none of them, unless you pass --ping. That gives each 20 s, and fails if any of them does.
+
+    \b
+    Examples:
+      mcpdial servers
+      mcpdial servers --ping --config .mcp.json
+    """
+    files = config_files(options.config)
+    rows = _rows(files)
+    if ping:
+        usable = [row for row in rows if row.state == "configured"]
+        status([(f"Pinging {counted(len(usable), 'server')}...", "dim")])
+        asyncio.run(_ping_all(usable, replace(options, timeout=options.timeout or PING_TIMEOUT)))
+        status()
+    unreadable = [{"file": str(file.path), "problem": str(file.error)} for file in files if file.error]
+    if options.json:
+        show_json({"servers": [row.to_dict() for row in rows], "unreadable": unreadable})
+    else:
+        _show(rows)
+        for each in unreadable:
+            say([("mcpdial warning: ", "yellow"), (each["problem"], "")])
+        if any(row.state == "unapproved" for row in rows):
+            say("\nA project's servers run only once you approve them: mcpdial trust")
+        if not rows:
+            say("No servers are configured. SERVER can also be a URL, 'stdio:COMMAND LINE' or demo.")
+    return next((row.exit_status for row in rows if row.exit_status), 0)
+
+
+def _rows(files: list[ConfigFile]) -> list[_Row]:
+    rows, taken = [], set()
+    for file in files:
+        is_unapproved = bool(file.entries) and file.needs_approval and Approvals().state(file) != "approved"
+        for name, entry in file.entries.items():
+            states = {
+                "shadowed": name in taken,
+                "disabled": entry.is_disabled,
+                "broken": entry.problem,
+                "unapproved": is_unapproved,
+            }
+            rows.append(_Row(entry, next((each for each in states if states[each]), "configured"), entry.problem))
+            taken.add(name)
+    return rows
+
+
+async def _ping_all(rows: list[_Row], options: Options) -> None:
+    turns = asyncio.Semaphore(PINGS_AT_ONCE)
+
+    async def ping(row: _Row) -> None:
+        async with turns:
+            try:
+                server = adjusted(configured(row.entry.resolve()), options)
+                async with AsyncClient(server.target, **server.options) as client:
+                    row.latency_ms = round(await _round_trip(client) * 1000, 1)
+                    row.state, row.version = "ok", client.protocol_version
+            except McpError as error:
+                row.state, row.problem, row.exit_status = "failed", message_of(error), exit_status(error)
+
+    await asyncio.gather(*map(ping, rows))
+
+
+async def _round_trip(client: AsyncClient) -> float:
+    start = perf_counter()
+    with suppress(ServerError):  # a refusal is an answer too
+        await (client.ping() if era_of(client.protocol_version) == "legacy" else client.discover(fresh=True))
+    return perf_counter() - start
+
+
+def _show(rows: list[_Row]) -> None:
+    for number, (path, group) in enumerate(groupby(rows, lambda row: row.entry.path)):
+        if number:
+            show()
+        paragraph([(short_path(path), "bold")])
+        of_file = list(group)
+        has_states = any(row.state != "configured" for row in of_file)
+        table(
+            [[[(row.entry.name, "cyan")], *([_state(row)] if has_states else []), _target(row)] for row in of_file],
+            indent=2,
+        )
+
+
+def _state(row: _Row) -> Styled:
+    health = f" {era_of(row.version)} {row.latency_ms} ms" if row.version else ""
+    return [(row.state, _COLOURS.get(row.state, "dim")), (health, "")]
+
+
+def _target(row: _Row) -> list[Span]:
+    gap = "\n" if row.entry.display and row.problem else ""
+    return [(row.entry.display + gap, ""), (f"({row.problem})" if row.problem else "", "dim")]

@@ -1,0 +1,73 @@
+import os
+from pathlib import Path
+
+import click
+
+from ... import Approvals, ConfigError, ConfigFile, find_configs, read_config
+from ..configs import short_path
+from ..forms import choose
+from ..options import Options, with_options
+from ..output import can_ask, one_line, say, show, show_json
+
+
+@with_options("json")
+@click.argument("file", required=False, type=click.Path(dir_okay=False))
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first, on a terminal.")
+@click.option("--revoke", is_flag=True, help="Withdraw the approval.")
+def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
+    """Approve a project's configuration file, so that its servers can run.
+
+    With no FILE, it takes each file of the project that you are in. An approval lapses when the file changes.
+
+    \b
+    Examples:
+      mcpdial trust
+      mcpdial trust .vscode/mcp.json --revoke
+    """
+    approvals, outcomes = Approvals(), {}
+    found = [each for each in find_configs() if each.needs_approval]
+    if file is not None:
+        # An approval is for the path that the file is found under, which a link may spell differently.
+        folder, name = os.path.split(file)
+        real = os.path.join(os.path.realpath(folder), name)
+        found = [each for each in found if str(each.path) == real] or ([] if revoke else [read_config(real)])
+        if not found:
+            outcomes[real] = "revoked" if approvals.revoke(real) else "not approved"
+    elif not found:
+        raise ConfigError("This project has no configuration file with servers, such as .mcp.json.")
+    for config in found:
+        if revoke:
+            outcomes[str(config.path)] = "revoked" if approvals.revoke(config.path) else "not approved"
+        elif config.error is not None:
+            raise config.error
+    for config in [] if revoke else found:
+        is_new = approvals.state(config) != "approved"
+        if is_new and (not options.json or (can_ask() and not yes)):
+            _present(config)
+        if is_agreed := not is_new or yes or not can_ask() or _agrees():
+            approvals.approve(config)
+        outcomes[str(config.path)] = "approved" if is_agreed else "not approved"
+    if options.json:
+        show_json({"files": [{"file": path, "state": state} for path, state in outcomes.items()]})
+    else:
+        for path, state in outcomes.items():
+            show(f"{short_path(Path(path))}: {state}")
+    return 2 if not revoke and "not approved" in outcomes.values() else 0
+
+
+def _present(config: ConfigFile) -> None:
+    say([(short_path(config.path), "bold"), (" lets mcpdial run or reach:", "")])
+    for name, entry in config.entries.items():
+        note = " (disabled)" if entry.is_disabled else ""
+        say([(f"  {one_line(name)}{note}: ", "cyan"), (entry.display or f"broken, as {entry.problem}", "")])
+    for path in config.included:
+        say(f"  It also reads {short_path(path)}")
+    if any("***" in entry.display for entry in config.entries.values()):
+        say([("Read the file for what *** hides: a variable can change what a command does.", "dim")])
+
+
+def _agrees() -> bool:
+    try:
+        return choose("Approve it?", "no", "yes") == "yes"
+    except EOFError:
+        return False

@@ -1,0 +1,36 @@
+"""Servers that have a name in a configuration file."""
+
+from pathlib import Path
+
+from .. import ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
+from .failures import suggestion
+
+
+def config_files(named: str | None) -> list[ConfigFile]:
+    return [read_config(named)] if named is not None else find_configs()
+
+
+def find_entry(name: str, named: str | None) -> ConfigEntry:
+    files = config_files(named)
+    for number, file in enumerate(files):
+        if name not in file.entries:
+            continue
+        # A file that cannot be read may define the name too, and mean quite another server by it.
+        if error := next((each.error for each in files[:number] if each.error), None):
+            raise ConfigError(f"{error}\nMend it, or pass --config {file.path} for the {name!r} that is there.")
+        return file.entries[name]
+    # Only the start is shown: the rest of a command line or a URL may hold a secret.
+    start = name.partition(" ")[0].partition("?")[0].rpartition("@")[2]
+    hint = suggestion(name, ["demo", *(each for file in files for each in file.entries)]) or (
+        " `mcpdial servers` lists those that have a name.\n"
+        "A URL starts with http:// or https://, and a command line with stdio:, as in 'stdio:python server.py'."
+    )
+    errors = "".join(f"\n{file.error}" for file in files if file.error)
+    raise ConfigError(f"There is no server {start!r}{f' in {named}' if named else ''}.{hint}{errors}")
+
+
+def short_path(path: Path) -> str:
+    for base, prefix in ((Path.cwd(), "."), (Path.home(), "~")):
+        if path.is_relative_to(base) and base != base.parent:
+            return f"{prefix}/{path.relative_to(base).as_posix()}"
+    return str(path)

@@ -1,0 +1,54 @@
+"""Keeps the options of `mcpdial login` beside the login itself, so that later commands need none of them."""
+
+import json
+from hashlib import sha256
+from typing import Any
+from urllib.parse import urlsplit
+
+from .. import AuthError, ConfigError, Http, Stdio
+from ..auth import FileStore, OAuth
+
+FORMAT_VERSION = 1
+
+
+def over_http(target: Stdio | Http) -> Http:
+    if not isinstance(target, Http):
+        raise ConfigError("Only an HTTP server has a login. A stdio server takes its credentials from --env.")
+    return target
+
+
+def has_own_credentials(target: Http) -> bool:
+    return "authorization" in map(str.lower, target.headers) or "@" in urlsplit(target.url).netloc
+
+
+def stored_login(target: Http) -> OAuth | None:
+    return None if has_own_credentials(target) else OAuth(interactive=False, **recall(target))
+
+
+def recall(target: Http) -> dict[str, Any]:
+    store, key = FileStore(), _key(target)
+    try:
+        record = json.loads(store.load(key) or "null") or {"version": FORMAT_VERSION, "options": {}}
+        if record["version"] == FORMAT_VERSION:
+            OAuth(**record["options"])
+            return dict(record["options"])
+        problem = f"has format version {record['version']!r}, which this mcpdial does not know"
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror}"
+    except (ValueError, TypeError, KeyError):
+        problem = "is damaged"
+    raise AuthError(f"{store.describe(key)} {problem}. It was left as it is. Move it away, and log in again.")
+
+
+def remember(target: Http, options: dict[str, Any]) -> None:
+    if options:
+        FileStore().save(_key(target), json.dumps({"version": FORMAT_VERSION, "options": options}))
+    elif recall(target):
+        FileStore().delete(_key(target))
+
+
+def _key(target: Http) -> str:
+    url = urlsplit(target.url)
+    port = url.port or {"http": 80, "https": 443}[url.scheme]
+    identity = json.dumps([url.scheme, url.hostname, port, url.path.rstrip("/"), url.query])
+    return f"options-{sha256(identity.encode()).hexdigest()[:32]}"

@@ -1,0 +1,112 @@
+"""Everything that the command line writes. Results go to stdout, and all else to stderr.
+
+Only `write` passes text on as it is, and only into a pipe or a file. The rest spell out control characters.
+"""
+
+import json
+import os
+import re
+import sys
+import threading
+from typing import Any, TextIO, TypeAlias
+
+import click
+
+Span: TypeAlias = tuple[str, str]
+"""Text and its style: "bold", "dim", a colour, or nothing."""
+Styled: TypeAlias = str | list[Span]
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_CLEAR_LINE = "\r\x1b[K"
+_stderr_turn = threading.Lock()
+_status_is_shown = threading.Event()
+
+
+def is_terminal(stream: TextIO | None) -> bool:
+    return stream is not None and stream.isatty()
+
+
+def is_screen(stream: TextIO | None) -> bool:
+    """Whether it is a terminal that understands control sequences."""
+    return is_terminal(stream) and os.environ.get("TERM") != "dumb"
+
+
+def has_colour(stream: TextIO | None) -> bool:
+    return is_screen(stream) and not os.environ.get("NO_COLOR")
+
+
+def can_ask() -> bool:
+    return is_terminal(sys.stdin) and is_terminal(sys.stderr)
+
+
+def harmless(text: str) -> str:
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= limit else line[: limit - 3].rstrip() + "..."
+
+
+def spans(text: Styled) -> list[Span]:
+    return [(harmless(part), style) for part, style in ([(text, "")] if isinstance(text, str) else text)]
+
+
+def painted(text: Styled, stream: TextIO | None) -> str:
+    is_coloured = has_colour(stream)
+    return "".join(_paint(part, style) if style and is_coloured else part for part, style in spans(text))
+
+
+def _paint(text: str, style: str) -> str:
+    how: dict[str, Any] = {style: True} if style in ("bold", "dim") else {"fg": style}
+    return click.style(text, **how)
+
+
+def as_json(value: Any, indent: int | None = None) -> str:
+    """With control characters escaped, so that it is the same value in a pipe and on a terminal."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent, separators=None if indent else (",", ":"))
+    return _CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def write(data: str | bytes) -> None:
+    # A buffer of its own writes everything or raises, and leaves nothing to fail again at exit.
+    with open(1, "wb", closefd=False) as stdout:
+        stdout.write(data.encode() if isinstance(data, str) else data)
+
+
+def show(text: Styled = "") -> None:
+    """A line on stdout."""
+    show_safe(painted(text, sys.stdout))
+
+
+def show_safe(text: str) -> None:
+    """Lines whose only control sequences are our own."""
+    if is_terminal(sys.stdout):
+        click.echo(text.encode(sys.stdout.encoding, "replace").decode(sys.stdout.encoding))
+    else:
+        write(text + "\n")
+
+
+def show_json(value: Any) -> None:
+    show_safe(as_json(value, 2 if is_terminal(sys.stdout) else None))
+
+
+def say(text: Styled = "", end: str = "\n") -> None:
+    """A line on stderr, in place of the status."""
+    _to_stderr(painted(text, sys.stderr) + end)
+
+
+def status(text: Styled = "") -> None:
+    """A line on stderr that the next one replaces. Only a screen shows it."""
+    if is_screen(sys.stderr):
+        _to_stderr(painted(text, sys.stderr), is_status=bool(text))
+
+
+def _to_stderr(text: str, *, is_status: bool = False) -> None:
+    with _stderr_turn:
+        click.echo(_CLEAR_LINE + text if _status_is_shown.is_set() else text, nl=False, err=True)
+        (_status_is_shown.set if is_status else _status_is_shown.clear)()
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,127 @@
+"""Prints and saves the content of a tool's result, a resource or a prompt."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .. import (
+    AudioContent,
+    ConfigError,
+    Content,
+    EmbeddedResource,
+    ImageContent,
+    ProtocolError,
+    ResourceContents,
+    ResourceLink,
+    Result,
+    TextContent,
+)
+from .output import as_json, counted, harmless, is_terminal, one_line, say, show, show_json, show_safe, status, write
+
+MAX_FILES = 1000
+# A server's MIME type can pick only among these, so it cannot make a file that something else would run.
+_ENDINGS = {"png", "jpeg", "gif", "webp", "avif", "wav", "ogg", "flac", "mp4", "pdf", "zip"}
+
+
+class Part(NamedTuple):
+    """Text, or bytes. `role` is set on a prompt's messages."""
+
+    body: str | bytes
+    mime_type: str = ""
+    source: Any = None
+    role: str = ""
+
+
+def part_of(block: Content | ResourceContents, role: str = "") -> Part:
+    inner = block.resource if isinstance(block, EmbeddedResource) else block
+    if isinstance(inner, ImageContent | AudioContent) or (
+        isinstance(inner, ResourceContents) and inner.blob is not None
+    ):
+        try:
+            return Part(inner.to_bytes(), inner.mime_type or "binary", block, role)
+        except ValueError as error:
+            raise ProtocolError(f"The server sent data that is not Base64: {error}. --json shows it.") from None
+    if isinstance(inner, TextContent | ResourceContents):
+        return Part(inner.text or "", role=role)
+    return Part(inner.uri if isinstance(inner, ResourceLink) else as_json(inner.to_dict()), role=role)
+
+
+def check_destination(path: str | None) -> None:
+    """Before anything is sent, so that no tool runs for a result that has nowhere to go."""
+    if path is not None and (os.path.isdir(path) or not os.path.exists(path)):
+        folder = path if os.path.isdir(path) else os.path.dirname(path) or "."
+        if not (path and os.path.isdir(folder) and os.access(folder, os.W_OK)):
+            raise ConfigError(f"Cannot save to {path!r}: {folder} is not a folder that can be written in.")
+
+
+def deliver(result: Result, split: Callable[[], list[Part]], path: str | None, *, is_json: bool) -> None:
+    """`split` is not called for JSON alone, which must show even a result that cannot be decoded."""
+    status()
+    parts = [] if is_json and path is None else split()
+    if path is not None:
+        files = [part for part in parts if isinstance(part.body, bytes)]
+        try:
+            _save(files or [Part(_piped(parts), "text/plain")], Path(path), is_json=is_json)
+        except OSError as error:
+            deliver(result, split, None, is_json=is_json)
+            raise ConfigError(f"Cannot save to {path}: {error.strerror}. The result went to stdout.") from None
+        parts = [part for part in parts if files and isinstance(part.body, str)]
+    if is_json:
+        show_json(result.to_dict())
+    elif is_terminal(sys.stdout):
+        for number, part in enumerate(parts):
+            _show(part, is_first=number == 0)
+    else:
+        write(_piped(parts))
+
+
+def _piped(parts: Sequence[Part]) -> bytes:
+    """One part is exactly what was sent. Among several, bytes keep their wire form, so that they can be told apart."""
+    if len(parts) == 1:
+        return parts[0].body.encode() if isinstance(parts[0].body, str) else parts[0].body
+    texts = (each.body if isinstance(each.body, str) else as_json(each.source.to_dict()) for each in parts)
+    return "\n".join(
+        f"[{each.role}]\n{text}" if each.role else text for each, text in zip(parts, texts, strict=True)
+    ).encode()
+
+
+def _show(part: Part, *, is_first: bool) -> None:
+    if part.role:
+        show([("" if is_first else "\n", ""), (f"[{one_line(part.role)}]", "bold")])
+    if isinstance(part.body, str):
+        show_safe(harmless(part.body).removesuffix("\n"))
+    else:
+        show([(f"[{_described(part)}: -o PATH saves it]", "dim")])
+
+
+def _described(part: Part) -> str:
+    return f"{one_line(part.mime_type, 60)}, {counted(len(part.body), 'byte')}"
+
+
+def _save(parts: Sequence[Part], path: Path, *, is_json: bool) -> None:
+    """Only the file that the user named is ever replaced. The others get numbers that are free."""
+    if len(parts) > MAX_FILES:
+        raise OSError(0, f"the result has more than {MAX_FILES:,} files")
+    numbers = count(1 if path.is_dir() else 2)
+    for part in parts:
+        is_named, place = part is parts[0] and not path.is_dir(), path
+        while not is_named and os.path.lexists(place):
+            number = next(numbers)
+            place = (
+                path / f"result-{number}.{_ending(part)}" if path.is_dir() else path.with_stem(f"{path.stem}-{number}")
+            )
+        with place.open("wb" if is_named else "xb") as file:
+            file.write(part.body.encode() if isinstance(part.body, str) else part.body)
+        if is_json:
+            say(as_json({"saved": {"path": str(place), "mimeType": part.mime_type, "bytes": len(part.body)}}))
+        else:
+            say(f"Saved {place} ({_described(part)})")
+
+
+def _ending(part: Part) -> str:
+    kind = part.mime_type.partition(";")[0].strip().lower()
+    subtype = kind.partition("/")[2]
+    return {"text/plain": "txt", "audio/mpeg": "mp3"}.get(kind, subtype if subtype in _ENDINGS else "bin")

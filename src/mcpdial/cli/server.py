@@ -1,0 +1,153 @@
+"""From the SERVER argument and the shared options to a connected client."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from copy import copy
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, cast
+
+from .. import Client, ClientOptions, ConfigError, Http, Stdio, Tool
+from .failures import unknown
+from .options import TLS, Options
+from .output import can_ask, status
+
+if TYPE_CHECKING:
+    from .. import ServerSetup
+
+_FIRST_STATELESS_VERSION = "2026-07-28"
+
+
+@dataclass
+class Server:
+    target: Stdio | Http
+    options: ClientOptions = field(default_factory=lambda: ClientOptions())
+    allows: Callable[[str], bool] = lambda _: True
+    """Whether the configuration file lets a tool be used."""
+
+    @contextmanager
+    def connect(self) -> Iterator[Client]:
+        options = self.options.copy()
+        if can_ask():
+            from .forms import elicit
+
+            options.update({"on_elicitation": elicit, "url_elicitation": True})
+        status([("Connecting...", "dim")])
+        with Client(self.target, **options) as client:
+            status()
+            yield client
+
+    def tools(self, client: Client) -> list[Tool]:
+        return [tool for tool in client.list_tools() if self.allows(tool.name)]
+
+    def check_allowed(self, name: str) -> None:
+        if not self.allows(name):
+            raise ConfigError(f"The tool {name!r} is switched off in the server's configuration file.")
+
+    def tool(self, client: Client, name: str) -> Tool:
+        self.check_allowed(name)
+        tools = {tool.name: tool for tool in self.tools(client)}
+        if name not in tools:
+            raise ConfigError(unknown("tool", name, tools))
+        return tools[name]
+
+
+def is_name(text: str) -> bool:
+    return not text.strip().lower().startswith(("stdio:", "http://", "https://"))
+
+
+def era_of(version: str) -> str:
+    return "stateless" if version >= _FIRST_STATELESS_VERSION else "legacy"
+
+
+def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> Server:
+    if not is_name(text):
+        server = Server(_spelled_out(text.strip()))
+    elif text == "demo" and not (options.config and _has_demo(options.config)):
+        server = Server(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
+    else:
+        from .configs import find_entry
+        from .forms import ask_for_input
+
+        on_input = ask_for_input if may_ask and can_ask() else None
+        server = configured(find_entry(text, options.config).resolve(on_input))
+    is_http = isinstance(server.target, Http)
+    for name in ("env",) if is_http else ("header", *TLS):
+        if getattr(options, name):
+            raise ConfigError(f"--{name} is for {'a stdio' if is_http else 'an HTTP'} server, and this is not one.")
+    return adjusted(server, options, with_login=with_login)
+
+
+def configured(setup: "ServerSetup") -> Server:
+    return Server(cast(Stdio | Http, setup.target), setup.options, setup.allows)
+
+
+def adjusted(server: Server, options: Options, *, with_login: bool = True) -> Server:
+    """With the options on top of what the configuration file says."""
+    # A copy, unlike a new target, still knows which of its parts came from secret variables.
+    target = copy(server.target)
+    if isinstance(target, Stdio):
+        target.env = Stdio(target.command, env=target.env | dict(map(_variable, options.env))).env
+    else:
+        _adjust_http(target, options)
+        if with_login:
+            from .logins import stored_login
+
+            target.auth = stored_login(target)
+    given: dict[str, Any] = {
+        "protocol_version": options.protocol_version,
+        "timeout": options.timeout,
+        "connect_timeout": options.connect_timeout or options.timeout,
+        "max_time": options.max_time,
+        "max_message_size": options.max_message_size and options.max_message_size << 20,
+        "log_level": options.log_level,
+    }
+    if options.trace:
+        from .observing import Tracer
+
+        given["on_message"] = Tracer(is_json=options.json)
+    chosen = {**server.options, **{name: value for name, value in given.items() if value is not None}}
+    return Server(target, cast(ClientOptions, chosen), server.allows)
+
+
+def _has_demo(config: str) -> bool:
+    from .. import read_config
+
+    return "demo" in read_config(config).entries
+
+
+def _spelled_out(text: str) -> Stdio | Http:
+    scheme, _, line = text.partition(":")
+    if scheme.lower() != "stdio":
+        return Http(text)
+    try:
+        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
+    except ValueError as error:
+        raise ConfigError(f"Cannot read the command line after 'stdio:': {error}.") from None
+    if not words:
+        raise ConfigError("A command line must follow 'stdio:', all in quotes, as in 'stdio:python server.py'.")
+    return Stdio(*words)
+
+
+def _adjust_http(target: Http, options: Options) -> None:
+    if options.key and not options.cert:
+        raise ConfigError("--key needs --cert.")
+    if options.insecure and options.cacert:
+        raise ConfigError("Give --cacert or --insecure, not both.")
+    if not all(":" in header for header in options.header):
+        raise ConfigError("--header takes 'NAME: VALUE', with a colon.")
+    pairs = (header.split(":", 1) for header in options.header)
+    added = Http(target.url, {name.strip(): value for name, value in pairs}).headers
+    replaced = {name.lower() for name in added}
+    target.headers = {name: value for name, value in target.headers.items() if name.lower() not in replaced} | added
+    target.verify = options.cacert or not options.insecure
+    target.cert = (options.cert, options.key) if options.cert and options.key else options.cert
+
+
+def _variable(setting: str) -> tuple[str, str]:
+    name, equals, value = setting.partition("=")
+    if not equals and name not in os.environ:
+        raise ConfigError(f"--env names the variable {name!r}, which is not set. Set it, or give NAME=VALUE.")
+    return name, value if equals else os.environ[name]
