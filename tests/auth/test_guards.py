@@ -114,6 +114,22 @@ def test_a_local_server_may_name_private_addresses_but_its_remote_provider_may_n
             vet("http://localhost", address, named_by)
 
 
+def test_a_local_servers_private_provider_may_name_itself(hosts):
+    hosts.table["sso.test"] = ["10.1.2.3"]
+    assert vet("http://localhost", "https://sso.test/token", "https://sso.test")
+    with pytest.raises(AuthError, match="refusing to contact"):
+        vet("https://mcp.test", "https://sso.test/token", "https://sso.test")
+
+
+def test_the_password_of_the_providers_proxy_is_not_shown(server, site, monkeypatch):
+    proxy = site(Site)
+    monkeypatch.setenv("https_proxy", proxy.origin.replace("//", "//ann:s3cret-s3cret@"))
+    server.metadata["authorization_servers"] = ["https://auth.test"]
+    with pytest.raises(AuthError, match=r"cannot reach.*404") as caught:
+        call(server, OAuth())
+    assert "s3cret" not in str(caught.value)
+
+
 def test_a_request_goes_to_the_address_that_was_checked(server, provider, hosts):
     provider.issuer = provider.origin.replace("127.0.0.1", "localhost")
     assert call(server, OAuth())

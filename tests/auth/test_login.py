@@ -3,6 +3,7 @@
 import logging
 import os
 import pickle
+import re
 import socket
 import subprocess
 import sys
@@ -149,10 +150,12 @@ def test_a_bad_redirect_redeems_nothing(server, provider, answer, message):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a terminal and no screen")
-def test_with_no_browser_the_redirect_is_pasted(server, tmp_path):
+@pytest.mark.parametrize("setting", [{}, {"BROWSER": "true", "SSH_CONNECTION": "yes"}], ids=["none", "out of sight"])
+def test_with_no_browser_the_redirect_is_pasted(server, tmp_path, setting):
     code = (
         "import sys; from mcpdial import *; from mcpdial.auth import *\n"
-        "with Client(Http(sys.argv[1], auth=OAuth())) as client: print(client.call_tool('echo').text, input())"
+        "with Client(Http(sys.argv[1], auth=OAuth(login_timeout=10))) as client:\n"
+        "    print(client.call_tool('echo').text, input())"
     )
     env = {name: value for name, value in os.environ.items() if name not in ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")}
     keyboard, terminal = os.openpty()
@@ -162,7 +165,7 @@ def test_with_no_browser_the_redirect_is_pasted(server, tmp_path):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=env | {"XDG_DATA_HOME": str(tmp_path)},
+        env=env | setting | {"XDG_DATA_HOME": str(tmp_path)},
     ) as child:
         try:
             page = next(line.strip() for line in child.stderr if "/authorize" in line)
@@ -204,6 +207,11 @@ def test_a_registered_client_with_a_fixed_port(server, provider, person, logins)
     assert "s3cret" not in next(logins.glob("*.json")).read_text()
 
 
+def test_port_zero_in_the_redirect_uri_is_any_free_port(server, person):
+    call(server, redirect_uri="http://localhost:0/back", login_timeout=5)
+    assert re.fullmatch(r"http://localhost:\d{4,5}/back", person.queries[0]["redirect_uri"])
+
+
 @pytest.mark.parametrize("is_supported", [True, False])
 def test_a_metadata_document_is_the_client_id_where_supported(server, provider, person, is_supported):
     document = "https://app.example/client.json"
@@ -237,6 +245,17 @@ def test_a_step_up_adds_to_the_scopes(connect, server, person):
     for tool in ("admin", "write", "read"):
         client.call_tool(tool)
     assert [query["scope"] for query in person.queries] == ["read", "read write", "read write admin"]
+
+
+def test_logging_in_again_keeps_the_scopes_unless_they_are_given(server, person):
+    server.metadata["scopes_supported"] = ["read"]
+    call(server, "write")
+    login(server.url)
+    assert call(server, "write", interactive=False)
+    with pytest.raises(AuthError, match="scopes='read write admin'"):
+        call(server, "admin", interactive=False)
+    login(Http(server.url, auth=OAuth(scopes="admin")))
+    assert [query["scope"] for query in person.queries] == ["read", "read write", "read write", "admin"]
 
 
 def test_a_step_up_keeps_the_scopes_that_came_unasked(server, provider, person):

@@ -82,6 +82,24 @@ def test_a_private_key_in_each_form(server, provider, tmp_path, kind, size, form
     assert (header["alg"], header["kid"]) == (used, "k1")
 
 
+def test_a_provider_that_wants_its_token_endpoint_as_the_audience(server, provider):
+    key, endpoint = jwk.generate_key("EC", "P-256"), provider.metadata["token_endpoint"]
+    provider.clients["app"] = {"key": key, "aud": endpoint}
+    options = {"issuer": provider.issuer, "client_id": "app", "private_key": key.as_dict(private=True)}
+    provider.once["/token"].append((401, {"error": "invalid_client", "error_description": "Wrong audience claim"}))
+    with pytest.raises(AuthError, match=r"auth_method=.*key_audience="):
+        call(server, ClientCredentials(**options))
+    assert call(server, ClientCredentials(key_audience=endpoint, **options))
+
+
+def test_the_identity_providers_credentials_are_read_as_pasted():
+    options = {"idp_issuer": "https://sso.example", "subject_token": "a.b.c"}
+    auth = EnterpriseManaged(idp_client_id="app\n", idp_client_secret="s3cret\r\n", **options)
+    assert (auth.idp_client_id, auth.idp_client_secret) == ("app", "s3cret")
+    with pytest.raises(ConfigError, match="idp_client_id is empty"):
+        EnterpriseManaged(idp_client_id="", **options)
+
+
 def test_keys_that_will_not_do():
     key = jwk.generate_key("EC", "P-256")
     for source in ("key.pem", key.as_pem(private=False), key.as_pem(private=True, password="x"), "{", {"kty": "oct"}):

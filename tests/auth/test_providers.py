@@ -1,17 +1,19 @@
 """Discovery, and providers as they really are."""
 
-from urllib.parse import urlencode
+import socket
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpdial import AuthError, Client, Http
-from mcpdial.auth import OAuth
+from mcpdial.auth import OAuth, login
 from mcpdial.auth.challenge import parse_challenge
 from mcpdial.auth.network import read_members
 from mcpdial.auth.redirects import read_redirect
 from tests.auth.world import PROVIDER_METADATA, RESOURCE_METADATA
+from tests.support import eventually
 
 ROOT_METADATA = RESOURCE_METADATA.removesuffix("/mcp")
 
@@ -144,16 +146,26 @@ def test_a_provider_without_registration(call, provider, is_listed):
     assert call(client_id="app")
 
 
-def test_a_provider_that_registers_neither_scopes_nor_refresh_tokens(call, provider):
+@pytest.mark.parametrize("status", [400, 403])
+def test_a_provider_that_registers_neither_scopes_nor_refresh_tokens(call, provider, status):
     def register(request):
         if "scope" in request.fields or "refresh_token" in request.fields["grant_types"]:
-            return 400, {"error": "invalid_client_metadata"}
+            return status, {"error": "invalid_client_metadata"}
         provider.clients["app"] = {}
         return 201, {"client_id": "app"}
 
     provider.metadata["grant_types_supported"] = ["authorization_code"]
     provider.routes["/register"] = register
     assert call("read", scopes="read")
+
+
+def test_a_provider_that_lists_offline_access_and_refuses_it(call, provider, person):
+    provider.metadata["scopes_supported"] = ["read", "offline_access"]
+    provider.clients["app"] = {"scope": "read"}
+    with pytest.raises(AuthError, match="offline_access=False"):
+        call(client_id="app", scopes="read")
+    assert call("read", client_id="app", scopes="read", offline_access=False)
+    assert [query.get("prompt") for query in person.queries] == ["consent", None]
 
 
 def test_a_provider_that_refuses_resource(call, provider, age):
@@ -186,6 +198,41 @@ def test_a_provider_that_does_not_mention_pkce(call, provider, person):
         call()
     assert person.pages == []
     assert call(assume_pkce=True)
+
+
+@pytest.mark.parametrize("has_refresh_token", [True, False])
+def test_later_logins_keep_the_registered_client(call, server, provider, person, age, has_refresh_token):
+    def token(request):
+        status, answer = provider.token(request)
+        return status, answer if has_refresh_token else answer | {"refresh_token": None}
+
+    provider.routes["/token"] = token
+    call()
+    age()
+    provider.refresh_tokens.clear()
+    call()
+    login(server.url)
+    assert (len(person.pages), len(provider.clients)) == (3, 1)
+
+
+def test_a_client_whose_port_is_taken_is_replaced(call, server, provider, person):
+    call()
+    with socket.create_server(("127.0.0.1", urlsplit(person.queries[0]["redirect_uri"]).port)):
+        login(server.url)
+    assert len(provider.clients) == 2
+
+
+def test_a_client_that_only_the_providers_page_refuses_is_tried_once(call, server, provider, person):
+    token = call()
+    person.is_present = False
+    with pytest.raises(AuthError, match="nobody finished"):
+        login(Http(server.url, auth=OAuth(login_timeout=0.2)))
+    eventually(lambda: len(person.pages) == 2)
+    assert call() == token
+    person.is_present = True
+    login(server.url)
+    first, second, third = (query["client_id"] for query in person.queries)
+    assert first == second != third
 
 
 def test_a_forgotten_client_is_registered_again(call, provider, age):

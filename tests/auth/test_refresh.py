@@ -117,6 +117,48 @@ def test_a_token_that_cannot_be_saved_is_reported_and_not_lost(connect, target, 
     assert provider.reuses == 0
 
 
+@pytest.mark.parametrize("method", ["load", "save"])
+@pytest.mark.parametrize("next_step", ["close", "call"])
+def test_a_store_that_fails_for_a_moment_gets_the_token_later(
+    connect, target, provider, monkeypatch, logins, method, next_step
+):
+    def fail_once(*_):
+        monkeypatch.setattr(FileStore, method, working)
+        raise OSError("The database is restarting")
+
+    def token(request):
+        monkeypatch.setattr(FileStore, method, fail_once)
+        return provider.token(request)
+
+    monkeypatch.setattr("mcpdial.auth.keeper.RENEW_AGAIN_AFTER", 0)
+    working, client = getattr(FileStore, method), connect(target)
+    provider.access_tokens.clear()
+    provider.once["/token"].append(token)
+    with pytest.raises(AuthError, match="restarting"):
+        client.list_tools()
+    client.close() if next_step == "close" else client.call_tool("echo")
+    provider.access_tokens.clear()
+    assert call(target).startswith("Bearer")
+    assert provider.reuses == 0
+
+
+def test_callers_that_cannot_log_in_share_a_failed_refresh(connect, target, server, provider):
+    def outage(_):
+        eventually(lambda: len(server.seen("/mcp")) == 10)
+        time.sleep(0.3)  # for the refusals to reach the client
+        return 503, ""
+
+    client = connect(target)
+    client.list_tools()
+    del server.requests[:]
+    provider.access_tokens.clear()
+    provider.routes["/token"] = outage
+    for job in [client.start("call_tool", "echo") for _ in range(10)]:
+        with pytest.raises(AuthError, match="Try again later"):
+            job.result()
+    assert provider.grants("refresh_token") < 5
+
+
 @pytest.mark.parametrize("outage", [(503, "<h1>Down</h1>"), (429, ""), (400, {"error": "temporarily_unavailable"})])
 def test_an_outage_opens_no_browser_and_keeps_the_login(target, server, provider, person, age, outage):
     age()
@@ -131,7 +173,7 @@ def test_an_outage_opens_no_browser_and_keeps_the_login(target, server, provider
 def test_a_revoked_login_is_tried_once_and_then_replaced(connect, target, server, provider, person, age):
     age()
     provider.refresh_tokens.clear()
-    with pytest.raises(AuthError, match="wants a login"):
+    with pytest.raises(AuthError, match=r"(?s)wants a login.*refused the refresh_token grant: invalid_grant"):
         connect(target)
     assert provider.grants("refresh_token") == 1
     assert connect(Http(server.url, auth=OAuth())).call_tool("echo").text

@@ -1,14 +1,21 @@
 import json
 import os
 import pickle
+import shutil
 import stat
 import sys
+import traceback
+from pathlib import Path
 
 import pytest
+from joserfc import jwk
 
 from mcpdial import AuthError, Client, ConfigError, Http
 from mcpdial.auth import FileStore, MemoryStore, OAuth, Store, login, logout
 from tests.auth.world import Protected
+
+# As users have it on disk. A new format gets a folder of its own, and this one stays.
+(FORMAT_1,) = Path(__file__).with_name("format_1").iterdir()
 
 
 def call(url, **options):
@@ -76,6 +83,25 @@ def test_a_file_that_an_editor_has_saved(server, file):
     assert call(server.url, interactive=False) == token
 
 
+def test_a_file_of_format_1_is_found_under_its_name(logins):
+    shutil.copytree(FORMAT_1.parent, logins)
+    assert logout("https://mcp.example/mcp")
+
+
+def test_a_file_of_format_1_still_serves(server, provider, file):
+    text = FORMAT_1.read_text().replace("https://auth.example", provider.origin)
+    file.write_text(text.replace("https://mcp.example", server.origin))
+    (stored,) = json.loads(text)["logins"]
+    provider.clients = {"app": {"secret": "not-a-real-secret"}}
+    thumbprint = jwk.import_key(stored["dpop_key"]).thumbprint()
+    provider.refresh_tokens = {stored["refresh_token"]: {"resource": server.url, "dpop_jkt": thumbprint}}
+    assert call(server.url, interactive=False).startswith("DPoP access-")
+    assert provider.seen("/token")[-1].fields["client_secret"] == "not-a-real-secret"
+    (saved,) = json.loads(file.read_text())["logins"]
+    assert saved.keys() == stored.keys()
+    assert all(saved[name] == stored[name] for name in ("provider", "scopes", "client", "dpop_key"))
+
+
 def test_a_half_written_draft_is_ignored(server, provider, file):
     file.with_suffix(".new").write_text(file.read_text()[:100])
     provider.access_tokens.clear()
@@ -121,6 +147,23 @@ def test_a_store_of_the_users_own(connect, runtime, server, provider, person, lo
     assert (len(person.pages), provider.grants("refresh_token"), len(texts)) == (1, 1, 1)
     assert logout(Http(server.url, auth=OAuth(store=Plain())))
     assert not (texts or logins.exists())
+
+
+def test_a_store_whose_error_quotes_the_text_leaks_nothing(server, provider, caplog):
+    class Quoting(MemoryStore):
+        def save(self, key, text):
+            texts.append(text)
+            raise RuntimeError(f"no such column [parameters: {(key, text)}]")
+
+    texts = []
+    provider.routes["/register"] = (201, {"client_id": "app", "client_secret": "s3cret-s3cret"})
+    provider.clients["app"] = {"secret": "s3cret-s3cret"}
+    with pytest.raises(AuthError, match="no such column") as caught:
+        call(server.url, store=Quoting(), dpop=True)
+    said = "".join(traceback.format_exception(caught.value)) + caplog.text
+    key = json.loads(texts[0])["logins"][0]["dpop_key"]["d"]
+    secrets = [*provider.access_tokens, *provider.refresh_tokens, "s3cret-s3cret", key]
+    assert [secret for secret in secrets if secret in said] == []
 
 
 def test_the_wait_for_a_lock_has_a_deadline(server, provider, file, monkeypatch):

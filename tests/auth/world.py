@@ -147,7 +147,7 @@ class Provider(Site):
         client = self.clients.get(name)
         if client and "key" in client:
             claims = verified(form["client_assertion"], client["key"])[1]
-            return (claims["iss"], claims["sub"], claims["aud"]) == (name, name, self.issuer)
+            return (claims["iss"], claims["sub"], claims["aud"]) == (name, name, client.get("aud", self.issuer))
         return client is not None and client.get("secret") == secret
 
     def token(self, request):
@@ -171,7 +171,8 @@ class Provider(Site):
     def _grant(self, form, thumbprint):
         match form["grant_type"]:
             case "authorization_code":
-                grant = self.codes.pop(form["code"])
+                if (grant := self.codes.pop(form["code"], None)) is None:
+                    return None
                 assert (grant["code_challenge"], grant["code_challenge_method"]) == (
                     sha256(form["code_verifier"]),
                     "S256",

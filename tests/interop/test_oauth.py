@@ -79,7 +79,7 @@ def user(tmp_path):
         )
         return lambda tool: print(tool, file=each.stdin, flush=True) or each.stdout.readline().split()
 
-    yield SimpleNamespace(start=start, pages=lambda: pages.read_text().splitlines())
+    yield SimpleNamespace(start=start, env=env, pages=lambda: pages.read_text().splitlines())
     for program in programs:
         program.kill()
         program.communicate()
@@ -99,6 +99,17 @@ def test_log_in_once_and_stay_logged_in(url, user):
         assert all(name == "ann" and token not in tokens for name, token in answers)
         tokens.update(token for _, token in answers)
     assert len(user.pages()) == 1
+
+
+def test_a_second_login_keeps_the_registered_client(url, user, tmp_path):
+    command, logins = [sys.executable, "-c", f"import mcpdial.auth; mcpdial.auth.login({url!r})"], []
+    for _ in range(2):
+        subprocess.run(command, env=user.env, check=True, timeout=120)
+        (file,) = tmp_path.glob("mcpdial/logins/*.json")
+        logins += json.loads(file.read_text())["logins"]
+    first, second = logins
+    assert first["client"] == second["client"] and first["access_token"] != second["access_token"]
+    eventually(lambda: len(user.pages()) == 2, 30)
 
 
 @pytest.mark.parametrize(

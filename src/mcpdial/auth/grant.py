@@ -25,8 +25,8 @@ class Grant(Settings, Auth):
         """Get a token from nothing."""
 
     @abstractmethod
-    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | None:
-        """Get the next token with nobody's help, or None if that cannot be done."""
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | str:
+        """Get the next token with nobody's help, or say why only a new login will do."""
 
     def may_obtain(self, *, may_prompt: bool) -> bool:
         return True

@@ -36,7 +36,9 @@ async def ask(host: Host, what: str, function: Callable[..., Any], *args: Any, s
     except Exception as error:
         if limit.expired():
             raise failure(host, f"{what} did not return within {seconds:g} s.") from None
-        raise failure(host, f"{what} failed: {type(error).__name__}: {error}") from error
+        said = f"{type(error).__name__}: {error}"
+        # A database's error may quote what it was given, and a traceback would show that unmasked.
+        raise failure(host, f"{what} failed: {said}") from (error if host.secrets.mask(said) == said else None)
 
 
 def check_source(source: object, what: str) -> None:

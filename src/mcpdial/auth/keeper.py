@@ -7,7 +7,7 @@ connection's other tasks, and then the vault's lock, which keeps out other clien
 import asyncio
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
 
@@ -58,8 +58,8 @@ class Keeper(Authorizer):
         self._due = 0.0
         """When the token next needs attention."""
         self._renewal: asyncio.Task[None] | None = None
-        self._dead_end: Login | None = None
-        """A stored login that turned out not to be renewable."""
+        self._dead_end: dict[str, str] = {}
+        """The access token of a stored login that cannot be renewed, and why."""
         self._on_trial_until = 0.0
         """Set from a new login until the server takes its token."""
         self._failure: tuple[Challenge, AuthError] | None = None
@@ -83,9 +83,8 @@ class Keeper(Authorizer):
         self._prover = Prover(login.dpop_key) if login and login.dpop_key and login.scheme == "DPoP" else None
         self._login, self._due = login, (login and login.renew_at) or math.inf
         self._headers = {"Authorization": f"{login.scheme} {login.access_token}"} if login else {}
-        if login is not None:
-            self._peer.secrets.add(login.access_token)
-            self._peer.secrets.add(login.refresh_token or "")
+        for secret in login.secrets if login else ():
+            self._peer.secrets.add(secret)
 
     async def _latest(self) -> Login | None:
         return next(filter(self._grant.accepts, await self._vault.load()), None)
@@ -132,23 +131,28 @@ class Keeper(Authorizer):
             if stored.supersedes(self._login):
                 self._use(stored)
                 return "shared"
-            if not may_spend or stored == self._dead_end:
+            if not may_spend or stored.access_token in self._dead_end:
                 return None
             # Once a refresh token has been sent, the answer holds the only good one.
             work = self._spend(replace(stored, provider=like.provider))
-            if await (uninterrupted(work) if stored.refresh_token else work):
-                return "renewed"
-            self._dead_end = stored
-            return None
+            return await (uninterrupted(work) if stored.refresh_token else work)
 
-    async def _spend(self, stored: Login) -> bool:
-        if login := await self._grant.renew(self._endpoint, stored):
-            await self._keep(login)
-        return login is not None
+    async def _spend(self, stored: Login) -> str | None:
+        outcome = await self._grant.renew(self._endpoint, stored)
+        if isinstance(outcome, str):
+            logger.info("%s: the login cannot be renewed: %s", self._peer.name, outcome)
+            self._dead_end = {stored.access_token: outcome}
+            return None
+        await self._keep(outcome)
+        return "renewed"
 
     async def _keep(self, login: Login) -> None:
         try:
             await self._vault.save(login)
+        except AuthError:
+            # Other programs need the token too, and an early renewal is another try at saving.
+            login = replace(login, renew_at=time.time() + RENEW_AGAIN_AFTER)
+            raise
         finally:
             self._use(login)
 
@@ -185,7 +189,7 @@ class Keeper(Authorizer):
             try:
                 tried.append(await self._answer(challenge, response.status, tried, may_obtain))
             except AuthError as error:
-                if may_obtain:
+                if may_prompt:
                     self._failure = (challenge, copy(error))
                 raise
             return True
@@ -198,8 +202,10 @@ class Keeper(Authorizer):
         if not may_obtain and await self._latest() is None:
             raise self._needs_login(challenge, status)
         draft = await self._draft(challenge, status)
-        known = None if self._afresh else await self._find(draft)
-        if known is not None:
+        known = await self._find(draft)
+        if known is not None and (challenge.lacks_scope or self._grant.scopes is None):
+            draft.scopes = list(dict.fromkeys([*known.scopes, *draft.scopes]))
+        if known is not None and not self._afresh:
             if not challenge.lacks_scope:
                 if outcome := await self._renew(draft, may_spend="renewed" not in tried):
                     return outcome
@@ -207,11 +213,10 @@ class Keeper(Authorizer):
                 self._use(known)
                 return "shared"
             elif set(draft.scopes) <= set(known.scopes) or tried.count("step-up") >= MAX_STEP_UPS:
-                hint = "Asking for it did not help: the account may not be allowed it."
+                hint = "Asking for it did not help: the account may not be allowed it. If that changes, log in again."
                 raise self._refused(challenge, status, _wants(challenge), hint)
-            draft.scopes = list(dict.fromkeys([*known.scopes, *draft.scopes]))
         if not may_obtain:
-            raise self._needs_login(challenge, status)
+            raise self._needs_login(challenge, status, draft.scopes if challenge.lacks_scope else ())
         await self._obtain(draft, known)
         return "step-up" if known and challenge.lacks_scope else "login"
 
@@ -221,12 +226,14 @@ class Keeper(Authorizer):
             if other is not None and other.supersedes(known):
                 self._use(other)
                 return
+            draft.client = await self._vault.take_client(draft)
             try:
                 login = await self._grant.obtain(self._endpoint, draft)
             except AuthError:
                 self._rest_until = time.monotonic() + REST_AFTER_FAILURE
                 raise
             async with self._vault.locked():
+                await self._vault.load()
                 await uninterrupted(self._keep(login))
         self._afresh, self._on_trial_until = False, time.monotonic() + LOGIN_AGAIN_AFTER
 
@@ -256,9 +263,11 @@ class Keeper(Authorizer):
             self._peer, "no DPoP algorithm suits mcpdial, the server ({}) and its provider ({}).".format(*accepted)
         )
 
-    def _needs_login(self, challenge: Challenge, status: int) -> AuthError:
-        hint = "No stored login will do, and none may be started here. Log in with mcpdial.auth.login()."
-        return self._refused(challenge, status, _wants(challenge), hint)
+    def _needs_login(self, challenge: Challenge, status: int, scopes: Sequence[str] = ()) -> AuthError:
+        why = self._login and self._dead_end.get(self._login.access_token)
+        how = f", and OAuth(scopes={' '.join(scopes)!r})" if scopes else ""
+        hint = f"No stored login will do, and none may be started here. Log in with mcpdial.auth.login(){how}."
+        return self._refused(challenge, status, _wants(challenge), f"{hint}\n{why or ''}")
 
     def _refused(self, challenge: Challenge, status: int, what: str, hint: str) -> AuthError:
         said = ": ".join(filter(None, [f"HTTP {status}", *sorted(challenge.errors), challenge.description]))
@@ -268,7 +277,10 @@ class Keeper(Authorizer):
         if self._renewal is not None:
             self._renewal.cancel()
         async with self._turn:  # a refresh that is under way saves its token first
-            pass
+            try:
+                await self._vault.flush()
+            except AuthError as error:
+                logger.warning("The latest token is lost, so the next program may have to log in: %s", error)
 
 
 def _wants(challenge: Challenge) -> str:

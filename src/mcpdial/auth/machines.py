@@ -96,6 +96,7 @@ class EnterpriseManaged(_Machine):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self._strip("idp_issuer", "idp_client_id", "idp_client_secret")
         checked_url(self.idp_issuer, "idp_issuer")
         check_source(self.subject_token, "subject_token")
         if self.subject_token_type not in ("id_token", "refresh_token"):

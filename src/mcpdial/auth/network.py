@@ -76,7 +76,9 @@ class Network:
         host = url.raw_host or ""
         if same_origin(url, self.server) or url.host in self._trusted_hosts:
             return []
-        is_local = is_loopback(self.server.host or "") and is_loopback(named_by.host or "")
+        is_local = is_loopback(self.server.host or "") and (
+            is_loopback(named_by.host or "") or same_origin(url, named_by)
+        )
         found: list[ResolveResult] = []
         try:
             addresses = [ipaddress.ip_address(host)]
@@ -129,7 +131,7 @@ class Network:
                 content = await read_all(response, MAX_ANSWER)
         except NETWORK_ERRORS as error:
             cause = f"no answer in {REQUEST_TIMEOUT:g} s" if limit.expired() else str(error) or type(error).__name__
-            raise failure(self.peer, f"cannot reach {shown(url)}: {cause}") from None
+            raise failure(self.peer, f"cannot reach {shown(url)}: {public_url(cause)}") from None
         if content is None:
             raise failure(self.peer, f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
         return Answer(url, response.status, response.headers, read_members(bytes(content)))

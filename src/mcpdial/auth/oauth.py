@@ -12,7 +12,7 @@ from yarl import URL
 
 from ..errors import ConfigError
 from ..transports.auth import Authorizer
-from ..transports.channel import Peer, logger
+from ..transports.channel import Peer
 from ..transports.targets import Http
 from .discovery import SLASH_HINT
 from .grant import Grant
@@ -20,7 +20,7 @@ from .host import Host, failure
 from .keeper import Keeper
 from .records import Login, Provider, Registration
 from .redirects import Redirect, UserRedirect, browser_redirect
-from .registration import register
+from .registration import earlier_port, register
 from .settings import checked_url, same_issuer
 from .signing import Prover, digest
 from .stores import FileStore, Store
@@ -41,6 +41,8 @@ class OAuth(Grant):
     login_timeout: float = 300
     assume_pkce: bool = False
     """Log in although the provider's metadata does not mention PKCE."""
+    offline_access: bool = True
+    """Ask for that scope, and so for consent, if the provider lists it. Many give no refresh token otherwise."""
     client_name: str = "mcpdial"
     client_metadata_url: str | None = None
     """Your client ID metadata document, used as the client's id with providers that support those."""
@@ -89,16 +91,15 @@ class OAuth(Grant):
             async with nullcontext() if self.redirect else vault.locked("login", self.login_timeout):
                 yield
 
-    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | None:
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | str:
         if login.refresh_token is None:
-            return None
+            return "The provider gave no refresh token."
         try:
             return await endpoint.redeem(login, {"grant_type": "refresh_token", "refresh_token": login.refresh_token})
         except Refusal as error:
             if error.code == "invalid_client" and self.client_id:  # a new login would fail in the same way
                 raise
-            logger.info("%s", error)
-            return None
+            return str(error).removeprefix(f"{endpoint.network.peer.name}: ")
 
     async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
         provider, peer = draft.provider, endpoint.network.peer
@@ -109,7 +110,7 @@ class OAuth(Grant):
             raise failure(peer, f"{text} If you know that it does, pass assume_pkce=True.")
         page = endpoint.network.parse(provider.authorization_endpoint)
         await endpoint.network.vet(page, URL(provider.issuer))
-        with self._redirect(peer) as redirect:
+        with self._redirect(peer, draft) as redirect:
             if self.client_id:
                 return await self._log_in(endpoint, draft, page, redirect)
             if self.client_metadata_url and provider.client_id_metadata_document_supported:
@@ -120,16 +121,16 @@ class OAuth(Grant):
             except Refusal as error:
                 if error.code != "invalid_client":
                     raise
-            return await self._register_and_log_in(endpoint, draft, page, redirect)  # it was forgotten meanwhile
+            # The client was forgotten meanwhile.
+            return await self._register_and_log_in(endpoint, replace(draft, client=None), page, redirect)
 
-    def _redirect(self, peer: Peer) -> AbstractContextManager[Redirect]:
+    def _redirect(self, peer: Peer, draft: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
             return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
-        return browser_redirect(peer, self.redirect_uri)
+        return browser_redirect(peer, self.redirect_uri, earlier_port(draft.client))
 
     async def _register_and_log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
-        # Anew for each login. A provider that has forgotten a client says so only on its page, never to the client.
-        client = await register(endpoint.network, draft.provider, self.client_name, redirect.uri, _scopes(draft))
+        client = await register(endpoint, draft, self.client_name, redirect.uri, self._scopes(draft))
         return await self._log_in(endpoint, replace(draft, client=client), page, redirect)
 
     async def _log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
@@ -162,15 +163,21 @@ class OAuth(Grant):
             "code_challenge": digest(verifier),
             "code_challenge_method": "S256",
         }
-        if scopes := _scopes(draft):
+        if scopes := self._scopes(draft):
             query["scope"] = " ".join(scopes)
-        if "offline_access" in scopes:
+        if self.offline_access and "offline_access" in scopes:
             query["prompt"] = "consent"  # OpenID Connect ignores that scope otherwise
         if self.send_resource:
             query["resource"] = draft.resource
         if draft.dpop_key is not None:
             query["dpop_jkt"] = Prover(draft.dpop_key).thumbprint
         return {**query, **self.params}
+
+    def _scopes(self, draft: Login) -> list[str]:
+        """With the one that asks for a refresh token, unless that alone would displace the provider's defaults."""
+        if self.offline_access and draft.scopes and "offline_access" in draft.provider.scopes_supported:
+            return list(dict.fromkeys([*draft.scopes, "offline_access"]))
+        return draft.scopes
 
     def _check_sender(self, peer: Peer, provider: Provider, answer: Mapping[str, str]) -> None:
         """RFC 9207. Nothing else in an answer from the wrong issuer may be used, or even shown."""
@@ -183,10 +190,3 @@ class OAuth(Grant):
             if not (is_near and self.ignore_issuer_slash):
                 text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."
                 raise failure(peer, f"{text} {SLASH_HINT}" if is_near else text)
-
-
-def _scopes(draft: Login) -> list[str]:
-    """With the one that asks for a refresh token, unless that alone would displace the provider's defaults."""
-    if draft.scopes and "offline_access" in draft.provider.scopes_supported:
-        return list(dict.fromkeys([*draft.scopes, "offline_access"]))
-    return draft.scopes

@@ -1,6 +1,7 @@
 """The documents that servers send, and the login that is made from them. Field names are the wire's."""
 
 import time
+from typing import Any
 
 from msgspec import Struct
 
@@ -37,6 +38,8 @@ class Registration(Struct, omit_defaults=True):
     client_id: str
     client_secret: str | None = None
     token_endpoint_auth_method: str | None = None
+    registered_as: dict[str, Any] | None = None
+    """What mcpdial asked to have registered. None if the client is not to be used for another login."""
 
     def __repr__(self) -> str:
         return f"<Registration {self.client_id}>"
@@ -64,6 +67,12 @@ class Login(Struct, omit_defaults=True):
     @property
     def identity(self) -> tuple[str, str]:
         return self.provider.issuer, self.resource
+
+    @property
+    def secrets(self) -> list[str]:
+        key = [value for name, value in (self.dpop_key or {}).items() if name in ("d", "p", "q", "dp", "dq", "qi")]
+        texts = [self.access_token, self.refresh_token, self.client and self.client.client_secret, *key]
+        return [text for text in texts if text]
 
     @property
     def is_expired(self) -> bool:

@@ -55,18 +55,21 @@ class UserRedirect(Redirect):
 
 
 @contextmanager
-def browser_redirect(host: Host, uri: str | None) -> Iterator[Redirect]:
-    """Listens on loopback, by default on any free port."""
-    url = URL(uri or "http://127.0.0.1:0")
+def browser_redirect(host: Host, uri: str | None, earlier_port: int) -> Iterator[Redirect]:
+    """Listens on loopback. Port 0 is the earlier port if that is free, and otherwise any."""
+    url = URL(uri or "http://127.0.0.1:0/callback")
     address = "127.0.0.1" if "localhost" in (url.host or "") else url.host or ""
-    try:
-        listener = socket.create_server(
-            (address, url.port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        )
-    except OSError as error:
-        raise failure(host, f"cannot listen at {url} for the redirect: {error}") from None
+    family = socket.AF_INET6 if ":" in address else socket.AF_INET
+    for port in [url.port] if url.port else [earlier_port, 0]:
+        try:
+            listener = socket.create_server((address, port), family=family)
+            break
+        except OSError as error:
+            cause = str(error)
+    else:
+        raise failure(host, f"cannot listen at {url} for the redirect: {cause}. Free the port, or change redirect_uri.")
     with listener:
-        yield _Browser(host, uri or f"http://127.0.0.1:{listener.getsockname()[1]}/callback", listener)
+        yield _Browser(host, uri if uri and url.port else str(url.with_port(listener.getsockname()[1])), listener)
 
 
 class _Browser(Redirect):
@@ -104,7 +107,8 @@ class _Browser(Redirect):
 
     async def _usher(self, url: str, offer: Callable[[str], bool]) -> None:
         _say(f"To log in to {self._host.name}, open this address in a browser:\n\n    {url}\n")
-        if _has_screen() and await _in_thread(lambda: webbrowser.open(url)):
+        is_open = _has_screen() and await _in_thread(lambda: webbrowser.open(url))
+        if is_open and "SSH_CONNECTION" not in os.environ:  # over SSH it may be on a screen that nobody sees
             return
         # Input that is not a terminal is the program's own data.
         with suppress(OSError, ValueError):

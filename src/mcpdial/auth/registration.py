@@ -1,23 +1,26 @@
 """Dynamic client registration (RFC 7591)."""
 
+import secrets
+from typing import Any
+
+from msgspec.structs import replace
 from yarl import URL
 
 from ..errors import AuthError
 from ..transports.http_client import is_loopback
 from .host import failure
 from .network import Network, shown
-from .records import Provider, Registration
-from .tokens import refusal, secret_method
+from .records import Login, Provider, Registration
+from .tokens import Refusal, TokenEndpoint, refusal, secret_method
 
 _HINT = "Register a client with the provider yourself, and pass OAuth(client_id=..., redirect_uri=...)."
 
 
 async def register(
-    network: Network, provider: Provider, name: str, redirect_uri: str, scopes: list[str]
+    endpoint: TokenEndpoint, draft: Login, name: str, redirect_uri: str, scopes: list[str]
 ) -> Registration:
-    if provider.registration_endpoint is None:
-        hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
-        raise failure(network.peer, f"{provider.issuer} does not register clients. {_HINT}{hint}")
+    """The draft's own client if that will still do, since providers limit their number. Otherwise a new one."""
+    provider = draft.provider
     methods, grants = provider.token_endpoint_auth_methods_supported, provider.grant_types_supported
     description = {
         "client_name": name,
@@ -29,11 +32,37 @@ async def register(
     }
     if scopes:
         description["scope"] = " ".join(scopes)
+    if draft.client and draft.client.registered_as == description and await _is_known(endpoint, draft, redirect_uri):
+        return draft.client
+    return replace(await _post(endpoint.network, provider, description), registered_as=description)
+
+
+def earlier_port(client: Registration | None) -> int:
+    """Where the client is registered to get its redirect, or 0."""
+    uris = ((client and client.registered_as) or {}).get("redirect_uris")
+    return (URL(uris[0]).explicit_port or 0) if uris else 0
+
+
+async def _is_known(endpoint: TokenEndpoint, draft: Login, redirect_uri: str) -> bool:
+    """The login page tells only the person of a forgotten client. The token endpoint checks it before the code."""
+    nothing = secrets.token_urlsafe(48)
+    grant = {"grant_type": "authorization_code", "code": nothing, "code_verifier": nothing}
+    try:
+        await endpoint.redeem(draft, grant | {"redirect_uri": redirect_uri})
+    except AuthError as error:
+        return isinstance(error, Refusal) and error.code == "invalid_grant"
+    return False
+
+
+async def _post(network: Network, provider: Provider, description: dict[str, Any]) -> Registration:
+    if provider.registration_endpoint is None:
+        hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
+        raise failure(network.peer, f"{provider.issuer} does not register clients. {_HINT}{hint}")
     answer = await network.request("POST", provider.registration_endpoint, URL(provider.issuer), json=description)
     if answer.status < 300 and "error" not in answer.members:
         return network.convert(answer, Registration)
     # Some providers grant only the scopes that were registered. Others will not register those of a resource.
-    if scopes and answer.status == 400:
-        return await register(network, provider, name, redirect_uri, [])
+    if "scope" in description and answer.status in (400, 403):
+        return await _post(network, provider, {name: each for name, each in description.items() if name != "scope"})
     said = refusal(network.peer, f"{shown(answer.url)} did not register the client", answer.members, answer.status)
     raise AuthError(f"{said} {'Try again later.' if answer.is_passing_fault else _HINT}", status=answer.status)

@@ -27,6 +27,8 @@ class Settings:
     private_key: str | os.PathLike[str] | Mapping[str, Any] | None = None
     """PEM or a JWK, or the `Path` of a file with either, to prove who the client is with a signed JWT."""
     key_id: str | None = None
+    key_audience: str | None = None
+    """The `aud` of that JWT, in place of the issuer."""
     algorithm: str | None = None
     auth_method: Literal["client_secret_basic", "client_secret_post"] | None = None
     scopes: str | Iterable[str] | None = None
@@ -42,11 +44,7 @@ class Settings:
     """Hosts that metadata may name although their addresses are private."""
 
     def __post_init__(self) -> None:
-        for name in ("issuer", "client_id", "client_secret", "resource"):
-            if (value := getattr(self, name)) is not None:
-                if not isinstance(value, str) or not value.strip():
-                    raise ConfigError(f"{name} is empty, or is not text.")
-                self._set(name, value.strip())
+        self._strip("issuer", "client_id", "client_secret", "key_audience", "resource")
         if self.scopes is not None:
             self._set("scopes", _words(self.scopes, "scopes"))
         self._set("trusted_hosts", tuple(host.lower() for host in _words(self.trusted_hosts, "trusted_hosts")))
@@ -66,6 +64,13 @@ class Settings:
             Signer.load(self.private_key, self.algorithm, self.key_id)
         if self.dpop:
             require_joserfc("DPoP")
+
+    def _strip(self, *names: str) -> None:
+        for name in names:
+            if (value := getattr(self, name)) is not None:
+                if not isinstance(value, str) or not value.strip():
+                    raise ConfigError(f"{name} is empty, or is not text.")
+                self._set(name, value.strip())
 
     def _set(self, name: str, value: object) -> None:
         object.__setattr__(self, name, value)

@@ -73,8 +73,9 @@ class Signer:
         claims = {"jti": secrets.token_urlsafe(16), "iat": int(time.time()), **claims}
         return self._serialize(self._header, dump(claims), self._key, registry=self._registry)
 
-    def assertion(self, client_id: str, issuer: str) -> str:
-        return self.sign({"iss": client_id, "sub": client_id, "aud": issuer, "exp": int(time.time()) + ASSERTION_LIFE})
+    def assertion(self, client_id: str, audience: str) -> str:
+        expiry = int(time.time()) + ASSERTION_LIFE
+        return self.sign({"iss": client_id, "sub": client_id, "aud": audience, "exp": expiry})
 
 
 def _import(source: Any) -> Any:

@@ -39,13 +39,15 @@ def refusal(host: Host, what: str, members: Mapping[str, Any], status: int | Non
 
 
 def _hint(code: str, description: str) -> str:
+    if code in ("invalid_client", "unauthorized_client"):
+        return " Check client_id, and its secret or key. Some providers also need auth_method= or key_audience=."
     if "audience" in description:
         return " To name an audience, pass params={'audience': ...}."
     if code == "invalid_target" or ("resource" in description and code != "access_denied"):
         return " If the provider does not take the resource parameter, pass send_resource=False."
-    if code in ("invalid_client", "unauthorized_client"):
-        return " Check client_id, and its secret or key."
-    return " To choose the scopes, pass scopes=." if code == "invalid_scope" else ""
+    if code == "invalid_scope" or "offline" in description:
+        return " To choose the scopes, pass scopes=. If OAuth() must not add offline_access, pass offline_access=False."
+    return ""
 
 
 def secret_method(provider: Provider) -> str:
@@ -125,7 +127,8 @@ class TokenEndpoint:
                 form["client_secret"] = secret
             if signer is not None:
                 form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
-                form["client_assertion"] = signer.assertion(client.client_id, provider.issuer)
+                audience = self._settings.key_audience or provider.issuer
+                form["client_assertion"] = signer.assertion(client.client_id, audience)
             for each in (secret, quote(secret, safe=""), *headers.values()):
                 secrets.add(each)
         for name in _SECRET_FIELDS:

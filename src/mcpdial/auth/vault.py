@@ -13,11 +13,12 @@ from time import monotonic
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 from yarl import URL
 
 from ..transports.channel import logger
 from .host import Host, ask, failure
-from .records import Login
+from .records import Login, Registration
 from .stores import Store
 
 T = TypeVar("T")
@@ -43,18 +44,22 @@ class Vault:
         identity = [str(server.origin()), server.raw_path.rstrip("/"), server.raw_query_string, client_id, account]
         self._key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
         self._place = store.describe(self._key)
-        self._unsaved: tuple[str | None, str] | None = None
-        """What the store had when a save failed, and what it should have. The stored refresh token is spent."""
+        self._seen: str | None = None
+        """What the store had when it was last read."""
+        self._unsaved: str | None = None
+        """What it should have instead, after a failed save. The refresh token in the store is spent."""
 
     async def _ask(self, verb: str, method: Callable[..., Any], *args: str) -> Any:
         return await ask(self._host, f"{verb} the login in {self._place}", method, *args)
 
     async def load(self) -> list[Login]:
-        return self._decode(await self._ask("reading", self._store.load, self._key))
+        text = await self._ask("reading", self._store.load, self._key)
+        if text != self._seen:
+            self._seen, self._unsaved = text, None
+        return self._decode()
 
-    def _decode(self, text: str | None) -> list[Login]:
-        if self._unsaved is not None and text == self._unsaved[0]:
-            text = self._unsaved[1]
+    def _decode(self) -> list[Login]:
+        text = self._unsaved or self._seen
         if text is None:
             return []
         try:
@@ -69,13 +74,33 @@ class Vault:
         return next((each for each in await self.load() if each.identity == like.identity), None)
 
     async def save(self, login: Login) -> None:
-        """The caller holds the lock."""
-        stored = await self._ask("reading", self._store.load, self._key)
-        logins = [login, *(each for each in self._decode(stored) if each.identity != login.identity)]
-        text = msgspec.json.format(msgspec.json.encode(_Record(FORMAT, logins[:MAX_LOGINS]))).decode()
-        self._unsaved = (stored, text)
-        await self._ask("saving", self._store.save, self._key, text)
-        self._unsaved = None
+        """The caller holds the lock, and has loaded under it."""
+        logins = [login, *(each for each in self._decode() if each.identity != login.identity)][:MAX_LOGINS]
+        for secret in (secret for each in logins for secret in each.secrets):
+            self._host.secrets.add(secret)
+        self._unsaved = msgspec.json.format(msgspec.json.encode(_Record(FORMAT, logins))).decode()
+        await self._write()
+
+    async def _write(self) -> None:
+        await self.load()  # what has been damaged or replaced since is not overwritten
+        if self._unsaved is not None:
+            await self._ask("saving", self._store.save, self._key, self._unsaved)
+            self._seen, self._unsaved = self._unsaved, None
+
+    async def flush(self) -> None:
+        """Try a failed save once more."""
+        if self._unsaved is not None:
+            async with self.locked(seconds=LOCK_WARNING):
+                await self._write()
+
+    async def take_client(self, like: Login) -> Registration | None:
+        """The client that the last login registered. It is given out once: only a new login stores it again."""
+        async with self.locked():
+            stored = await self.find(like)
+            if not (stored and stored.client and stored.client.registered_as):
+                return None
+            await uninterrupted(self.save(replace(stored, client=replace(stored.client, registered_as=None))))
+            return stored.client
 
     async def forget(self) -> bool:
         if not await self.load():

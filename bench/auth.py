@@ -1,4 +1,4 @@
-"""Prints the client's CPU time for a call with each kind of credentials: python -m tests.auth.cost"""
+"""Prints the client's CPU time for a call with each kind of credentials: python -m bench.auth"""
 
 import asyncio
 import multiprocessing
