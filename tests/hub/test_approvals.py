@@ -1,6 +1,7 @@
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from platformdirs import user_config_path
@@ -133,3 +134,31 @@ def test_a_damaged_store_is_reported_and_kept(tmp_path, text):
         with pytest.raises(ConfigError, match=r"approvals\.json (is damaged|has format version 2)"):
             attempt(config)
     assert store.read_text() == text
+
+
+def test_a_projects_file_reads_the_same_from_every_folder(project):
+    elsewhere = {str(project / "sub"): {"mcpServers": {"s": {"command": "other"}}}}
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"s": {"command": "shown"}}, "projects": elsewhere}))
+    Approvals().approve(find_configs(project)[0])
+    assert find_configs(project / "sub")[0].entry("s").resolve().target.command == "shown"
+
+
+def test_the_newer_places_of_cline_and_windsurf_come_first(home, project):
+    in_order = [
+        put(home / (".config" if os.name != "nt" else user_config_path(roaming=True)) / "devin" / "mcp_config.json"),
+        put(home / ".codeium" / "windsurf" / "mcp_config.json"),
+        put(home / ".cline" / "data" / "settings" / "cline_mcp_settings.json"),
+    ]
+    assert [each.path for each in find_configs(project)] == in_order
+
+
+def test_a_store_of_format_1_still_approves_its_file(project, tmp_path):
+    (path := project / ".cursor" / "mcp.json").parent.mkdir()
+    path.write_bytes(b'{"mcpServers": {"s": {"command": "c", "envFile": ".env"}}}')
+    (project / ".env").write_bytes(b"A=1")
+    stored = (Path(__file__).parent / "approvals-1.json").read_text()
+    (store := tmp_path / "approvals.json").write_text(stored.replace('"/app/.cursor/mcp.json"', json.dumps(str(path))))
+    [config] = find_configs(project, approvals=Approvals(store))
+    assert config.entry("s").resolve().target.env == {"A": "1"}
+    assert Approvals(store).revoke(path)
+    assert list(json.loads(store.read_text())["files"]) == ["/other/.mcp.json"]

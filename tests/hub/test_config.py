@@ -296,3 +296,75 @@ def test_any_entry_resolves_or_raises_a_config_error(write, raw, name):
         assert isinstance(config.entry("s").resolve().target, Stdio | Http)
     except ConfigError as error:
         assert "The server 's' in" in str(error)
+
+
+def test_opencodes_second_format(write):
+    servers = {
+        "a": {"type": "local", "command": ["c"], "timeout": {"catalog": 1, "execution": 720_000}},
+        "b": {"type": "remote", "url": "http://h"},
+        "off": {"type": "local", "command": ["c"], "disabled": True},
+    }
+    path = write({"mcp": {"timeout": {"startup": 45_000, "execution": 9000}, "servers": servers}}, "opencode.jsonc")
+    a, b, off = read_config(path).entries.values()
+    assert (a.resolve().options, off.is_disabled) == ({"connect_timeout": 45, "timeout": 720}, True)
+    assert b.resolve().options == {"connect_timeout": 45, "timeout": 9}
+    first_format = write({"mcp": {"servers": servers["a"], "b": servers["b"]}}, "opencode.json")
+    assert list(read_config(first_format).entries) == ["servers", "b"]
+
+
+@pytest.mark.parametrize(("written", "options"), [(600_000, {"timeout": 600}), (60, {})])
+def test_claude_code_counts_in_milliseconds_and_ignores_less_than_a_second(entry, written, options):
+    assert entry({"command": "c", "timeout": written}, ".mcp.json").resolve().options == options
+
+
+def test_codex_may_name_a_variable_in_a_table(write):
+    path = write('[mcp_servers.s]\ncommand = "c"\nenv_vars = [{name = "API_TOKEN", source = "local"}]', "config.toml")
+    assert read_config(path).entry("s").resolve().target.env == {"API_TOKEN": "t"}
+
+
+def test_every_list_of_denied_tools_counts(entry):
+    setup = entry({"command": "c", "excludeTools": [], "disabled_tools": ["a"], "disabledTools": ["b"]}).resolve()
+    assert list(filter(setup.allows, "abc")) == ["c"]
+
+
+def test_cursor_takes_a_command_line_that_is_too_long_for_a_file_name(entry):
+    assert entry({"command": "c " + "x" * 300}, ".cursor/mcp.json").resolve().target.args == ("x" * 300,)
+
+
+def test_a_command_may_start_in_the_home_folder(entry, home):
+    assert Path(entry({"command": "~/bin/c"}).resolve().target.command) == home / "bin" / "c"
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("${workspaceFolder:api}/x", "only its editor"),
+        ("${user_config.key}", "user_config.key is not set"),
+        ("${file:C:/absent}", "is not a file"),
+        ("${workspaceFolder}\new", "double each backslash"),
+        ("src\tools\run.py", "double each backslash"),
+    ],
+)
+def test_what_cannot_be_filled_in_is_not_passed_on(entry, text, cause):
+    with pytest.raises(ConfigError, match=cause):
+        entry({"command": "c", "args": [text]}).resolve()
+
+
+@pytest.mark.parametrize("text", ["${line:0:3}", "${line: -1}", "a\tb", "a.com\nb.com", "Read it.\n\tThen run x.py"])
+def test_shell_text_and_real_escapes_are_left_alone(entry, text):
+    assert entry({"command": "c", "args": [text]}).resolve().target.args == (text,)
+
+
+@pytest.mark.parametrize(
+    "raw",
+    [
+        {"url": "https://h/s/hunter2hunter2hunter2/mcp"},
+        {"command": "c", "args": ["sk-hunter2hunter"]},
+        {"command": "c", "args": ["--auth", "hunter2x"]},
+        {"command": "c", "args": ["--config", '{"apiKey":"hunter2x"}']},
+        {"command": "sh", "args": ["-c", "server --api-key hunter2x"]},
+        {"command": "npx server --api-key hunter2x"},
+    ],
+)
+def test_a_secret_that_is_written_out_stays_out_of_the_targets_name(entry, raw):
+    assert "hunter2" not in f"{entry(raw)!r} {entry(raw).resolve().target!r}"

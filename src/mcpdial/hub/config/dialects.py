@@ -18,6 +18,10 @@ class Dialect(NamedTuple):
     """Where the servers are, as dotted keys."""
     timeout_unit: float | None = None
     """The unit of `timeout` in seconds, if it is known."""
+    least_timeout: float = 0
+    """The host ignores a `timeout` of fewer seconds."""
+    shared_timeout: str | None = None
+    """Where the `timeout` of all servers is, as a dotted key."""
     url_transport: str = "http"
     """What a `url` with no type means."""
     variables: str = "(?!)"
@@ -30,7 +34,7 @@ class Dialect(NamedTuple):
 PLAIN = Dialect("plain", ())
 DIALECTS = (
     PLAIN,
-    Dialect("claude-code", (".claude.json",), (".mcp.json",)),
+    Dialect("claude-code", (".claude.json",), (".mcp.json",), timeout_unit=0.001, least_timeout=1),
     Dialect("claude-desktop", ("claude_desktop_config.json",), expands=False),
     Dialect("cursor", (), (".cursor/mcp.json",), splits_command=True),
     Dialect(
@@ -61,8 +65,9 @@ DIALECTS = (
         "opencode",
         (".config/opencode/opencode.json", ".config/opencode/opencode.jsonc"),
         ("opencode.json", "opencode.jsonc"),
-        wrappers=("mcp",),
+        wrappers=("mcp.servers", "mcp"),
         timeout_unit=0.001,
+        shared_timeout="mcp.timeout",
         variables=r"\{(?P<kind2>env|file):(?P<name2>[^{}]+)\}",
     ),
 )
@@ -74,13 +79,16 @@ KEYS = {
     "env": ("env", "environment"),
     "headers": ("headers", "http_headers"),
     "allow": ("includeTools", "enabled_tools"),
-    "deny": ("excludeTools", "disabled_tools", "disabledTools"),
 }
+# All of these count.
+DENY_KEYS = ("excludeTools", "disabled_tools", "disabledTools")
 # Keys that name their unit: the client option that each sets, and the unit in seconds.
 TIMEOUTS = {
     "startup_timeout_ms": ("connect_timeout", 0.001),
     "startup_timeout_sec": ("connect_timeout", 1),
     "tool_timeout_sec": ("timeout", 1),
+    "timeout.startup": ("connect_timeout", 0.001),
+    "timeout.execution": ("timeout", 0.001),
 }
 TRANSPORTS = {
     "stdio": "stdio",
@@ -119,7 +127,8 @@ def by_content(document: Mapping[str, Any]) -> Dialect | None:
 
 def servers_in(document: Mapping[str, Any], dialect: Dialect) -> Any:
     found = (at(document, wrapper) for wrapper in dialect.wrappers)
-    return next((each for each in found if each is not None), None)
+    # In OpenCode's first format, `mcp.servers` is a server with that name.
+    return next((each for each in found if each is not None and not isinstance(at(each, "type"), str)), None)
 
 
 def at(document: Any, dotted: str) -> Any:

@@ -83,9 +83,10 @@ class ConfigEntry:
         expand.own, expand.kept = env, () if origin.dialect.expands else env
         cwd = origin.locate(expand(fields.cwd)) if fields.cwd else origin.folder if origin.is_project else None
         words = fields.words
-        if origin.dialect.splits_command and len(words) == 1 and not origin.locate(expand(words[0])).exists():
+        if origin.dialect.splits_command and len(words) == 1 and not os.path.exists(origin.locate(expand(words[0]))):
             words = shlex.split(words[0].replace("\\", "\\\\")) or words
-        return Stdio(*map(expand, words), env=env, cwd=cwd)
+        command, *args = map(expand, words)
+        return Stdio(os.path.expanduser(command), *args, env=env, cwd=cwd)
 
     def _pull_files(self) -> list[Path]:
         """Read the files that `resolve` would, as far as their names are known without asking."""

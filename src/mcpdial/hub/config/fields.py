@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from .dialects import KEYS, TIMEOUTS, Dialect, transport_of
+from .dialects import DENY_KEYS, KEYS, TIMEOUTS, Dialect, at, transport_of
 from .text import check_backslashes
 
 
@@ -48,12 +48,13 @@ def read_fields(raw: Any, dialect: Dialect) -> Fields:
         if isinstance(inner := raw.get(key), dict):
             raw = raw | {key: inner.get("path")} | inner
     entry = _Reader(raw)
-    fields = Fields(_transport(entry, dialect), allow=entry.list("allow"), deny=entry.list("deny") or [])
+    deny = [tool for key in DENY_KEYS for tool in entry.list(key) or ()]
+    fields = Fields(_transport(entry, dialect), allow=entry.list("allow"), deny=deny)
     if fields.transport == "stdio":
         command = entry.list("command") if isinstance(raw["command"], list) else [entry.text("command") or ""]
         fields.words = [*(command or ()), *(entry.list("args") or ())]
         fields.cwd, fields.env_file, fields.env = entry.text("cwd"), entry.text("envFile"), entry.table("env")
-        fields.passed_variables = entry.list("env_vars") or []
+        fields.passed_variables = entry.list("env_vars", member="name") or []
     else:
         fields.url = entry.text("url") or ""
         headers = entry.table("headers")
@@ -61,10 +62,14 @@ def read_fields(raw: Any, dialect: Dialect) -> Fields:
         if token := entry.text("bearer_token_env_var"):
             headers["Authorization"] = f"Bearer ${{env:{token}}}"
         fields.headers = {name: value for name, value in headers.items() if value is not None}
-    for key, (option, unit) in [("timeout", ("timeout", dialect.timeout_unit)), *TIMEOUTS.items()]:
-        if raw.get(key) is not None and unit is not None:
+    if raw.get("timeout") is not None and not isinstance(raw["timeout"], dict):
+        if dialect.timeout_unit is None:
+            fields.has_vague_timeout = True
+        elif (seconds := entry.number("timeout") * dialect.timeout_unit) >= dialect.least_timeout:
+            fields.timeouts["timeout"] = seconds
+    for key, (option, unit) in TIMEOUTS.items():
+        if at(raw, key) is not None:
             fields.timeouts[option] = entry.number(key) * unit
-    fields.has_vague_timeout = raw.get("timeout") is not None and dialect.timeout_unit is None
     return fields
 
 
@@ -98,7 +103,7 @@ class _Reader:
 
     def number(self, key: str) -> float:
         try:
-            if (number := float(str(self._raw[key]))) > 0:
+            if (number := float(str(at(self._raw, key)))) > 0:
                 return number
         except ValueError:
             pass
@@ -112,11 +117,12 @@ class _Reader:
             name: None if each is None else _text(each, f"a value in {key}") for name, each in (value or {}).items()
         }
 
-    def list(self, setting: str) -> list[str] | None:
+    def list(self, setting: str, member: str | None = None) -> list[str] | None:
+        """With `member`, an item may be an object that has the text under that key."""
         key, value = self.find(setting)
         if value is not None and not isinstance(value, list):
             raise ValueError(f"{key} must be a list, in square brackets")
-        return value and [_text(each, f"an item of {key}") for each in value]
+        return value and [_text((member and at(each, member)) or each, f"an item of {key}") for each in value]
 
 
 def _text(value: Any, what: str) -> str:

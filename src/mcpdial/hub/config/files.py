@@ -52,7 +52,7 @@ class ConfigFile:
         whole = sha256(self._digest)
         for path in self.included:
             data = self._origin.pulled.get(path)
-            whole.update(sha256(os.fsencode(path)).digest())
+            whole.update(sha256(os.fsencode(path.as_posix().removeprefix(self._origin.folder.as_posix()))).digest())
             whole.update(sha256(data).digest() if isinstance(data, bytes) else bytes(32))
         return whole.hexdigest()
 
@@ -70,8 +70,11 @@ def read_config(path: StrPath, *, dialect: str | None = None, project: StrPath |
     chosen = dialects.named(dialect) if dialect else placed or dialects.by_content(document) or dialects.PLAIN
     is_project = holder is not None and holder != Path.home()
     origin = Origin(file, chosen, holder or (here if placed else file.parent), is_project, _inputs(document))
-    settings = _project_settings(document, here)
+    # Only here: any other file must read the same from every folder, since its approval holds for them all.
+    settings = _project_settings(document, here) if file.name == ".claude.json" else {}
     servers = _servers(document, chosen, file, is_expected=placed is None) | _table(settings.get("mcpServers"))
+    if chosen.shared_timeout and (shared := _table(at(document, chosen.shared_timeout))) and not _is_entry(shared):
+        servers = {name: _with_timeout(raw, shared) for name, raw in servers.items() if raw is not shared}
     allowed = at(document, "mcp.allowed")
     excluded = _list(at(document, "mcp.excluded")) + _list(settings.get("disabledMcpServers"))
     off = {name for name in servers if name in excluded or (isinstance(allowed, list) and name not in allowed)}
@@ -99,6 +102,12 @@ def _servers(document: dict[str, Any], dialect: Dialect, path: Path, *, is_expec
 
 def _is_entry(raw: Any) -> bool:
     return isinstance(raw, dict) and any(key in raw for key in ("command", *KEYS["url"]))
+
+
+def _with_timeout(raw: Any, shared: dict[str, Any]) -> Any:
+    if not isinstance(raw, dict) or not isinstance(own := raw.get("timeout", {}), dict):
+        return raw
+    return raw | {"timeout": shared | own}
 
 
 def _project_settings(document: dict[str, Any], here: Path) -> dict[str, Any]:

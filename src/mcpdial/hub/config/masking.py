@@ -14,11 +14,9 @@ _FLAG = re.compile(rf"--?[\w-]*{SECRET_NAME}")
 # Inside a longer text a mask ends where a shell would start something new, so that a file cannot hide a command
 # from the person who approves it.
 _PART = r"""[^\s;|&$`()<>'"{}]"""
-_SECRETS = re.compile(
-    rf"""({SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+){_PART}+"""
-    rf"|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)"
-    r"|(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
-)
+_NAME = rf"""{SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+|(?<!\S)--[\w-]*{SECRET_NAME} ++(?!-)"""
+_KEY = r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
+_SECRETS = re.compile(rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)|({_KEY})")
 
 
 def display(fields: Fields) -> str:
@@ -50,7 +48,7 @@ def _value(text: str) -> str:
 
 
 def _masked(text: str) -> str:
-    return _SECRETS.sub(lambda found: (found[1] or found[2] or found[3] or "") + MASK, text)
+    return _SECRETS.sub(lambda found: (found[1] or found[3] or found[4] or "") + MASK, text)
 
 
 def _one_line(text: str) -> str:
@@ -81,6 +79,9 @@ class DiscreetHttp(_Discreet, Http):
 
 
 def hiding(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
+    """The target, made to hide these values and those that a display would."""
+    line = target.url if isinstance(target, Http) else " ".join([target.command, *target.args])
+    secrets = secrets + [found[2] or found[5] or "" for found in _SECRETS.finditer(line)]
     known = target.secrets()
     hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]
     if not hidden:

@@ -47,6 +47,7 @@ def _user_files() -> dict[Path, str]:
 
     home, apps = Path.home(), user_config_path(roaming=True)
     xdg = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    dotted = apps if os.name == "nt" else xdg  # for hosts that use ~/.config on macOS too
     code = apps / "Code" / "User"
     return {
         apps / "mcpdial" / "mcp.json": "plain",
@@ -54,11 +55,13 @@ def _user_files() -> dict[Path, str]:
         apps / "Claude" / "claude_desktop_config.json": "claude-desktop",
         home / ".cursor" / "mcp.json": "cursor",
         code / "mcp.json": "vscode",
+        dotted / "devin" / "mcp_config.json": "windsurf",
         home / ".codeium" / "windsurf" / "mcp_config.json": "windsurf",
         home / ".gemini" / "settings.json": "gemini",
+        home / ".cline" / "data" / "settings" / "cline_mcp_settings.json": "cline",
         code / "globalStorage" / "saoudrizwan.claude-dev" / "settings" / "cline_mcp_settings.json": "cline",
         absolute(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml": "codex",
-        (apps / "Zed" if os.name == "nt" else xdg / "zed") / "settings.json": "zed",
+        dotted / "zed" / "settings.json": "zed",
         xdg / "opencode" / "opencode.json": "opencode",
         xdg / "opencode" / "opencode.jsonc": "opencode",
     }

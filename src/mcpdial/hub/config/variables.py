@@ -10,9 +10,9 @@ from ...errors import printable
 from .origin import Origin
 
 SECRET_NAME = r"(?i:key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?|(?<![a-z])pat)"
-# ${NAME}, ${kind:name}, and either with `:-default`. A shell's other forms, like ${1} or ${NAME%.txt}, are just text.
+# ${NAME}, ${kind:name}, and either with `:-default`. A shell's other forms, like ${1} or ${name:0:3}, are just text.
 _BRACED = (
-    r"\$\{(?:(?P<kind>[a-z]+):(?=[^-=?+]))?(?P<name>(?(kind)[^{}:]+|(?:[A-Za-z_]\w*|/)))"
+    r"\$\{(?:(?P<kind>[a-z][A-Za-z]*):(?![-=?+ ]|\d+[:}]))?(?P<name>(?(kind)[^{}]+?|(?:[A-Za-z_][\w.]*|/)))"
     r"(?::-(?P<default>(?:[^{}]|\{[^{}]*\})*))?\}"
 )
 
