@@ -1,4 +1,4 @@
-"""Times a hub with slow servers and a hub with many tools, and prints Markdown rows. See docs/hub.md."""
+"""Times a hub with slow servers and a hub with many tools, and prints Markdown rows."""
 
 import asyncio
 import statistics
@@ -46,7 +46,11 @@ async def main():
     row("5,000 tools on 10 servers: ready", await time_to_ready(servers, 5000))
     async with AsyncHub(servers) as hub, AsyncClient(large) as client:
         row("5,000 tools: `list_tools()`", await median(hub.list_tools, 9))
-        row("5,000 tools: definitions for Anthropic", await median(AsyncToolbox(hub, "anthropic").definitions, 9))
+        async with AsyncClient(Stdio(*SERVER, "--tools", "5000")) as single:
+            row("5,000 tools of one server, on a single client", await median(single.list_tools, 9))
+        first = await median(lambda: AsyncToolbox(hub, "anthropic").definitions(), 9)
+        row("5,000 tools: a toolbox's first definitions for Anthropic", first)
+        row("5,000 tools: its later ones", await median(AsyncToolbox(hub, "anthropic").definitions, 9))
         through_hub, direct = [], []
         for _ in range(9):  # in turns, so that the machine's noise falls on both
             through_hub.append(await median(lambda: hub.call_tool("s9__double", {"n": 1}), 500))

@@ -17,12 +17,14 @@ from mcpdial import (
     Hub,
     HubEvent,
     McpError,
+    PendingInput,
     RequestTimeoutError,
     ServerSetup,
     Stdio,
     Transport,
     TransportError,
 )
+from mcpdial._session.subscriptions import Feed
 from mcpdial.testing import Server
 from mcpdial.testing.demo import demo
 from tests.support import LEGACY, STATELESS, eventually
@@ -248,10 +250,20 @@ def test_a_denied_tool_cannot_be_called(open_hub, runtime, options, left):
         lambda: client.call_tool(name="rm"),
         lambda: client.start_task("rm"),
         lambda: client.try_call_tool("rm", defer=["elicitation"]),
+        lambda: client.request("tools/call", {"name": "rm"}),
+        lambda: client.resume(
+            PendingInput(method="tools/call", params={"name": "rm"}, defer=[], input_requests={}), {}
+        ),
     ):
         with pytest.raises(ConfigError, match="not allowed"):
             attempt()
     assert "tools/call" not in [each.get("method") for each in a.received]
+
+
+def test_patterns_may_come_from_an_iterator(open_hub):
+    given = {"a": server_with("x", "y"), "b": ServerSetup(server_with("x", "y"), deny=iter("y"))}
+    hub = open_hub(given, per_server={"a": {"deny": iter("y")}})
+    assert names(hub) == ["a__x", "b__x"]
 
 
 def test_a_servers_own_client(open_hub, runtime):
@@ -330,10 +342,13 @@ def test_events_say_which_server_changed(open_hub, version):
         assert waiting.result() is None
 
 
-def test_a_caller_may_change_the_tools_that_it_was_given(open_hub):
-    hub = open_hub({"a": server_with("x", ttl_ms=60_000)})
-    hub.list_tools()[0].input_schema.clear()
-    assert hub.list_tools()[0].input_schema["type"] == "object"
+def test_a_caller_may_change_the_tools_that_it_was_given(open_hub, scripted):
+    slow = scripted("json")
+    hub = open_hub({"a": server_with("x", ttl_ms=60_000), "slow": slow.target}, patience=0.2)
+    for each in eventually(lambda: len(tools := hub.list_tools()) == 2 and tools):
+        each.input_schema.clear()
+    slow.on("tools/list", lambda request: None)
+    assert [each.input_schema["type"] for each in hub.list_tools()] == ["object"] * 2
 
 
 @pytest.mark.parametrize(
@@ -436,3 +451,31 @@ class TestNothingLeaks:
         with pytest.raises(ZeroDivisionError):
             Hub.from_config(path, on_input=lambda asked: 1 / 0).connect()
         assert self.leftovers() == []
+
+
+def test_a_busy_server_is_waited_for_briefly_unless_the_list_must_be_fresh(open_hub, scripted):
+    script, go = scripted("json"), threading.Event()
+    hub = open_hub({"s": script.target}, patience=600, timeout=15)
+    script.tools = [tool("new")]
+    script.on("tools/list", lambda request: go.wait(20) and script.default(request))
+    assert names(hub) == ["s__echo"]
+    job = hub.start("list_tools", fresh=True)
+    script.wait_for("tools/list", 3)
+    assert not go.wait(1.2)
+    go.set()
+    assert [each.name for each in job.result()] == ["s__new"]
+
+
+def test_events_resume_if_a_server_is_back_before_its_feed_has_closed(open_hub, scripted, monkeypatch):
+    script, close = scripted("stdio"), Feed.close
+    hub = open_hub({"s": script.target})
+    script.once("subscriptions/listen", lambda request: request.cut())
+
+    async def close_slowly(feed):
+        while len(script.listener.pids) < 2 or states(hub.real) == {"s": "connecting"}:
+            await asyncio.sleep(0.01)
+        await close(feed)
+
+    monkeypatch.setattr(Feed, "close", close_slowly)
+    with hub.listen(tools=True):
+        script.wait_for("subscriptions/listen", 2)

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from mcpdial import AsyncToolbox, Client, ConfigError, Stdio, Toolbox
+from mcpdial import AsyncHub, AsyncToolbox, Client, ConfigError, Stdio, Toolbox
 from mcpdial.hub.models.providers import Gemini
 from mcpdial.hub.models.schemas import adapt
 from mcpdial.testing.demo import demo
@@ -169,7 +169,7 @@ def test_a_root_choice_becomes_one_object():
         "type": "object",
         "properties": {"k": {"anyOf": [{"const": "a"}, {"const": "b"}]}, "id": NUMBER, "url": STRING},
         "required": ["k"],
-        "description": "Give id, or url.",
+        "description": 'Give k="a" and id, or k="b" and url.',
     }
 
 
@@ -194,9 +194,12 @@ def test_gemini_is_told_in_words_what_it_has_no_keyword_for():
     }
 
 
-WORDS = "type properties items anyOf oneOf allOf $ref $defs required enum const description a object array # #/$defs/a"
+WORDS = """
+type properties items anyOf oneOf allOf $ref $defs required enum const description a object array # #/$defs/a
+title format pattern minimum exclusiveMinimum maxLength multipleOf uniqueItems examples dependencies dependentRequired
+"""
 JSON = st.recursive(
-    st.none() | st.booleans() | st.sampled_from(WORDS.split()),
+    st.none() | st.booleans() | st.integers(-1, 1) | st.sampled_from(WORDS.split()),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(WORDS.split()), inner, max_size=4),
     max_leaves=15,
 )
@@ -277,7 +280,8 @@ def test_images_go_where_they_are_taken(provider, wired):
         ({"content": [{"type": "text", "text": " "}]}, "no output"),
         ({"structuredContent": {"a": 1}}, '{"a":1}'),
         ({"content": [IMAGE], "isError": True}, "image/png was left out"),
-        ({"content": [IMAGE | {"mimeType": "image/svg+xml"}]}, "svg+xml was left out"),
+        ({"content": [IMAGE | {"mimeType": "image/svg+xml", "data": "PHN2Zy8+"}]}, "svg+xml was left out"),
+        ({"content": [IMAGE | {"data": "PHN2Zy8+"}]}, "damaged"),
         ({"content": [IMAGE | {"data": "?"}]}, "damaged"),
         ({"content": [IMAGE | {"data": "AAAA" * 1_400_000}]}, "too large"),
         ({"content": [{"type": "hologram"}]}, "hologram was left out"),
@@ -305,3 +309,68 @@ def test_run_takes_a_response_its_message_or_its_calls(provider, wired):
     for wrong in ("text", 7, *(reply(other, ("echo", {})) for other in TYPES if other != provider)):
         with pytest.raises(ConfigError, match="run\\(\\) takes"):
             box.run(wrong)
+
+
+def test_a_blocking_toolbox_refuses_an_async_source():
+    with pytest.raises(ConfigError, match="use AsyncToolbox"):
+        Toolbox(AsyncHub({}), "anthropic")
+
+
+def test_an_image_is_labelled_as_what_it_is(wired):
+    script, client = wired
+    script.on("tools/call", {"content": [IMAGE | {"mimeType": "image/jpg"}]})
+    [message] = Toolbox(client, "anthropic").run(reply("anthropic", ("echo", {})))
+    assert message["content"][0]["content"][0]["source"]["media_type"] == "image/png"
+
+
+def test_a_keyword_with_a_value_of_the_wrong_kind_is_dropped():
+    slips = {"minimum": "1", "maxLength": -1, "multipleOf": 0, "title": 5, "examples": "x", "uniqueItems": "true"}
+    slips |= {"$comment": 1, "dependencies": 1, "additionalItems": {"$ref": "#"}}
+    assert adapt({"properties": {"a": slips | {"maximum": 2}}})["properties"] == {"a": {"maximum": 2}}
+
+
+def test_what_older_dialects_spell_differently_keeps_its_meaning():
+    properties = {"a": {"type": "STRING", "nullable": True, "required": True}}
+    assert adapt({"properties": properties, "dependencies": {"a": ["b"]}}) == {
+        "type": "object",
+        "properties": {"a": {"type": ["string", "null"]}},
+        "required": ["a"],
+        "dependentRequired": {"a": ["b"]},
+    }
+
+
+def test_a_branch_that_needs_nothing_more_hides_no_others_needs():
+    branches = [
+        {"properties": {"do": {"enum": ["list"]}}, "required": ["do"]},
+        {"properties": {"do": {"enum": ["get"]}, "id": NUMBER}, "required": ["do", "id"]},
+    ]
+    assert adapt({"oneOf": branches})["description"] == 'Give do="list", or do="get" and id.'
+
+
+@pytest.mark.parametrize("provider", ["openai-chat", "openai-responses"])
+def test_openai_gets_patterns_in_words(provider, wired):
+    script, client = wired
+    properties = {"a": {"pattern": r"\p{L}"}, "b": {"patternProperties": {r"\p{L}": {}}, "additionalProperties": False}}
+    script.tools = [tool("t", inputSchema={"properties": properties})]
+    [defined] = Toolbox(client, provider).definitions()
+    a, b = defined.get("function", defined)["parameters"]["properties"].values()
+    assert (a, list(b)) == ({"description": r'(pattern: "\\p{L}")'}, ["description"])
+
+
+def test_definitions_follow_the_server_and_belong_to_the_caller(wired):
+    script, client = wired
+    box = Toolbox(client, "anthropic")
+    for kind in (STRING, STRING, STRING, NUMBER):
+        script.tools = [tool("t", inputSchema={"properties": {"a": kind}})]
+        assert box.definitions()[0]["input_schema"]["properties"].pop("a") == kind
+
+
+def test_a_call_asks_no_other_server_for_its_list(open_hub, toolbox, scripted):
+    other, odata = scripted("json"), scripted("json")
+    odata.tools = [tool("q", inputSchema=AWKWARD["odata"])]
+    hub = open_hub({"s": odata.target, "other": other.target})
+    [argument] = toolbox(hub, "anthropic").definitions()[0]["input_schema"]["required"]
+    before = len(other.requests)
+    answered = toolbox(hub, "anthropic").run(reply("anthropic", ("s__q", {argument: "x"}), ("s__nope", {})))
+    assert [is_error for *_, is_error in results("anthropic", answered)] == [False, True]
+    assert (odata.seen("tools/call")[0].params["arguments"], len(other.requests)) == ({"$filter": "x"}, before)

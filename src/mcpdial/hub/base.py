@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
 from .._bridge import Home
 from .._session.options import ClientOptions, Settings, check_positive
 from ..errors import ConfigError, TransportError, printable
+from ..transports.auth import Auth
 from ..transports.channel import logger
 from ..transports.targets import StrPath, Target
 from ..types import SubscriptionFilter
@@ -21,7 +22,7 @@ from .group import Group
 from .lent import AsyncHubClient, lend
 from .member import Member
 from .names import prefix_of
-from .setup import Rules, ServerOptions, ServerSetup, take_patterns
+from .setup import Rules, ServerOptions, ServerSetup, take_patterns, with_auth
 from .values import ServerStatus
 
 Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
@@ -30,6 +31,7 @@ Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
 class HubOptions(ClientOptions, total=False):
     """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub.md."""
 
+    auth: Auth | None
     allow: Iterable[str] | None
     deny: Iterable[str]
     patience: float
@@ -52,16 +54,23 @@ class BaseHub:
         self._allow, self._deny = take_patterns(self._defaults)
         self._patience = self._defaults.pop("patience", 10)
         self._on_input = self._defaults.pop("on_input", None)
-        self._per_server = dict(self._defaults.pop("per_server", {}))
+        self._auth = _login_for_all(self._defaults.pop("auth", None))
+        per_server = self._defaults.pop("per_server", {})
         check_positive("patience", self._patience)
         Settings(**self._defaults)
-        for name, own in self._per_server.items():
-            if name not in servers:
-                raise ConfigError(f"per_server names {name!r}, but the hub has no such server.")
-            given = self._defaults | own
-            take_patterns(given)
-            Settings(**given)
+        self._per_server = {name: self._checked(name, own) for name, own in per_server.items()}
         self._connecting = threading.Lock()
+
+    def _checked(self, name: str, own: ServerOptions) -> dict[str, Any]:
+        """One server's options, with its patterns read once: they may come from an iterator."""
+        if name not in self._servers:
+            raise ConfigError(f"per_server names {name!r}, but the hub has no such server.")
+        rest: dict[str, Any] = dict(own)
+        patterns = dict(zip(("allow", "deny"), take_patterns(rest), strict=True))
+        if not isinstance(rest.pop("auth", None), Auth | None):
+            raise ConfigError(f"The auth of {name!r} must come from mcpdial.auth, as Bearer(token) does.")
+        Settings(**self._defaults | rest)
+        return {key: patterns.get(key, value) for key, value in own.items()}
 
     @classmethod
     def from_config(cls, path: StrPath, *, only: Iterable[str] | None = None, **options: Unpack[HubOptions]) -> Self:
@@ -124,9 +133,11 @@ class BaseHub:
         try:
             setup = server.resolve(on_input) if isinstance(server, ConfigEntry) else server
             setup = setup if isinstance(setup, ServerSetup) else ServerSetup(setup)
-            options = self._defaults | setup.options | self._per_server.get(name, {})
+            options: dict[str, Any] = self._defaults | setup.options | self._per_server.get(name, {})
             own = ServerSetup(setup.target, {}, *take_patterns(options))
-            client = AsyncHubClient(setup.target, **options)
+            is_shared = "auth" not in options
+            target = with_auth(setup.target, options.pop("auth", self._auth), is_shared=is_shared)
+            client = AsyncHubClient(target, **options)
             client._allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
         except ConfigError as error:
             if isinstance(server, ConfigEntry) and server.is_disabled:
@@ -145,3 +156,13 @@ class BaseHub:
     def _join(self) -> None:
         if "_home" in vars(self):
             self._home.join()
+
+
+def _login_for_all(auth: Auth | None) -> Auth | None:
+    """OAuth gets a token for each server. A fixed one would go to servers that it is not meant for."""
+    if auth is not None:
+        from ..auth import OAuth
+
+        if not isinstance(auth, OAuth):
+            raise ConfigError("A hub's auth must be OAuth(). Give other credentials to one server, in per_server.")
+    return auth

@@ -66,6 +66,7 @@ class HubFeed:
     async def _follow(self, member: Member, tried: asyncio.Future[None]) -> None:
         session = member.session
         while True:
+            next_state = member.next_state  # taken first: the server may be back before its old feed has closed
             if member.is_ready:
                 wanted = self._filter(self._uris.get(member, []))
                 self._feeds[member] = feed = Feed(session.subscriptions, wanted, session.scope.background_call())
@@ -84,7 +85,7 @@ class HubFeed:
                     logger.info("No change events for now from %s", error)
                 finally:
                     await feed.close()
-            await member.next_state()
+            await next_state.wait()
 
     def _on_presence(self, member: Member) -> None:
         for method in self._changes:

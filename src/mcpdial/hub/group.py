@@ -2,12 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Iterable
 from copy import copy
 from typing import TypeVar
 
 from .._bridge import Home
 from .._session import paging
+from .._wire.codec import Json
 from ..errors import ConfigError, McpError, TransportError, printable
 from ..transports.channel import cancel_all, logger
 from ..types import Value
@@ -83,14 +83,17 @@ class Group:
         self.close_soon()
         await asyncio.wait([self._keep()])
 
-    async def _refresh(self, members: Iterable[Member], listing: Listing, fresh: bool = False) -> None:
+    async def _lists(self, members: list[Member], listing: Listing, fresh: bool = False) -> dict[Member, list[Json]]:
         self._check_open()
-        await self._home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
+        lists = await self._home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
         self._check_open()
+        return {
+            each: wires or each.listed(listing) for each, wires in zip(members, lists, strict=True) if each.is_ready
+        }
 
     async def collect(self, listing: Listing, kind: type[V], fresh: bool) -> list[V]:
-        await self._refresh(self.members, listing, fresh)
-        return [kind.from_dict(wire) for member in self.members for wire in member.listed(listing)]
+        lists = await self._lists(self.members, listing, fresh)
+        return [value for wires in lists.values() for value in map(kind.from_dict, wires)]
 
     async def find(self, listing: Listing, name: str) -> tuple[Member, str]:
         """The server that a public name belongs to, and its own name there."""
@@ -102,7 +105,7 @@ class Group:
         # It may be new. The prefix only says whose table to bring up to date.
         if (server := self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)) is not None:
             member = self.member(server)
-            await self._refresh([member], listing, fresh=True)
+            await self._lists([member], listing, fresh=True)
             if (own := member.routes[listing.member].get(name)) is not None:
                 return member, own
             if not member.is_ready:
@@ -112,15 +115,11 @@ class Group:
 
     async def holder_of(self, uri: str) -> Member:
         """The one server that lists a resource, or else the one with a template that it fits."""
-        await self._refresh(self.members, paging.RESOURCES)
-        found = [each for each in self.members if any(wire["uri"] == uri for wire in each.listed(paging.RESOURCES))]
+        lists = await self._lists(self.members, paging.RESOURCES)
+        found = [member for member, wires in lists.items() if any(each["uri"] == uri for each in wires)]
         if not found:
-            await self._refresh(self.members, paging.TEMPLATES)
-            found = [
-                each
-                for each in self.members
-                if any(_fits(uri, t["uriTemplate"]) for t in each.listed(paging.TEMPLATES))
-            ]
+            lists = await self._lists(self.members, paging.TEMPLATES)
+            found = [member for member, wires in lists.items() if any(_fits(uri, t["uriTemplate"]) for t in wires)]
         if len(found) != 1:
             who = " and ".join(repr(each.name) for each in found)
             problem = f"is offered by {who}" if found else "is not listed by any server that is ready"

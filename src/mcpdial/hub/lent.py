@@ -1,6 +1,7 @@
 """The clients that `hub[name]` gives. They live on the hub's loop, obey its patterns, and close with it."""
 
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping
+from contextlib import suppress
 from functools import wraps
 from typing import Any, Self, Unpack
 
@@ -8,10 +9,12 @@ from .._base import BaseClient
 from .._bridge import Home
 from .._session.options import CallOptions
 from .._session.session import Session
+from .._wire.codec import Json, plain
+from .._wire.methods import CALL_TOOL
 from ..blocking import Client, blocking
-from ..client import AsyncClient, operation
+from ..client import Arguments, AsyncClient, operation
 from ..errors import ConfigError, printable
-from ..types import Tool
+from ..types import PendingInput, Tool
 
 
 class _Lent(BaseClient):
@@ -28,6 +31,11 @@ class _Lent(BaseClient):
     def _check(self, tool: str) -> None:
         if isinstance(tool, str) and not self._allows(tool):
             raise ConfigError(f"{self._name}: the tool {printable(tool, 200)!r} is not allowed, so it was not called.")
+
+    def _check_request(self, method: str, params: Any) -> None:
+        if method == CALL_TOOL.name:
+            with suppress(TypeError, KeyError):  # it names no tool, or cannot be sent
+                self._check(plain(params)["name"])
 
     async def _reach(self) -> None:
         await self._session.link.ready(self._session.scope.background_call(self._settings.connect_timeout))
@@ -59,6 +67,18 @@ class AsyncHubClient(_Lent, AsyncClient):
         tools = await self._session.catalog.list_tools(self._session.scope.new_call(options))
         return [tool for tool in tools if self._allows(tool.name)]
 
+    @operation
+    async def request(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Json | None:
+        """Send any request but a call to a tool that is not allowed."""
+        self._check_request(method, params)
+        return await AsyncClient.request(self, method, params, **options)
+
+    @operation
+    async def resume(self, pending: PendingInput, answers: Mapping[str, Any], **options: Unpack[CallOptions]) -> Any:
+        """Carry on with any call but one to a tool that is not allowed."""
+        self._check_request(pending.method, pending.params)
+        return await AsyncClient.resume(self, pending, answers, **options)
+
     call_tool = _guarded(AsyncClient.call_tool)
     try_call_tool = _guarded(AsyncClient.try_call_tool)
     start_task = _guarded(AsyncClient.start_task)
@@ -74,6 +94,8 @@ class HubClient(_Lent, Client):
         """Does nothing: the hub closes its servers."""
 
     list_tools = blocking(AsyncHubClient.list_tools)
+    request = blocking(AsyncHubClient.request)
+    resume = blocking(AsyncHubClient.resume)
     call_tool = blocking(AsyncHubClient.call_tool)
     try_call_tool = blocking(AsyncHubClient.try_call_tool)
     start_task = blocking(AsyncHubClient.start_task)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from time import monotonic
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from .._session import paging
 from .._session.eras import Era
@@ -20,6 +20,16 @@ from .values import OWN_NAME, SERVER, ServerStatus, State
 Listing: TypeAlias = paging.Listing[Any]
 
 FIRST_RETRY, LAST_RETRY = 0.25, 30.0
+# The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
+BRIEF_WAIT = 1.0
+
+
+class _Stored(NamedTuple):
+    wires: bytes
+    """As bytes, so that each caller gets its own copy."""
+    asked_at: float
+    changes: int
+    """How many changes the server had announced by then."""
 
 
 class Member:
@@ -40,9 +50,8 @@ class Member:
         self._changed = asyncio.Event()
         self._doubted = asyncio.Event()
         self._tool_count = 0
-        # As bytes, so that each caller gets its own copy, and with the time at which they were asked for.
-        self._lists: dict[str, tuple[float, bytes]] = {}
-        self._under_way: dict[asyncio.Task[None], float] = {}
+        self._lists: dict[str, _Stored] = {}
+        self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
 
     def status(self) -> ServerStatus:
         era = self.session.link.last_era
@@ -67,8 +76,10 @@ class Member:
             for watcher in self.watchers:
                 watcher(self)
 
-    async def next_state(self) -> None:
-        await self._changed.wait()
+    @property
+    def next_state(self) -> asyncio.Event:
+        """Set when it leaves the state that it is in now."""
+        return self._changed
 
     def doubt(self) -> None:
         """Have the server's health looked at now."""
@@ -81,10 +92,8 @@ class Member:
             try:
                 era = await link.ready(scope.background_call(math.inf))  # connect_timeout bounds it
                 await self._probe(era)
-            except McpError as error:
-                self.enter("failed", error)
-            except Exception as error:  # a user's transport may raise anything
-                self.enter("failed", McpError(f"{scope.name}: {scope.secrets.quote(repr(error))}"))
+            except Exception as error:
+                self.enter("failed", self._as_own(error))
             else:
                 self.enter("ready")
                 self._doubted.clear()
@@ -112,42 +121,51 @@ class Member:
         if self.state == "connecting":
             await _wait(self._changed, self._since + self._patience - monotonic())
 
-    async def refresh(self, listing: Listing, *, fresh: bool = False) -> None:
-        """Bring a list up to date. A server that is too slow keeps the one that it gave before."""
-        deadline = monotonic() + self._patience
+    async def refresh(self, listing: Listing, *, fresh: bool = False) -> list[Json] | None:
+        """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
+        start = monotonic()
         if fresh and self.state == "failed":
             self.enter("connecting", self.error)
         if self.state == "connecting":
             self.doubt()  # someone is waiting, so the pause before the next attempt is over
         was_ready = self.is_ready
         await self.settle()
-        if self.is_ready and (was_ready or listing is not paging.TOOLS):
-            if any(since + self._patience <= monotonic() for since in self._under_way.values()):
-                return
-            task = self.session.scope.spawn(self._fetch_or_doubt(listing, fresh))
-            self._under_way[task] = monotonic()
-            task.add_done_callback(self._under_way.pop)
-            if not (await asyncio.wait([task], timeout=_finite(deadline - monotonic())))[0]:
-                logger.warning(
-                    "%s: %s is slow, so the hub does not wait for it.", self.client._name, listing.method.name
-                )
+        if not self.is_ready or (listing is paging.TOOLS and not was_ready):  # connecting has just listed those
+            return None
+        stored = self._lists.get(listing.member)
+        is_needed = fresh or stored is None or stored.changes != self.session.cache.generation
+        wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
+        if any(since + wait <= monotonic() for since in self._under_way.values()):
+            return None
+        task = self.session.scope.spawn(self._fetch_or_doubt(listing, fresh))
+        self._under_way[task] = monotonic()
+        task.add_done_callback(self._under_way.pop)
+        await asyncio.wait([task], timeout=_finite(start + wait - monotonic()))
+        if is_needed and not task.done():
+            logger.warning("%s: %s is slow, so the hub does not wait for it.", self.client._name, listing.method.name)
+        return task.result() if task.done() and not task.cancelled() else None
 
-    async def _fetch_or_doubt(self, listing: Listing, fresh: bool) -> None:
+    async def _fetch_or_doubt(self, listing: Listing, fresh: bool) -> list[Json] | None:
         try:
-            await self._fetch(listing, fresh=fresh)
-        except McpError as error:
-            if self.session.scope.closing.is_set():
-                return
-            self._lists.pop(listing.member, None)
-            if listing is paging.TOOLS:
-                self.enter("failed", error)
-            else:
-                logger.warning("%s", error)
-            self.doubt()
+            return await self._fetch(listing, fresh=fresh)
+        except Exception as raised:
+            if not self.session.scope.closing.is_set():
+                self._lists.pop(listing.member, None)
+                if listing is paging.TOOLS:
+                    self.enter("failed", self._as_own(raised))
+                else:
+                    logger.warning("%s", self._as_own(raised))
+                self.doubt()
+            return None
 
-    async def _fetch(self, listing: Listing, *, fresh: bool) -> None:
+    def _as_own(self, error: Exception) -> McpError:
+        """A user's transport or credentials may raise anything."""
+        scope = self.session.scope
+        return error if isinstance(error, McpError) else McpError(f"{scope.name}: {scope.secrets.quote(repr(error))}")
+
+    async def _fetch(self, listing: Listing, *, fresh: bool) -> list[Json] | None:
         session, call = self.session, self.session.scope.background_call()
-        call.fresh = fresh
+        call.fresh, changes = fresh, session.cache.generation
         items: list[Any] = []
         try:
             if listing.method.capability in (await session.link.ready(call)).declared:
@@ -156,24 +174,32 @@ class Member:
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:  # many servers with resources know nothing of templates
                 raise
-        if call.started >= self._lists.get(listing.member, (0,))[0]:
-            self._lists[listing.member] = call.started, dump(self._relabelled(listing, items))
+        if (stored := self._lists.get(listing.member)) and call.started < stored.asked_at:
+            return None  # a later listing has overtaken this one
+        wires = self._relabelled(listing, [item._wire for item in items])
+        self._lists[listing.member] = _Stored(dump(wires), call.started, changes)
+        return wires
 
-    def _relabelled(self, listing: Listing, items: list[Any]) -> list[Json]:
-        wires = [item._wire | {SERVER: self.name} for item in items]
-        if listing.member not in self.routes:
-            return wires
-        by_name = {wire["name"]: wire for wire in wires}
-        names = public_names(self.prefix, by_name)
-        self.routes[listing.member] = {name: own for own, name in names.items()}
+    def _relabelled(self, listing: Listing, wires: list[Json]) -> list[Json]:
+        """In place, since a session keeps no part of a list that it returns."""
+        if listing.member in self.routes:
+            by_name = {wire["name"]: wire for wire in wires}
+            if list(by_name) != list(self.routes[listing.member].values()):
+                self.routes[listing.member] = {name: own for own, name in public_names(self.prefix, by_name).items()}
+            wires = []
+            for name, own in self.routes[listing.member].items():
+                if listing is not paging.TOOLS or self.client._allows(own):
+                    wires.append(wire := by_name[own])
+                    wire["name"], wire[OWN_NAME] = name, own
+        for wire in wires:
+            wire[SERVER] = self.name
         if listing is paging.TOOLS:
-            names = {own: name for own, name in names.items() if self.client._allows(own)}
-            self._tool_count = len(names)
-        return [by_name[own] | {"name": name, OWN_NAME: own} for own, name in names.items()]
+            self._tool_count = len(wires)
+        return wires
 
     def listed(self, listing: Listing) -> list[Json]:
         stored = self._lists.get(listing.member)
-        return decode(stored[1]) if stored and self.is_ready else []
+        return decode(stored.wires) if stored and self.is_ready else []
 
 
 def _finite(seconds: float) -> float | None:

@@ -2,19 +2,22 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
 from .._session.options import ClientOptions
 from ..errors import ConfigError
-from ..transports.targets import Target
+from ..transports.auth import Auth
+from ..transports.targets import Http, Target, as_target
 from .names import SEPARATOR, prefix_of, public_names
 
 
 class ServerOptions(ClientOptions, total=False):
-    """One server's own options in a hub: those of a client, and patterns of its tools' names."""
+    """One server's own options in a hub: those of a client, its credentials, and patterns of its tools' names."""
 
+    auth: Auth | None
     allow: Iterable[str] | None
     deny: Iterable[str]
 
@@ -28,6 +31,9 @@ class ServerSetup:
     allow: Sequence[str] | None = None
     deny: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        self.allow, self.deny = take_patterns({"allow": self.allow, "deny": self.deny})
+
     def allows(self, tool: str) -> bool:
         is_allowed = self.allow is None or _matches(_patterns("allow", self.allow), tool)
         return is_allowed and not (self.deny and _matches(_patterns("deny", self.deny), tool))
@@ -36,6 +42,22 @@ class ServerSetup:
 def take_patterns(options: dict[str, Any]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
     allow, deny = options.pop("allow", None), options.pop("deny", None)
     return None if allow is None else _patterns("allow", allow), _patterns("deny", deny or ())
+
+
+def with_auth(given: Target | str, auth: Auth | None, *, is_shared: bool) -> Target:
+    """A hub's shared login is only for the HTTP servers that have no credentials of their own."""
+    target = as_target(given)
+    if auth is None:
+        return target
+    if not isinstance(target, Http):
+        if is_shared:
+            return target
+        raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
+    if is_shared and (target.auth is not None or "authorization" in map(str.lower, target.headers)):
+        return target
+    target = copy(target)
+    target.auth = auth
+    return target
 
 
 class Rules:

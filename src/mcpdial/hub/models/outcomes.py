@@ -1,7 +1,9 @@
 """A model's call and its result, in terms that all providers share."""
 
 import base64
+import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from ..._wire.codec import Json, NotJsonError, decode, dump
@@ -18,6 +20,14 @@ from ...types import (
 
 # The strictest provider's limit, in Base64. A larger image would fail the whole request.
 MAX_IMAGE_CHARACTERS = 5 << 20
+
+# Providers refuse an image whose bytes are not of the type that it claims.
+_SIGNATURES = {
+    "image/png": rb"\x89PNG",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8",
+    "image/webp": rb"(?s)RIFF....WEBP",
+}
 
 
 class ModelCall(NamedTuple):
@@ -89,9 +99,8 @@ def _media(mime_type: str, data: str, image_types: Collection[str]) -> str | Ima
         return f"[Content of type {kind} was left out.]"
     if len(data) > MAX_IMAGE_CHARACTERS:
         return "[An image was left out, because it is too large.]"
-    try:
-        if base64.b64decode(data, validate=True):
+    with suppress(ValueError):
+        decoded = base64.b64decode(data, validate=True)
+        if kind := next((each for each in image_types if re.match(_SIGNATURES[each], decoded)), ""):
             return Image(kind, data)
-    except ValueError:
-        pass
-    return "[An image was left out, because its data is damaged.]"
+    return "[An image was left out, because its data is damaged or of another type.]"

@@ -18,6 +18,7 @@ class Provider(ABC):
     """What it takes in a tool's result."""
     keywords: Collection[str] | None = None
     """The schema keywords that it takes, if not all."""
+    takes_patterns = True
     argument_names = re.compile(".*", re.DOTALL)
 
     @abstractmethod
@@ -42,6 +43,7 @@ def _marked(outcome: Outcome) -> str:
 
 
 class OpenAIChat(Provider):
+    takes_patterns = False  # it refuses some that JSON Schema allows, such as \p{L}
     image_types = ()
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
@@ -61,6 +63,8 @@ class OpenAIChat(Provider):
 
 
 class OpenAIResponses(Provider):
+    takes_patterns = False
+
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
         # Strict mode would make every optional argument a required one.
         return [{"type": "function", **label, "parameters": schema, "strict": False} for label, schema in tools]

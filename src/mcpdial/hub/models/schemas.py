@@ -3,11 +3,12 @@
 Where something cannot be said, less is said: the server remains the judge of the arguments.
 """
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import unquote
 
 from ..._wire.codec import Json, dump
+from .drafts import modern, types_of
 
 # Past these, references are no longer written out, and nesting is cut.
 MAX_NODES, MAX_DEPTH = 5000, 40
@@ -16,17 +17,39 @@ _ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains"
 _ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _TABLES = ("properties", "patternProperties", "dependentSchemas")
-_SPENT = ("$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor")
+_SPENT: tuple[str, ...] = (
+    "$ref",
+    "$dynamicRef",
+    "$recursiveRef",
+    "$defs",
+    "definitions",
+    "$schema",
+    "$id",
+    "id",
+    "$anchor",
+)
+_SPENT += ("$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems")
 _NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
-_TYPES = ("object", "array", "string", "number", "integer", "boolean", "null")
 # Worth telling the model in words, where the keyword itself is not accepted.
-_ADVICE = ("default", "pattern", "minLength", "maxLength", "exclusiveMinimum", "exclusiveMaximum", "multipleOf")
+_PATTERNS = ("pattern", "patternProperties")
+_ADVICE = (
+    "default",
+    *_PATTERNS,
+    "minLength",
+    "maxLength",
+    "exclusiveMinimum",
+    "exclusiveMaximum",
+    "multipleOf",
+    "uniqueItems",
+)
 
 
-def adapt(schema: Json, keywords: Collection[str] | None = None) -> Json:
+def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bool = True) -> Json:
     """A plain object schema in the 2020-12 dialect, with no references. `keywords` are the only ones to keep."""
     root = _as_object(_Writer(schema).write(schema, (id(schema),), 0))
-    return root if keywords is None else _narrowed(root, keywords)
+    if keywords is not None:
+        return _throughout(root, lambda node: _narrowed(node, keywords))
+    return root if patterns else _throughout(root, lambda node: _in_words(node, _PATTERNS))
 
 
 class _Writer:
@@ -42,7 +65,7 @@ class _Writer:
         if depth > MAX_DEPTH:
             return _outline(node)
         written: Json = {}
-        for key, value in _modern(node).items():
+        for key, value in modern(node).items():
             if key in _ONE:
                 is_switch = isinstance(value, bool) and key != "items"
                 written[key] = value if is_switch else self.write(value, inside, depth + 1)
@@ -58,7 +81,7 @@ class _Writer:
             is_cut = inside.count(id(target)) > 1 or self._room <= 0  # a recursive schema is shown two levels deep
             referred = _outline(target) if is_cut else self.write(target, (*inside, id(target)), depth + 1)
             written = _both(referred, written)
-        if "array" in _types(written):
+        if "array" in types_of(written):
             written.setdefault("items", {})
         return written
 
@@ -79,35 +102,9 @@ class _Writer:
         return node
 
 
-def _types(node: Json) -> list[str]:
-    kind = node.get("type")
-    return [each for each in (kind if isinstance(kind, list) else [kind]) if each in _TYPES]
-
-
 def _outline(node: Json) -> Json:
-    kept = {key: value for key, value in _modern(node).items() if key in ("type", "description")}
-    return kept | ({"items": {}} if "array" in _types(kept) else {})
-
-
-def _modern(node: Json) -> Json:
-    """One level, with older dialects' forms and common slips put right."""
-    node = {key: value for key, value in node.items() if value is not None or key in ("const", "default")}
-    if isinstance(node.get("items"), list):
-        node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
-    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
-        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
-            node[exclusive] = node.pop(bound)
-    if isinstance(required := node.pop("required", None), list):
-        node["required"] = list(dict.fromkeys(name for name in required if isinstance(name, str)))
-    if not isinstance(node.get("description", ""), str):
-        del node["description"]
-    if not isinstance(node.get("enum", []), list):
-        del node["enum"]
-    if not (kinds := _types(node)):
-        node.pop("type", None)
-    elif isinstance(node["type"], list):
-        node["type"] = list(dict.fromkeys(kinds))
-    return node
+    kept = {key: value for key, value in modern(node).items() if key in ("type", "description")}
+    return kept | ({"items": {}} if "array" in types_of(kept) else {})
 
 
 def _both(first: Json, second: Json) -> Json:
@@ -128,7 +125,7 @@ def _as_object(schema: Json) -> Json:
     for part in schema.get("allOf", ()):
         root = _both(_as_object(part), root)
     for choice in ("anyOf", "oneOf"):
-        branches = [_as_object(each) for each in schema.get(choice, ()) if "object" in (_types(each) or ["object"])]
+        branches = [_as_object(each) for each in schema.get(choice, ()) if "object" in (types_of(each) or ["object"])]
         if branches:
             root = _with_choice(root, branches)
     return root | {"type": "object", "properties": root.get("properties", {})}
@@ -149,38 +146,56 @@ def _with_choice(root: Json, branches: list[Json]) -> Json:
     needs = [branch.get("required", []) for branch in branches]
     common = [name for name in needs[0] if all(name in each for each in needs)]
     merged = _both({"properties": properties} | ({"required": common} if common else {}), root)
-    extras = [" and ".join(name for name in each if name not in common) for each in needs]
-    return _advised(merged, f"Give {', or '.join(dict.fromkeys(extras))}.") if all(extras) else merged
+    ways = list(dict.fromkeys(_way(branch, common, properties) for branch in branches))
+    return _advised(merged, f"Give {', or '.join(way or 'none of these' for way in ways)}.") if any(ways) else merged
+
+
+def _way(branch: Json, common: list[str], merged: Json) -> str:
+    """What sets a branch apart: the values that choose it, and what else it requires."""
+    tags = {}
+    for name, each in branch["properties"].items():
+        values = [each["const"]] if "const" in each else each.get("enum", ())
+        if len(values) == 1 and merged.get(name) != each:
+            tags[name] = f"{name}={dump(values[0]).decode()}"
+    rest = (name for name in branch.get("required", ()) if name not in common and name not in tags)
+    return " and ".join([*tags.values(), *rest])
 
 
 def _advised(node: Json, advice: str) -> Json:
     return node | {"description": f"{node.get('description', '')} {advice}".strip()}
 
 
-def _narrowed(node: Any, keywords: Collection[str]) -> Any:
-    if not isinstance(node, dict):
+def _in_words(node: Json, keys: Collection[str]) -> Json:
+    """Move these keywords into the description."""
+    if not (said := [f"{key}: {dump(node[key]).decode()}" for key in keys if key in node]):
         return node
+    gone = {*keys, "additionalProperties"} if "patternProperties" in node else keys  # which would now forbid too much
+    return _advised({key: value for key, value in node.items() if key not in gone}, f"({', '.join(said)})")
+
+
+def _narrowed(node: Json, keywords: Collection[str]) -> Json:
     while "allOf" in node:
         parts, node = node["allOf"], {key: value for key, value in node.items() if key != "allOf"}
         for part in parts:
             node = _both(part, node)
     if "const" in node:
         node = node | {"enum": [node["const"]]}
-    advice = [key for key in _ADVICE if key in node and key not in keywords]
-    dropped = {"additionalProperties"} if "patternProperties" in node else set()
-    if not all(type(each) in (str, int, float) for each in node.get("enum", ())):
-        advice.append("enum")
-        dropped.add("enum")
-    if advice:
-        node = _advised(node, f"({', '.join(f'{key}: {dump(node[key]).decode()}' for key in advice)})")
-    kept = {key: value for key, value in node.items() if key in keywords and key not in dropped}
-    for key, value in kept.items():
-        if key in _LISTS:
-            kept[key] = [_narrowed(each, keywords) for each in value]
-        elif key in _TABLES:
-            kept[key] = {name: _narrowed(each, keywords) for name, each in value.items()}
-        elif key in _ONE:
-            kept[key] = _narrowed(value, keywords)
+    is_plain_enum = all(type(each) in (str, int, float) for each in node.get("enum", ()))
+    node = _in_words(node, _ADVICE if is_plain_enum else (*_ADVICE, "enum"))
+    kept = {key: value for key, value in node.items() if key in keywords}
     if "required" in kept:  # a name that is required must be among the properties
         kept["required"] = [name for name in kept["required"] if name in kept.get("properties", ())]
     return kept
+
+
+def _throughout(node: Json, change: Callable[[Json], Json]) -> Json:
+    """Change a schema that has been written out, and then each one inside it."""
+    changed = dict(change(node))
+    for key, value in changed.items():
+        if key in _LISTS:
+            changed[key] = [_throughout(each, change) for each in value]
+        elif key in _TABLES:
+            changed[key] = {name: _throughout(each, change) for name, each in value.items()}
+        elif key in _ONE and isinstance(value, dict):
+            changed[key] = _throughout(value, change)
+    return changed

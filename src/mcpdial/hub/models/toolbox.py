@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Unpack
 
 from ..._bridge import Home
+from ..._session import paging
 from ..._session.options import CallOptions
-from ..._wire.codec import Json, plain
+from ..._wire.codec import Json, decode, dump, plain
 from ...blocking import Client, blocking
 from ...client import AsyncClient, operation
 from ...errors import ConfigError, McpError, printable
@@ -22,6 +23,9 @@ class _Route(NamedTuple):
     tool: str
     arguments: dict[str, str]
     """The real name of each argument that the model knows by another."""
+    schema: bytes
+    adapted: bytes
+    """Kept while the schema stays the same, since an agent asks for the definitions at every turn."""
 
 
 class _BaseToolbox:
@@ -47,13 +51,34 @@ class _BaseToolbox:
         tools: dict[str, Tool] = {tool.name: tool for tool in await self._ask("list_tools")}
         defined, routes = [], {}
         for own, name in public_names("", tools).items():
-            schema = schemas.adapt(tools[own].input_schema, self._provider.keywords)
-            routes[name] = _Route(own, self._respell_arguments(schema))
-            description = tools[own].description or tools[own].title
-            defined.append(({"name": name} | ({"description": description} if description else {}), schema))
+            tool = tools[own]
+            routes[name] = route = self._route(name, own, tool.input_schema)
+            description = tool.description or tool.title
+            label = {"name": name, "description": description} if description else {"name": name}
+            defined.append((label, decode(route.adapted)))
         # A model may still call a tool whose server was away just now, with the argument names that it was given.
         self._routes = {name: route for name, route in self._routes.items() if route.arguments} | routes
         return self._provider.define(defined)
+
+    def _route(self, name: str, tool: str, schema: Json) -> _Route:
+        route, text = self._routes.get(name), dump(schema)
+        if route is None or route.schema != text or route.tool != tool:
+            adapted = schemas.adapt(schema, self._provider.keywords, patterns=self._provider.takes_patterns)
+            route = _Route(tool, self._respell_arguments(adapted), text, dump(adapted))
+        return route
+
+    async def _look_up(self, name: str) -> _Route:
+        """The definitions may have come from another toolbox, or be old."""
+        if not isinstance(self._source, BaseHub):
+            await self._define()
+            if name not in self._routes:
+                raise ConfigError(f"There is no tool called {printable(str(name), 200)!r}.")
+            return self._routes[name]
+        member, _ = await self._source._group.find(paging.TOOLS, name)  # which waits for no other server
+        for wire in member.listed(paging.TOOLS):
+            if wire["name"] == name:
+                self._routes[name] = self._route(name, name, wire["inputSchema"])
+        return self._routes.get(name) or self._route(name, name, {})  # the hub knows best why it does not list it
 
     def _respell_arguments(self, schema: Json) -> dict[str, str]:
         is_valid, properties = self._provider.argument_names.fullmatch, schema["properties"]
@@ -77,14 +102,9 @@ class _BaseToolbox:
     async def _perform(self, call: ModelCall, options: CallOptions) -> Outcome:
         try:
             given = call.read_arguments()
-            if call.name not in self._routes:  # the definitions may have come from another toolbox, or be old
-                await self._define()
-            route = self._routes.get(call.name)
-            if route is None and not isinstance(self._source, BaseHub):  # a hub knows best why it lacks a tool
-                raise ConfigError(f"There is no tool called {printable(str(call.name), 200)!r}.")
-            tool, renamed = route or (call.name, {})
-            arguments = {renamed.get(name, name): value for name, value in given.items()}
-            return outcome_of(call, await self._ask("call_tool", tool, arguments, **options), self._image_types)
+            route = self._routes.get(call.name) or await self._look_up(call.name)
+            arguments = {route.arguments.get(name, name): value for name, value in given.items()}
+            return outcome_of(call, await self._ask("call_tool", route.tool, arguments, **options), self._image_types)
         except McpError as error:
             return Outcome(call, [str(error)], is_error=True)
 
@@ -114,6 +134,8 @@ class Toolbox(_BaseToolbox):
     """As `AsyncToolbox`, for a blocking hub or client."""
 
     def __init__(self, source: Hub | Client, provider: ProviderName, *, images: bool = True) -> None:
+        if isinstance(source, AsyncHub | AsyncClient):
+            raise ConfigError("A Toolbox blocks. For an async hub or client, use AsyncToolbox.")
         super().__init__(source, provider, images)
 
     definitions = blocking(AsyncToolbox.definitions)

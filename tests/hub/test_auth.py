@@ -1,0 +1,61 @@
+import json
+import threading
+from contextlib import closing
+
+import pytest
+
+from mcpdial import AuthError, ConfigError, Http, Hub, Stdio
+from mcpdial.auth import Bearer, MemoryStore, OAuth
+from mcpdial.testing.demo import demo
+from tests.auth.world import Person, Protected, Provider
+from tests.support import eventually
+
+
+@pytest.fixture
+def person(monkeypatch):
+    monkeypatch.setenv("BROWSER", "false")
+    monkeypatch.setattr("webbrowser.open", person := Person())
+    return person
+
+
+@pytest.fixture
+def protected(servers):
+    return servers.enter_context(closing(Protected(servers.enter_context(closing(Provider())))))
+
+
+def test_a_files_server_can_log_in(open_hub, protected, person, tmp_path):
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"api": {"url": protected.url}}}))
+    assert isinstance(open_hub(path).status()["api"].error, AuthError)
+    hub = open_hub(path, per_server={"api": {"auth": OAuth(store=MemoryStore())}})
+    assert hub.call_tool("api__echo").text.startswith("Bearer ")
+    assert len(person.pages) == 1
+
+
+def test_the_hubs_login_serves_only_servers_with_no_credentials(open_hub, protected, person):
+    given = {
+        "bare": protected.url,
+        "header": Http(protected.url, {"authorization": "Bearer wrong"}),
+        "own": Http(protected.url, auth=Bearer("wrong")),
+        "never": protected.url,
+        "local": demo,
+    }
+    hub = open_hub(given, auth=OAuth(store=MemoryStore()), per_server={"never": {"auth": None}})
+    assert [name for name, each in hub.status().items() if each.state == "ready"] == ["bare", "local"]
+    assert len(person.pages) == 1
+
+
+def test_a_token_is_never_for_all_servers_or_for_a_process(open_hub):
+    with pytest.raises(ConfigError, match="per_server"):
+        Hub({}, auth=Bearer("token"))
+    hub = open_hub({"s": Stdio("any")}, per_server={"s": {"auth": Bearer("token")}})
+    assert "only to a server at a URL" in str(hub.status()["s"].error)
+
+
+def test_a_slow_login_holds_up_no_other_server(open_hub, protected, person, monkeypatch):
+    go = threading.Event()
+    monkeypatch.setattr("webbrowser.open", lambda url: go.wait(20) and person(url))
+    hub = open_hub({"api": protected.url, "demo": demo}, auth=OAuth(store=MemoryStore()), patience=0.2)
+    eventually(lambda: hub.status()["demo"].state == "ready")
+    assert (hub.call_tool("demo__echo", {"text": "x"}).text, hub.status()["api"].state) == ("x", "connecting")
+    go.set()
+    eventually(lambda: hub.status()["api"].state == "ready")
