@@ -51,11 +51,11 @@ class _BaseToolbox:
         tools: dict[str, Tool] = {tool.name: tool for tool in await self._ask("list_tools")}
         defined, routes = [], {}
         for own, name in public_names("", tools).items():
-            tool = tools[own]
+            tool = tools.pop(own)  # freeing one as the next is made keeps the garbage collector from starting
             routes[name] = route = self._route(name, own, tool.input_schema)
             description = tool.description or tool.title
             label = {"name": name, "description": description} if description else {"name": name}
-            defined.append((label, decode(route.adapted)))
+            defined.append((label, tool.input_schema if route.adapted == route.schema else decode(route.adapted)))
         # A model may still call a tool whose server was away just now, with the argument names that it was given.
         self._routes = {name: route for name, route in self._routes.items() if route.arguments} | routes
         return self._provider.define(defined)
