@@ -159,6 +159,19 @@ def test_a_provider_that_registers_neither_scopes_nor_refresh_tokens(call, provi
     assert call("read", scopes="read")
 
 
+@pytest.mark.parametrize("is_echoed", [True, False])
+def test_a_registered_secret_goes_in_the_body_where_it_may(call, provider, is_echoed):
+    def register(request):
+        provider.clients["app"] = {"secret": "s3cret"}
+        return 201, {"client_id": "app", "client_secret": "s3cret", **(request.fields if is_echoed else {})}
+
+    provider.metadata["token_endpoint_auth_methods_supported"] = ["client_secret_basic", "client_secret_post"]
+    provider.routes["/register"] = register
+    call()
+    (request,) = provider.seen("/token")
+    assert (request.fields.get("client_id"), request.headers["Authorization"]) == ("app", None)
+
+
 def test_a_provider_that_lists_offline_access_and_refuses_it(call, provider, person):
     provider.metadata["scopes_supported"] = ["read", "offline_access"]
     provider.clients["app"] = {"scope": "read"}

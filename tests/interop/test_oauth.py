@@ -17,9 +17,9 @@ import pytest
 from joserfc import jwk
 
 from mcpdial import Client, Http
-from mcpdial.auth import ClientCredentials
+from mcpdial.auth import ClientCredentials, MemoryStore, OAuth
 from tests import peers
-from tests.auth.world import Protected
+from tests.auth.world import Protected, approve
 from tests.interop.servers import listening
 from tests.support import eventually, free_port
 
@@ -123,6 +123,24 @@ def test_a_second_login_keeps_the_registered_client(url, user, tmp_path):
 def test_client_credentials(url, issuer, client):
     with Client(Http(url, auth=ClientCredentials(issuer=issuer, **client))) as connected:
         assert connected.call_tool("whoami").text.startswith(client["client_id"])
+
+
+@pytest.mark.parametrize("peer", ["mcp1.30", "mcp2"])
+def test_a_server_that_uses_the_sdks_own_provider(servers, peer):
+    port, pages = free_port(), []
+    servers.enter_context(listening([peers.program(peer), HERE / "oauth_sdk_provider.py", str(port)], port))
+    options = {"store": MemoryStore(), "redirect_uri": "http://localhost:3000/back"}
+    auth = OAuth(redirect=lambda page: pages.append(page) or approve(page), **options)
+
+    def logins_and_clients_after_losing(*tables):
+        with Client(Http(f"http://127.0.0.1:{port}/mcp", auth=auth)) as client:
+            client.call_tool("forget", {"tables": tables})
+            client.call_tool("forget", {"tables": []}).raise_for_error()
+        return len(pages), len({urllib.parse.parse_qs(page)["client_id"][0] for page in pages})
+
+    assert logins_and_clients_after_losing("access") == (1, 1)
+    assert logins_and_clients_after_losing("access", "refresh") == (2, 1)
+    assert logins_and_clients_after_losing("access", "refresh", "clients") == (3, 2)
 
 
 class Introspecting(Protected):

@@ -3,7 +3,6 @@
 import secrets
 from typing import Any
 
-from msgspec.structs import replace
 from yarl import URL
 
 from ..errors import AuthError
@@ -11,8 +10,9 @@ from ..transports.http_client import is_loopback
 from .host import failure
 from .network import Network, shown
 from .records import Login, Provider, Registration
-from .tokens import Refusal, TokenEndpoint, refusal, secret_method
+from .tokens import Refusal, TokenEndpoint, refusal
 
+_BASIC = "client_secret_basic"
 _HINT = "Register a client with the provider yourself, and pass OAuth(client_id=..., redirect_uri=...)."
 
 
@@ -22,19 +22,25 @@ async def register(
     """The draft's own client if that will still do, since providers limit their number. Otherwise a new one."""
     provider = draft.provider
     methods, grants = provider.token_endpoint_auth_methods_supported, provider.grant_types_supported
+    # Basic comes last: with it, some providers need the client's id in the body too, and others refuse that.
+    method = next((each for each in ("none", "client_secret_post") if each in methods or not methods), _BASIC)
     description = {
         "client_name": name,
         "application_type": "native" if is_loopback(URL(redirect_uri).host or "") else "web",
         "redirect_uris": [redirect_uri],
         "grant_types": ["authorization_code", *(["refresh_token"] if "refresh_token" in grants or not grants else [])],
         "response_types": ["code"],
-        "token_endpoint_auth_method": "none" if "none" in methods or not methods else secret_method(provider),
+        "token_endpoint_auth_method": method,
     }
     if scopes:
         description["scope"] = " ".join(scopes)
     if draft.client and draft.client.registered_as == description and await _is_known(endpoint, draft, redirect_uri):
         return draft.client
-    return replace(await _post(endpoint.network, provider, description), registered_as=description)
+    client = await _post(endpoint.network, provider, description)
+    if client.token_endpoint_auth_method is None and method != "none":
+        client.token_endpoint_auth_method = method
+    client.registered_as = description
+    return client
 
 
 def earlier_port(client: Registration | None) -> int:

@@ -50,7 +50,7 @@ def _hint(code: str, description: str) -> str:
     return ""
 
 
-def secret_method(provider: Provider) -> str:
+def _secret_method(provider: Provider) -> str:
     supported = provider.token_endpoint_auth_methods_supported
     return next(
         (each for each in ("client_secret_basic", "client_secret_post", "none") if each in supported),
@@ -118,7 +118,7 @@ class TokenEndpoint:
         headers, secrets = {}, self.network.peer.secrets
         if client is not None:
             secret = client.client_secret or ""
-            method = secret and (client.token_endpoint_auth_method or secret_method(provider))
+            method = secret and (client.token_endpoint_auth_method or _secret_method(provider))
             if method == "client_secret_basic":
                 headers["Authorization"] = encode_basic_auth(quote(client.client_id, safe=""), quote(secret, safe=""))
             else:
