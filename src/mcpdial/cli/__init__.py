@@ -1,6 +1,7 @@
 """The command line. Each command is a module in `commands`, and the modules here are what they share."""
 
 import os
+import re
 import sys
 from contextlib import suppress
 from importlib import import_module
@@ -18,6 +19,12 @@ COMPLETION_VARIABLE = "_MCPDIAL_COMPLETE"
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            ctx.fail(f"The command comes first, and options such as {error.option_name} after it.")
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES:
@@ -77,5 +84,7 @@ def _run(arguments: list[str]) -> int:
     except BrokenPipeError:
         raise
     except (McpError, click.ClickException, OSError) as error:
+        if isinstance(error, click.UsageError) and any(re.fullmatch(r"stdio:\S*", each) for each in arguments[:-1]):
+            error.add_note("A command line with arguments goes in quotes, as in 'stdio:python server.py'.")
         failures.report(error, is_json="--json" in arguments)
         return failures.exit_status(error)

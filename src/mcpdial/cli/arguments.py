@@ -79,16 +79,17 @@ def typed(text: str, schema: Schema) -> Any:
     return text
 
 
-def faults_in(arguments: dict[str, Any], schema: Schema) -> list[str]:
+def faults_in(arguments: dict[str, Any], schema: Schema, *, formats: bool = False) -> list[str]:
     """No fault quotes a value, which may be a secret or a whole file."""
     import jsonschema_rs
 
     if missing := [name for name in schema.required if name not in arguments]:
         return [f"{', '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing."]
     try:
-        validator = jsonschema_rs.validator_for(schema.node, offline=True, mask="the value")
+        schema.check_size()
+        validator = jsonschema_rs.validator_for(schema.node, offline=True, validate_formats=formats, mask="the value")
         errors = list(islice(validator.iter_errors(arguments), MAX_FAULTS))
-    except (ValueError, jsonschema_rs.ReferencingError) as refusal:
+    except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as refusal:
         cause = one_line(str(refusal).partition("\n")[0])
         logger.warning("The arguments go unchecked, because their schema cannot be used: %s", cause)
         return []
@@ -144,7 +145,7 @@ def _text(name: str, value: str | bytes, schema: Schema) -> str:
 def _split(pair: str, rule: str) -> tuple[str, str]:
     name, equals, value = pair.partition("=")
     if not (equals and name.removesuffix(":")):
-        raise ConfigError(f"{rule}, which {one_line(pair, 40)!r} is not.")
+        raise click.UsageError(f"{rule}, which {one_line(pair, 40)!r} is not.")
     return name, value
 
 

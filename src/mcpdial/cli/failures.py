@@ -1,6 +1,9 @@
 """How a command fails: the exit status, and the message in words or as JSON."""
 
+import shutil
+import sys
 from collections.abc import Iterable
+from textwrap import TextWrapper
 from typing import Any
 
 import click
@@ -15,7 +18,7 @@ from .. import (
     ToolError,
     TransportError,
 )
-from .output import as_json, say
+from .output import as_json, harmless, is_terminal, say
 
 Failure = McpError | click.ClickException | OSError
 
@@ -33,14 +36,15 @@ _DETAILS = {
     "server_versions": "serverVersions",
 }
 _MISSING_CAPABILITY = -32021
-_LOG_IN = "Run `mcpdial login` on it, or give a token with --header 'Authorization: Bearer ...'."
 _NEEDS_TERMINAL = "mcpdial answers a server's questions only on a terminal, and has no model or roots to offer."
 # The library's advice names Python arguments.
 _ADVICE = {
-    "No stored login will do, and none may be started here. Log in with mcpdial.auth.login().": _LOG_IN,
+    "No stored login will do, and none may be started here. ": "Give a token with --header, or ",
+    "Log in with mcpdial.auth.login()": "log in with `mcpdial login`",
+    ", and OAuth(scopes=": " (with --scope ",
     "Give credentials with Http(url, auth=...) or headers={'Authorization': ...}.": "Check the credentials you gave.",
     "use auth=mcpdial.auth.OAuth()": "leave them out and run `mcpdial login`",
-    " To start a server, use Stdio(command, *args).": "",
+    "To start a server, use Stdio(command, *args).": "",
     "give each argument separately: Stdio(command, *args)": "do not quote the command and its arguments as one word",
     "Http(url, verify=path)": "--cacert FILE",
     "raise max_message_size": "raise --max-message-size",
@@ -82,7 +86,7 @@ def message_of(error: Failure) -> str:
         return f"{text}\n{_NEEDS_TERMINAL}" if error.code == _MISSING_CAPABILITY else text
     for in_python, here in {} if isinstance(error, ToolError) else _ADVICE.items():
         text = text.replace(in_python, here)
-    return text
+    return text.rstrip()
 
 
 def to_dict(error: Failure) -> dict[str, Any]:
@@ -100,7 +104,11 @@ def report(error: Failure, *, is_json: bool) -> None:
     if is_json:
         say(as_json({"error": to_dict(error)}))
         return
-    say([("mcpdial: ", "red"), (to_dict(error)["message"], "")])
+    text = f"mcpdial: {to_dict(error)['message']}"
+    if is_terminal(sys.stderr) and not isinstance(error, ToolError):
+        wrapper = TextWrapper(shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
+        text = "\n".join(map(wrapper.fill, harmless(text).split("\n")))
+    say([("mcpdial:", "red"), (text.removeprefix("mcpdial:"), "")])
     if isinstance(error, click.UsageError) and error.ctx is not None:
         say(f"Usage: {' '.join([error.ctx.command_path, *error.ctx.command.collect_usage_pieces(error.ctx)])}")
         say(f"Try '{error.ctx.command_path} --help' for more.")

@@ -90,7 +90,8 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
         if not text and (default is not None or not is_required):
             return default
         value = [_value(each.strip(), item) for each in text.split(",")] if is_many else _value(text, item)
-        faults = faults_in({name: value}, Schema({"properties": {name: field.node}})) if text else ["It is required."]
+        alone = Schema({"properties": {name: field.node}})
+        faults = faults_in({name: value}, alone, formats=True) if text else ["It is required."]
         if not faults:
             return value
         say([(f"  {faults[0]}", "red")])

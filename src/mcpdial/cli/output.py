@@ -54,7 +54,7 @@ def spans(text: Styled) -> list[Span]:
 
 def painted(text: Styled, stream: TextIO | None) -> str:
     is_coloured = has_colour(stream)
-    return "".join(_paint(part, style) if style and is_coloured else part for part, style in spans(text))
+    return "".join(_paint(part, style) if part and style and is_coloured else part for part, style in spans(text))
 
 
 def _paint(text: str, style: str) -> str:

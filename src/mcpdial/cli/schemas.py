@@ -9,7 +9,8 @@ from urllib.parse import unquote
 from .. import PromptArgument
 from .output import Span, as_json, one_line
 
-MAX_PARTS = 256
+MAX_PARTS, MAX_SIZE = 256, 100_000
+_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "null": None}
 _FORMATS = {"uri": "https://example.com", "date": "2030-01-31", "date-time": "2030-01-31T12:00:00Z"}
 
@@ -36,6 +37,24 @@ class Schema:
             members = {str(n): each for n, each in enumerate(node)} if isinstance(node, list) else _dict(node)
             node = members.get(step.replace("~1", "/").replace("~0", "~"))
         return node
+
+    def check_size(self) -> None:
+        """Raises ValueError unless it is known to be small enough to validate with, since that cannot be stopped."""
+        sizes: dict[int, int] = {}
+
+        def size(node: Any) -> int:
+            if isinstance(node, dict | list) and id(node) not in sizes:
+                sizes[id(node)] = 1  # while it contains itself
+                children = [*node.values()] if isinstance(node, dict) else [*node]
+                for reference in (each for key in _REFERENCES if isinstance(each := _dict(node).get(key), str)):
+                    if (target := self._follow(reference)) is None:
+                        raise ValueError("it has a reference that is not a path within it")
+                    children.append(target)
+                sizes[id(node)] = 1 + sum(map(size, children))
+            return sizes.get(id(node), 0)
+
+        if size(self.node) > MAX_SIZE:
+            raise ValueError(f"with its references written out it has over {MAX_SIZE:,} parts")
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
@@ -102,20 +121,22 @@ class Schema:
                 labels.append(f"({item})[]" if " | " in item else f"{item}[]")
             elif not (kind == "integer" and "number" in self.types):
                 labels.append(one_line(kind, 20))
-        return " | ".join(labels) or "any"
+        # Null alone is what is left of "anything, or null".
+        return "any" if labels in ([], ["null"]) else " | ".join(labels)
 
-    def example(self, depth: int = 3) -> Any:
+    def example(self, name: str, depth: int = 3) -> Any:
+        """A value that fits, with the name in capitals where any text will do."""
         for known in (_list(self.get("examples")), [self.get("default")], self.choices):
             if known and known[0] is not None:
                 return known[0]
         kind = next((each for each in self.types if each != "null"), "string")
         if kind == "array":
-            return [self.items.example(depth - 1)] if depth else []
+            return [self.items.example(name, depth - 1)] if depth else []
         if kind == "object":
-            return {name: self.member(name).example(depth - 1) for name in self.required[: 20 if depth else 0]}
+            return {key: self.member(key).example(key, depth - 1) for key in self.required[: 20 if depth else 0]}
         if kind in ("integer", "number"):
             return next((each for each in map(self.get, ("minimum", "maximum")) if type(each) in (int, float)), 1)
-        return _EXAMPLES.get(kind, _FORMATS.get(self.text("format"), "text"))
+        return _EXAMPLES.get(kind, _FORMATS.get(self.text("format"), name.upper()))
 
 
 def signature(name: str, schema: Schema) -> list[Span]:

@@ -1,8 +1,9 @@
+from contextlib import suppress
 from functools import partial
 
 import click
 
-from ... import CallToolResult, OutputValidationError, Tool, ToolError
+from ... import CallToolResult, Client, OutputValidationError, ServerError, ToolError
 from .. import completing
 from ..arguments import Given
 from ..observing import show_progress
@@ -49,13 +50,8 @@ def command(
     found.check_allowed(tool)
     found.options["validate_output"] = not no_validate
     with found.connect() as client:
-        if no_validate:
-            definition = next(
-                (each for each in client.list_tools() if each.name == tool), Tool(name=tool, input_schema={})
-            )
-        else:
-            definition = found.tool(client, tool)
-        arguments = given.fit(tool, Schema(definition.input_schema), validate=not no_validate)
+        schema = _schema_if_any(client, tool) if no_validate else found.tool(client, tool).input_schema
+        arguments = given.fit(tool, Schema(schema), validate=not no_validate)
         status([(f"Calling {tool}...", "dim")])
         try:
             result = client.call_tool(tool, arguments, on_progress=show_progress)
@@ -70,6 +66,12 @@ def command(
             reason = "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
             raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
         deliver(result, partial(_parts, result), output, is_json=options.json)
+
+
+def _schema_if_any(client: Client, name: str) -> object:
+    with suppress(ServerError):
+        return next((each.input_schema for each in client.list_tools() if each.name == name), None)
+    return None
 
 
 def _parts(result: CallToolResult) -> list[Part]:

@@ -5,7 +5,7 @@ import click
 from ..checker import Finding, Report, check
 from ..layout import heading, paragraph, table
 from ..options import TLS, Options, server_argument, with_options
-from ..output import Styled, counted, show, show_json, status
+from ..output import counted, show, show_json, status
 from ..server import era_of, find_server
 
 _COLOURS = {"error": "red", "warning": "yellow", "failed": "red", "passed": "green", "skipped": "dim"}
@@ -76,7 +76,7 @@ def _show_finding(finding: Finding) -> None:
         [(finding.severity, _COLOURS[finding.severity]), (f" {finding.rule} ", "bold"), (f"({finding.version})", "dim")]
     )
     paragraph(finding.text, 2)
-    quoted = {"sent": finding.request, "got": finding.message}
-    rows: list[list[Styled]] = [[[(label.ljust(4), "dim")], text] for label, text in quoted.items() if text]
-    table(rows, indent=2)
-    show([("  spec  ", "dim"), (finding.spec, "")])  # unwrapped, so that it stays a link
+    # Not wrapped, so that they can be copied.
+    for label, text in (("sent", finding.request), ("got", finding.message), ("spec", finding.spec)):
+        if text:
+            show([(f"  {label:6}", "dim"), (text, "")])

@@ -84,7 +84,7 @@ def _where(typed: str, server: Server, options: Options, tool: str) -> list[str]
 
 def _example(schema: Schema) -> Iterator[str]:
     for name in dict.fromkeys(schema.required):
-        value = schema.member(name).example()
+        value = schema.member(name).example(name)
         is_plain = isinstance(value, str) or (
             type(value) in (int, float, bool) and "string" not in schema.member(name).types
         )

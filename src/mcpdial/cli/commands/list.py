@@ -3,7 +3,7 @@ import sys
 import click
 
 from ... import Client, Prompt, Resource, ResourceTemplate, ServerError, Tool
-from ..layout import table
+from ..layout import catalogue
 from ..options import ALL, Options, server_argument, with_options
 from ..output import Styled, is_terminal, one_line, say, show_json
 from ..schemas import Schema, prompt_schema, signature
@@ -38,11 +38,11 @@ def command(options: Options, server: str, kind: str) -> None:
             show_json({key: [each.to_dict() for each in items] for key, items in lists.items()})
             return
         rows = [_row(each) for items in lists.values() for each in items]
-        table(rows, ["URI", "TYPE", "DESCRIPTION"] if kind == "resources" else [kind[:-1].upper(), "DESCRIPTION"])
+        catalogue(rows, ["URI", "TYPE", "DESCRIPTION"] if kind == "resources" else [kind[:-1].upper(), "DESCRIPTION"])
         if not rows:
             say(f"The server has no {kind}.")
         if kind == "tools" and is_terminal(sys.stdout) and (others := [each for each in declared if each != kind]):
-            say([(f"\nThere may be {' and '.join(others)} too: mcpdial list SERVER {others[0]}", "dim")])
+            say([(f"\nThe server also offers {' and '.join(others)}: mcpdial list SERVER {others[0]}", "dim")])
 
 
 def _templates(client: Client) -> list[ResourceTemplate]:

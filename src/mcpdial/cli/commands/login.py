@@ -33,8 +33,8 @@ from ..server import find_server
 def command(options: Options, server: str, **given: Any) -> None:
     """Log in to a server with OAuth, in your browser.
 
-    Later commands use and refresh the login, with no option. Logging in again with none of the options below reuses
-    those of the last login. It waits 300 s for you, or --timeout.
+    Later commands use and refresh the login, with no option. Another login keeps the options of this one, unless it
+    names a client. It waits 300 s for you, or --timeout.
 
     \b
     Examples:
@@ -44,8 +44,8 @@ def command(options: Options, server: str, **given: Any) -> None:
     target = over_http(find_server(server, options, with_login=False).target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")
-    before = recall(target)
-    settings = _settings(given) or before
+    before, changes = recall(target), _settings(given)
+    settings = changes if changes.keys() & {"client_id", "client_metadata_url"} else before | changes
     patience: dict[str, Any] = {"login_timeout": options.timeout} if options.timeout else {}
     target.auth = OAuth(**settings, **patience)
     login(target)

@@ -12,7 +12,7 @@ from ..configs import config_files, short_path
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import TLS, Options, with_options
-from ..output import Span, Styled, counted, say, show, show_json, status
+from ..output import Styled, counted, say, show, show_json, status
 from ..server import adjusted, configured, era_of
 
 PING_TIMEOUT = 20.0
@@ -113,19 +113,19 @@ def _show(rows: list[_Row]) -> None:
         if number:
             show()
         paragraph([(short_path(path), "bold")])
-        of_file = list(group)
-        has_states = any(row.state != "configured" for row in of_file)
-        table(
-            [[[(row.entry.name, "cyan")], *([_state(row)] if has_states else []), _target(row)] for row in of_file],
-            indent=2,
-        )
+        cells = list(map(_cells, group))
+        table(list(zip(*filter(any, zip(*cells, strict=True)), strict=True)), indent=2)  # without empty columns
+    for row in rows:
+        if row.state == "failed":
+            show()
+            paragraph([(f"{row.entry.name}: ", "red"), (row.problem or "", "")])
 
 
-def _state(row: _Row) -> Styled:
-    health = f" {era_of(row.version)} {row.latency_ms} ms" if row.version else ""
-    return [(row.state, _COLOURS.get(row.state, "dim")), (health, "")]
-
-
-def _target(row: _Row) -> list[Span]:
-    gap = "\n" if row.entry.display and row.problem else ""
-    return [(row.entry.display + gap, ""), (f"({row.problem})" if row.problem else "", "dim")]
+def _cells(row: _Row) -> list[Styled]:
+    return [
+        [(row.entry.name, "cyan")],
+        "" if row.state == "configured" else [(row.state, _COLOURS.get(row.state, "dim"))],
+        era_of(row.version) if row.version else "",
+        f"{row.latency_ms} ms" if row.version else "",
+        row.entry.display or [(row.entry.problem or "", "dim")],
+    ]

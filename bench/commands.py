@@ -1,0 +1,110 @@
+"""Times the command line beside fastmcp's, and on large results. Prints Markdown rows. See docs/cli.md.
+
+python -m bench.commands [--rounds N]
+"""
+
+import argparse
+import base64
+import json
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+
+MCPDIAL = str(Path(sys.executable).with_name("mcpdial"))
+FASTMCP = str(Path(__file__).parents[1] / ".peers" / "fastmcp" / "bin" / "fastmcp")
+SERVER = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("server.py")), "stdio"])
+BLOB_SIZE = 50_000_000
+# Answers `server/discover` and then `resources/read`, whose result it takes from a file.
+BLOB_SERVER = """
+import json, sys
+about = b'{"supportedVersions":["2026-07-28"],"capabilities":{"resources":{}}}'
+for line, result in zip(sys.stdin, [about, open(sys.argv[1], "rb").read()]):
+    sys.stdout.buffer.writelines([b'{"jsonrpc":"2.0","id":%d,"result":' % json.loads(line)["id"], result, b"}\\n"])
+    sys.stdout.flush()
+"""
+
+
+def timed(command, is_right, environment, on_terminal=False):
+    """Seconds from start to exit."""
+    reader, writer = os.openpty() if on_terminal else os.pipe()
+    chunks, start = [], perf_counter()
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=writer, env=environment) as process:
+        os.close(writer)
+        with suppress(OSError):  # how a terminal ends
+            while chunk := os.read(reader, 1 << 20):
+                chunks.append(chunk)
+    seconds, output = perf_counter() - start, b"".join(chunks)
+    os.close(reader)
+    if process.returncode or not is_right(output):
+        sys.exit(f"{shlex.join(command)} exited with {process.returncode}, and printed {output[:500]!r}")
+    return seconds
+
+
+def medians(runs, rounds):
+    """In ms. The runs take turns, so that a busy machine slows them alike. The first round only warms up."""
+    times = [[timed(*run) for run in runs] for _ in range(rounds + 1)]
+    return [statistics.median(column) * 1000 for column in zip(*times[1:], strict=True)]
+
+
+def side_by_side(environment, rounds):
+    print("| Command | mcpdial, ms | fastmcp, ms | Ratio |\n| --- | --- | --- | --- |")
+    cases = {
+        "`--help`": (["--help"], ["--help"], lambda output: b"Usage:" in output and b"call" in output),
+        "`call` on a quick stdio server": (
+            ["call", f"stdio:{SERVER}", "double", "n=2"],
+            ["call", "--command", SERVER, "--target", "double", "--input-json", '{"n": 2}'],
+            lambda output: output.strip() == b"4",
+        ),
+    }
+    for label, (ours, theirs, is_right) in cases.items():
+        runs = [([MCPDIAL, *ours], is_right, environment), ([FASTMCP, *theirs], is_right, environment)]
+        own, other = medians(runs, rounds)
+        print(f"| {label} | {own:,.0f} | {other:,.0f} | {own / other:.3f} |", flush=True)
+
+
+def large(environment, rounds, folder):
+    blob = bytes(range(250)) * (BLOB_SIZE // 250)
+    (file := folder / "blob.json").write_text(json.dumps({"contents": [{"blob": base64.b64encode(blob).decode()}]}))
+    cases = {
+        "`list` of 5,000 tools": (
+            ["list", f"stdio:{SERVER} --tools 5000"],
+            lambda output: output.count(b"search_") == 4997,
+        ),
+        "`call` with 20 MB of text": (
+            ["call", f"stdio:{SERVER}", "text", "size=20000000"],
+            lambda output: len(output.removesuffix(b"\r\n")) == 20_000_000,
+        ),
+        "`call` with 100,000 structured rows": (
+            ["call", f"stdio:{SERVER}", "rows", "rows=100000"],
+            lambda output: len(json.loads(output)["rows"]) == 100_000,
+        ),
+        "`read` of a 50 MB blob, which a terminal does not show": (
+            ["read", f"stdio:{shlex.join([sys.executable, '-Sc', BLOB_SERVER, str(file)])}", "bench://blob"],
+            lambda output: output == blob or f"{BLOB_SIZE:,} bytes".encode() in output[:100],
+        ),
+    }
+    print("\n| Command | Piped, ms | On a terminal, ms |\n| --- | --- | --- |")
+    for label, (words, is_right) in cases.items():
+        piped, shown = medians([([MCPDIAL, *words], is_right, environment, each) for each in (False, True)], rounds)
+        print(f"| {label} | {piped:,.0f} | {shown:,.0f} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--rounds", type=int, default=9)
+    rounds = parser.parse_args().rounds
+    with tempfile.TemporaryDirectory() as folder:
+        environment = {"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8", "TERM": "xterm", "COLUMNS": "80"}
+        environment["FASTMCP_CHECK_FOR_UPDATES"] = "off"
+        side_by_side(environment, rounds)
+        large(environment, max(1, rounds // 3), Path(folder))
+
+
+if __name__ == "__main__":
+    main()

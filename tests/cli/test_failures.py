@@ -1,0 +1,166 @@
+"""Each exit status, and the options for reaching and observing a server."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import trustme
+
+import mcpdial as library
+from mcpdial import Stdio
+from mcpdial.cli import failures
+from tests.support.scripted import notification, text
+from tests.support.tls import secure
+
+
+@pytest.mark.parametrize(
+    ("status", "kind", "handler"),
+    [
+        (1, "ToolError", text("No.") | {"isError": True}),
+        (3, "TransportError", lambda request: request.cut()),
+        (4, "ServerError", lambda request: request.error(-32603, "No.", {"why": 1})),
+        (4, "InvalidMessageError", lambda request: request.answer({"id": request.id, "result": {}})),
+        (5, "AuthError", lambda request: request.http(401)),
+        (6, "RequestTimeoutError", lambda request: None),
+    ],
+)
+def test_exit_statuses(mcpdial, scripted, status, kind, handler):
+    server = scripted("json")
+    server.on("tools/call", handler)
+    words = ("call", server, "echo", *(["--timeout", "2", "--connect-timeout", "60"] if status == 6 else []))
+    run = mcpdial(*words, status=status)
+    assert run.out == "" and run.err.startswith("mcpdial: ")
+    run = mcpdial(*words, "--json", status=status)
+    (event,) = run.events
+    assert (event["error"]["type"], event["error"]["exitStatus"]) == (kind, status)
+    assert run.json == handler if status == 1 else run.out == ""
+    if kind == "ServerError":
+        assert (event["error"]["code"], event["error"]["data"]) == (-32603, {"why": 1})
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["lsit", "demo"], "Did you mean 'list'?"),
+        (["--trace", "list", "demo"], "The command comes first"),
+        (["call", "demo"], "Missing argument 'TOOL'"),
+        (["list", "dmeo"], "Did you mean 'demo'?"),
+        (["list", "python server.py --token hunter2"], "There is no server 'python'."),
+        (["list", "stdio:python", "server.py"], "goes in quotes"),
+        (["list", "stdio:"], "A command line must follow"),
+        (["list", "stdio:a 'b"], "No closing quotation"),
+        (["list", "demo", "--timeout", "0"], "--timeout"),
+        (["list", "demo", "-H", "A: b"], "--header is for an HTTP server"),
+        (["list", "demo", "-e", "UNSET"], "'UNSET', which is not set"),
+        (["list", "it", "--config", "missing.json"], "missing.json"),
+        (["login", "demo"], "Only an HTTP server has a login"),
+    ],
+)
+def test_usage(mcpdial, words, message):
+    run = mcpdial(*words, status=2)
+    assert message in run.err and "hunter2" not in run.err and run.out == ""
+
+
+def test_a_header_without_a_colon(mcpdial, scripted):
+    run = mcpdial("list", scripted("json"), "-H", "hunter2", status=2)
+    assert "with a colon" in run.err and "hunter2" not in run.err
+
+
+def test_usage_as_json(mcpdial):
+    assert mcpdial("call", "--json", status=2).events[0]["error"]["type"] == "UsageError"
+
+
+def test_a_server_that_cannot_start(mcpdial):
+    assert "no-such-program" in mcpdial("list", "stdio:no-such-program", status=3).err
+    dying = Stdio(sys.executable, "-c", "raise SystemExit('no data' + 'base')")
+    error = mcpdial("list", dying, "--json", status=3).events[-1]["error"]
+    assert (error["serverExitCode"], error["serverStderr"]) == (1, "no database")
+
+
+def test_timeout_bounds_start_up_too(mcpdial):
+    silent = Stdio(sys.executable, "-c", "import sys; sys.stdin.read()")
+    assert "raise --connect-timeout" in mcpdial("list", silent, "--timeout", "0.2", status=6).err
+
+
+def test_the_advice_that_is_reworded_is_still_the_librarys():
+    files = [each for each in Path(library.__file__).parent.rglob("*.py") if "cli" not in each.parts[-3:]]
+    source = re.sub(r'"\s+f?"', "", "".join(each.read_text() for each in files))
+    # These are put together at run time.
+    composed = {"raise timeout", "raise max_time", "Pass on_elicitation=...", "Pass on_sampling=...", "Pass roots=..."}
+    assert [each for each in failures._ADVICE if each not in source and each not in composed] == []
+
+
+@pytest.mark.parametrize("words", [["--help"], ["list", "demo"], ["call", "demo", "echo", "text=" + "a" * 100_000]])
+def test_a_closed_pipe(mcpdial, words):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as stdout:
+        assert mcpdial.finish(mcpdial.start(*words, stdout=stdout), 141).err == ""
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_full_disk(mcpdial):
+    with open("/dev/full", "wb") as stdout:
+        assert "No space left" in mcpdial.finish(mcpdial.start("list", "demo", stdout=stdout), 2).err
+
+
+def test_off_a_terminal_a_question_is_not_waited_on(mcpdial, version):
+    run = mcpdial.start("call", "demo", "greet", "--protocol-version", version, stdin=-1)
+    assert run.wait(60) == 4
+    assert b"only on a terminal" in run.stderr.read()
+
+
+def test_headers_are_sent_and_masked_in_the_trace(mcpdial, scripted):
+    server = scripted("json")
+    server.on("tools/call", lambda request: text(request.headers["X-Key"]))
+    run = mcpdial("call", server, "echo", "-H", "X-Key: open:sesame1", "--trace")
+    assert run.out == "open:sesame1" and "sesame" not in run.err
+    lines = run.err.splitlines()
+    assert len(lines) == 2 * len(server.requests) == 6
+    assert re.fullmatch(r'\d+\.\d{3} < \(\d+\.\d ms\) \{"jsonrpc".*"text":"\*\*\*".*', lines[-1])
+
+
+def test_trace_as_json(mcpdial):
+    traced = [each["trace"] for each in mcpdial("list", "demo", "--trace", "--json").events]
+    asked, answered = sorted(traced, key=lambda each: each["seconds"])[-2:]
+    assert (asked["direction"], asked["message"]["method"]) == ("sent", "tools/list")
+    assert answered["tookSeconds"] == pytest.approx(answered["seconds"] - asked["seconds"], abs=1e-5)
+
+
+def test_env(mcpdial):
+    mcpdial.env |= {"MINE": "b", "PRIVATE": "c"}
+    target = Stdio("sh", "-c", 'echo "$GIVEN,$MINE,$PRIVATE" > seen; exec mcpdial serve-demo')
+    mcpdial("info", target, "--env", "GIVEN=a=1", "-e", "MINE")
+    assert (mcpdial.folder / "seen").read_text() == "a=1,b,\n"
+
+
+def test_logs_come_when_asked_for(mcpdial, version):
+    target = Stdio("sh", "-c", "echo warming $0 >&2; exec mcpdial serve-demo", "up")
+    words = ("call", target, "wait", "seconds=0", "--protocol-version", version)
+    assert mcpdial(*words).err == ""
+    run = mcpdial(*words, "--log-level", "debug")
+    assert run.out == "Done." and re.search("server info: .*Waiting for 0 s", run.err) and "warming up" in run.err
+
+
+def test_a_warning_is_json_too(mcpdial, legacy):
+    warning = notification("notifications/message", level="warning", data="Low on figs")
+    legacy.on("tools/call", lambda request: request.emit(warning) or text("ok"))
+    (event,) = mcpdial("call", legacy, "echo", "--json").events
+    assert event["log"]["level"] == "warning" and "Low on figs" in event["log"]["message"]
+
+
+def test_tls(mcpdial, scripted):
+    authority = trustme.CA()
+    own = authority.issue_cert("me")
+    authority.cert_pem.write_to_path(mcpdial.folder / "ca.pem")
+    own.cert_chain_pems[0].write_to_path(mcpdial.folder / "me.pem")
+    own.private_key_pem.write_to_path(mcpdial.folder / "me.key")
+    url = secure(scripted("json"), authority)
+    assert "--cacert FILE" in mcpdial("list", url, status=3).err
+    mcpdial("list", url, "--cacert", "ca.pem")
+    mcpdial("list", url, "--insecure")
+    url = secure(scripted("json"), authority, wants_certificate=True)
+    mcpdial("list", url, "--cacert", "ca.pem", status=3)
+    mcpdial("list", url, "--cacert", "ca.pem", "--cert", "me.pem", "--key", "me.key")
