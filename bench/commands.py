@@ -4,7 +4,6 @@ python -m bench.commands [--rounds N]
 """
 
 import argparse
-import base64
 import json
 import os
 import shlex
@@ -20,29 +19,24 @@ MCPDIAL = str(Path(sys.executable).with_name("mcpdial"))
 FASTMCP = str(Path(__file__).parents[1] / ".peers" / "fastmcp" / "bin" / "fastmcp")
 SERVER = shlex.join([sys.executable, "-S", str(Path(__file__).with_name("server.py")), "stdio"])
 BLOB_SIZE = 50_000_000
-# Answers `server/discover` and then `resources/read`, whose result it takes from a file.
-BLOB_SERVER = """
-import json, sys
-about = b'{"supportedVersions":["2026-07-28"],"capabilities":{"resources":{}}}'
-for line, result in zip(sys.stdin, [about, open(sys.argv[1], "rb").read()]):
-    sys.stdout.buffer.writelines([b'{"jsonrpc":"2.0","id":%d,"result":' % json.loads(line)["id"], result, b"}\\n"])
-    sys.stdout.flush()
-"""
 
 
 def timed(command, is_right, environment, on_terminal=False):
     """Seconds from start to exit."""
     reader, writer = os.openpty() if on_terminal else os.pipe()
     chunks, start = [], perf_counter()
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=writer, env=environment) as process:
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=writer, stderr=subprocess.PIPE, env=environment
+    ) as process:
         os.close(writer)
         with suppress(OSError):  # how a terminal ends
             while chunk := os.read(reader, 1 << 20):
                 chunks.append(chunk)
+        said = process.stderr.read()
     seconds, output = perf_counter() - start, b"".join(chunks)
     os.close(reader)
     if process.returncode or not is_right(output):
-        sys.exit(f"{shlex.join(command)} exited with {process.returncode}, and printed {output[:500]!r}")
+        sys.exit(f"{shlex.join(command)} exited with {process.returncode}, and printed {output[:500] + said!r}")
     return seconds
 
 
@@ -68,16 +62,15 @@ def side_by_side(environment, rounds):
         print(f"| {label} | {own:,.0f} | {other:,.0f} | {own / other:.3f} |", flush=True)
 
 
-def large(environment, rounds, folder):
-    blob = bytes(range(250)) * (BLOB_SIZE // 250)
-    (file := folder / "blob.json").write_text(json.dumps({"contents": [{"blob": base64.b64encode(blob).decode()}]}))
+def large(environment, rounds):
+    blob = bytes(BLOB_SIZE)
     cases = {
         "`list` of 5,000 tools": (
             ["list", f"stdio:{SERVER} --tools 5000"],
             lambda output: output.count(b"search_") == 4997,
         ),
         "`call` with 20 MB of text": (
-            ["call", f"stdio:{SERVER}", "text", "size=20000000"],
+            ["call", f"stdio:{SERVER}", "make", "text:=20000000"],
             lambda output: len(output.removesuffix(b"\r\n")) == 20_000_000,
         ),
         "`call` with 100,000 structured rows": (
@@ -85,7 +78,7 @@ def large(environment, rounds, folder):
             lambda output: len(json.loads(output)["rows"]) == 100_000,
         ),
         "`read` of a 50 MB blob, which a terminal does not show": (
-            ["read", f"stdio:{shlex.join([sys.executable, '-Sc', BLOB_SERVER, str(file)])}", "bench://blob"],
+            ["read", f"stdio:{SERVER}", f"bench://blob/{BLOB_SIZE}"],
             lambda output: output == blob or f"{BLOB_SIZE:,} bytes".encode() in output[:100],
         ),
     }
@@ -103,7 +96,7 @@ def main():
         environment = {"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8", "TERM": "xterm", "COLUMNS": "80"}
         environment["FASTMCP_CHECK_FOR_UPDATES"] = "off"
         side_by_side(environment, rounds)
-        large(environment, max(1, rounds // 3), Path(folder))
+        large(environment, max(1, rounds // 3))
 
 
 if __name__ == "__main__":

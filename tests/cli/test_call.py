@@ -148,6 +148,7 @@ def test_a_server_never_chooses_where_a_file_goes(mcpdial, server):
 
 def test_output_of_text_and_of_a_failure(mcpdial, server):
     assert mcpdial("call", server, "echo", "-o", "a").out == ""
+    assert mcpdial("call", server, "echo", "-o", "-").out == "ok"
     server.once("tools/call", text("No.") | {"isError": True}, {"content": [IMAGE | {"data": "a"}]})
     mcpdial("call", server, "echo", "-o", "a", status=1)
     assert "not Base64" in mcpdial("call", server, "echo", "-o", "a", status=4).err

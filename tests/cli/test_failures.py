@@ -100,6 +100,12 @@ def test_a_closed_pipe(mcpdial, words):
         assert mcpdial.finish(mcpdial.start(*words, stdout=stdout), 141).err == ""
 
 
+def test_closed_streams(mcpdial):
+    closing = ["sh", "-c", 'exec "$@" <&- >&-', "sh"]
+    mcpdial.env["PYTHONWARNINGS"] = "ignore::ResourceWarning"
+    assert mcpdial.finish(mcpdial.start("call", "demo", "echo", "--file", "text=-", wrapper=closing)).err == ""
+
+
 @pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
 def test_a_full_disk(mcpdial):
     with open("/dev/full", "wb") as stdout:

@@ -130,7 +130,7 @@ def test_a_form(form):
     form.answer("shop asks: Figs?", "").answer("Post code: ", "\n").answer("It is required.", "01234\n")
     form.answer("[6]: ", "0\n").answer("minimum of 1", "\n").answer("gift (y/n", "y\n").answer("2. Large", "2\n")
     form.answer("extras", "1, bow\n").answer("note", "\n").answer("Send?", "e\n")
-    form.answer("[01234]: ", "\n").answer("[6]: ", "7\n\n\n\n\n").answer("Send?", "\n")
+    form.answer("[01234]: ", "\n").answer("[6]: ", "7\n\n").answer("[Large]: ", "\n\n\n").answer("Send?", "\n")
     content = {"zip": "01234", "count": 7, "gift": True, "size": "l", "extras": ["bag", "bow"]}
     assert result(form) == {"action": "accept", "content": content}
     assert "\x1b[2J" not in form.raw

@@ -57,6 +57,9 @@ def mcpdial() -> None:
 
 
 def main() -> None:
+    for name in ("stdin", "stdout", "stderr"):
+        if getattr(sys, name) is None:  # it is closed, so its descriptor would go to the next file or socket
+            setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115
     if instruction := os.environ.get(COMPLETION_VARIABLE):
         from click.shell_completion import shell_complete
 

@@ -60,7 +60,9 @@ def _fill_in(form: Schema) -> ElicitResult:
     content = {name: field.get("default") for name, field in form.properties.items()}
     while True:
         for name, field in form.properties.items():
+            say()
             content[name] = _field(name, field, content[name], is_required=name in form.required)
+        say()
         match choose("Send?", "yes", "no", "edit"):
             case "yes":
                 return ElicitResult(action="accept", content={k: v for k, v in content.items() if v is not None})
@@ -78,13 +80,19 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
     titles = {as_json(part["const"]): part.get("title") for part in item.parts if "const" in part}
     if isinstance(names := item.get("enumNames"), list):
         titles = dict(zip(map(as_json, item.choices), names, strict=False))
+
+    def shown(value: Any) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(shown, value))
+        return one_line(str(titles.get(as_json(value)) or (value if isinstance(value, str) else as_json(value))))
+
     for number, choice in enumerate(item.choices, 1):
-        say([(f"    {number}. ", "cyan"), (one_line(str(titles.get(as_json(choice)) or choice)), "")])
+        say([(f"    {number}. ", "cyan"), (shown(choice), "")])
     kind = "y/n" if field.types == ["boolean"] else field.text("format") or field.label()
     notes = ["several, with commas"] if is_many else [] if item.choices or kind == "string" else [kind]
     notes += [] if is_required or default is not None else ["optional"]
     hint = f" ({', '.join(notes)})" if notes else ""
-    hint += "" if default is None else f" [{default if isinstance(default, str) else as_json(default)}]"
+    hint += "" if default is None else f" [{shown(default)}]"
     while True:
         text = ask([(f"  {one_line(str(field.node.get('title') or name))}", "cyan"), (f"{hint}: ", "")])
         if not text and (default is not None or not is_required):

@@ -112,5 +112,6 @@ output_option = click.option(
     "--output",
     metavar="PATH",
     type=click.Path(writable=True, readable=False),
+    callback=lambda _ctx, _option, path: None if path == "-" else path,
     help="Save images, audio and blobs in this file or folder. If there are none, save the text.",
 )
