@@ -170,3 +170,13 @@ def test_tls(mcpdial, scripted):
     url = secure(scripted("json"), authority, wants_certificate=True)
     mcpdial("list", url, "--cacert", "ca.pem", status=3)
     mcpdial("list", url, "--cacert", "ca.pem", "--cert", "me.pem", "--key", "me.key")
+
+
+def test_an_error_as_json_holds_no_secret(mcpdial, scripted):
+    server = scripted("json")
+    server.on("tools/call", lambda request: request.error(-32603, key := request.headers["X-Key"], {"key": key}))
+    run = mcpdial("call", server, "echo", "-H", "X-Key: open-sesame-1", "--json", status=4)
+    assert "sesame" not in run.err and run.events[0]["error"]["data"] == {"key": "***"}
+    dying = Stdio("sh", "-c", 'echo "bad key $KEY" >&2')
+    run = mcpdial("list", dying, "-e", "KEY=open-sesame-1", "--json", "--trace", status=3)
+    assert "sesame" not in run.err and run.events[-1]["error"]["serverStderr"] == "bad key ***"

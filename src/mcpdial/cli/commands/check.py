@@ -44,7 +44,8 @@ def command(options: Options, server: str, verbose: bool) -> int:
 def _show(report: Report, is_verbose: bool) -> None:
     facts: dict[str, str] = {"Transport": report.transport}
     for era in ("stateless", "legacy"):
-        facts[era.title()] = ", ".join(each for each in report.versions if era_of(each) == era) or "no"
+        otherwise = "no" if era in map(era_of, report.refused) else "not tried"
+        facts[era.title()] = ", ".join(each for each in report.versions if era_of(each) == era) or otherwise
     facts["Checked"] = ", ".join(report.checked)
     if report.exits_when_stdin_closes is not None:
         facts["Exits"] = f"{'when' if report.exits_when_stdin_closes else 'not when'} stdin closes"
