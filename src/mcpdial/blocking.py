@@ -1,14 +1,13 @@
 """`Client`: the operations of `AsyncClient`, run on a private loop while the caller blocks."""
 
 from collections.abc import Callable, Coroutine, Iterable
-from contextlib import suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
 from ._base import BaseClient
+from ._bridge import BlockingFront
 from ._session.options import CallOptions
 from .client import Arguments, AsyncClient
-from .errors import TransportError
 from .subscription import Subscription
 from .types import CallToolResult
 
@@ -28,30 +27,8 @@ def blocking(operation: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -
     return method
 
 
-class Client(BaseClient):
+class Client(BaseClient, BlockingFront):
     """A blocking client for one MCP server. Any number of threads may share it."""
-
-    def connect(self) -> Self:
-        """Start or reach the server, and agree on a protocol version."""
-        home, session = self._engine(blocking=True)
-        try:
-            home.run(session.link.open())
-        finally:
-            home.join()
-        return self
-
-    def close(self) -> None:
-        """Fail the calls in flight, and return once the server's processes are gone."""
-        if self._start_closing():
-            with suppress(TransportError):  # it has closed meanwhile
-                self._home.run(self._session.link.close())
-            self._home.join()
-
-    def __enter__(self) -> Self:
-        return self.connect()
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def listen(
         self,

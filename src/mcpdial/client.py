@@ -2,18 +2,18 @@
 
 from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import suppress
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, cast, overload
 
 from ._base import BaseClient
+from ._bridge import AsyncFront
 from ._session import paging
 from ._session.options import CallOptions, check_log_level
 from ._session.tasks import id_of
 from ._wire import methods
 from ._wire.codec import Json, NotJsonError, decode, encode
 from ._wire.methods import Method
-from .errors import ConfigError, TransportError
+from .errors import ConfigError
 from .subscription import AsyncSubscription
 from .types import (
     CallToolResult,
@@ -56,30 +56,8 @@ def operation(body: F) -> F:
     return cast(F, method)
 
 
-class AsyncClient(BaseClient):
+class AsyncClient(BaseClient, AsyncFront):
     """A client for one MCP server, under asyncio or trio. Any number of tasks may share it."""
-
-    async def connect(self) -> Self:
-        """Start or reach the server, and agree on a protocol version."""
-        home, session = self._engine(blocking=False)
-        try:
-            await home.visit(session.link.open())
-        finally:
-            home.join()
-        return self
-
-    async def aclose(self) -> None:
-        """Fail the calls in flight, and return once the server's processes are gone."""
-        if self._start_closing():
-            with suppress(TransportError):  # it has closed meanwhile
-                await self._home.visit_to_clean_up(self._session.link.close())
-            self._home.join()
-
-    async def __aenter__(self) -> Self:
-        return await self.connect()
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     @operation
     async def discover(self, **options: Unpack[CallOptions]) -> DiscoverResult:

@@ -5,7 +5,8 @@ import time
 
 import pytest
 
-from mcpdial import TransportError
+from mcpdial import Http, InvalidMessageError, TransportError
+from mcpdial.auth import Bearer
 from tests.support import LEGACY, eventually
 from tests.support.scripted import notification, text
 
@@ -93,6 +94,25 @@ def test_the_get_stream_resumes_where_it_broke(connect, legacy):
     assert legacy.wait_for("GET", 2).headers["Last-Event-ID"] == "41"
 
 
+def test_a_stream_that_was_denied_opens_once_there_are_other_credentials(connect, legacy):
+    tokens, notes = ["a-guest-token"], []
+
+    def members_only(request):
+        return legacy.default(request) if "member" in request.headers["Authorization"] else request.http(401)
+
+    legacy.on("GET", members_only)
+    client = connect(Http(legacy.target, auth=Bearer(lambda: tokens[-1])), on_notification=notes.append)
+    legacy.wait_for("GET").finished.wait(10)
+    with client.listen(tools=True) as events:
+        assert not events.agreed.tools
+    client.call_tool("echo")
+    tokens.append("a-member-token")
+    client.call_tool("echo")
+    legacy.push(notification("x/news"))
+    eventually(lambda: notes)
+    assert len(legacy.seen("GET")) == 2
+
+
 @pytest.fixture
 def old(legacy):
     """An old HTTP+SSE server: POSTs go to the endpoint that the stream names, and are answered on the stream."""
@@ -129,7 +149,7 @@ def test_old_sse_checks_envelopes_and_skips_other_ids(connect, old):
         old.stream.emit({"id": request.id, "result": text("wrong")})
 
     old.once("tools/call", invalid)
-    with pytest.raises(Exception, match='no "jsonrpc" member'):
+    with pytest.raises(InvalidMessageError, match='no "jsonrpc" member'):
         connect(old).call_tool("echo")
 
 

@@ -6,6 +6,7 @@ import threading
 import pytest
 
 from mcpdial import OutputValidationError, ProtocolError, RequestTimeoutError, ServerError, Task
+from tests.support import eventually
 from tests.support.runtimes import Cancelled
 from tests.support.scripted import notification, text, tool
 
@@ -71,7 +72,7 @@ def test_a_call_waits_for_its_task_and_answers_it_once(connect, script, worker):
     script.wait_for(*(("tasks/get", 4) if script.is_stateless else ("response",)))
     worker.end(result=text("done"))
     assert job.result().text == "done"
-    assert worker.answers == [{"action": "decline"}]
+    assert eventually(lambda: worker.answers) == [{"action": "decline"}]
     if script.is_stateless and script.is_http:
         assert {each.headers["Mcp-Name"] for each in script.requests if "taskId" in each.params} == {"task-1"}
 

@@ -29,7 +29,10 @@ def expected(host, folder):
         },
         "claude-plugin": {"tracker": Http("https://tracker.example.com/mcp/")},
         "cursor": {"db": local("db-server", f"{folder}/app.db", env={"A": "t", "B": "t"})},
-        "vscode": {"search": Http("https://answer.test/mcp"), "build": Stdio("build-server", cwd=folder / "tools")},
+        "vscode": {
+            "search": Http("https://answer.test/mcp"),
+            "build": Stdio("build-server", env={"DEBUG": None}, cwd=folder / "tools"),
+        },
         "windsurf": {"com.example/wiki": Http("https://wiki.example.com/mcp")},
         "gemini": {
             "maps": ServerSetup(
@@ -165,7 +168,7 @@ def test_an_env_file_lies_under_env(entry, write, monkeypatch):
     write("", ".env").write_bytes("A=1\r\nexport B='x ${y}'\r\nC=3\r\nD=4\r\n".encode("utf-16"))
     env = {"C": True, "D": None, "E": "${A}", "HTTPS_PROXY": None}
     target = entry({"command": "c", "envFile": "${workspaceFolder}/.env", "env": env}).resolve().target
-    assert target.env == {"A": "1", "B": "x ${y}", "C": "true", "E": "1", "HTTPS_PROXY": ""}
+    assert target.env == {"A": "1", "B": "x ${y}", "C": "true", "D": None, "E": "1", "HTTPS_PROXY": None}
 
 
 def test_numbers_keep_their_spelling(write):

@@ -416,7 +416,7 @@ class TestNothingLeaks:
             runtime.start(lambda: eventually(self.has_started) and signal.pthread_kill(main, signal.SIGINT))
             with pytest.raises(KeyboardInterrupt):
                 hub.connect()
-        assert self.leftovers() == []
+        eventually(lambda: not self.leftovers())  # as for a client, a cancellation does not wait for the clean-up
 
     def test_after_closing_during_connect(self, given, runtime, hub_type):
         hub = Driven(runtime, hub_type(given, patience=60))

@@ -25,4 +25,4 @@ def test_an_installed_copy_calls_the_demo(tmp_path, source):
         with zipfile.ZipFile(requirement) as wheel:
             assert "mcpdial/py.typed" in wheel.namelist()
     run(programs / "pip", "install", "--quiet", "--no-compile", requirement)
-    assert run(programs / "mcpdial", "call", "demo", "add", "a=2", "b=3") == "5\n"
+    assert run(programs / "mcpdial", "call", "demo", "add", "a=2", "b=3") == "5"

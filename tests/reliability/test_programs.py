@@ -198,7 +198,7 @@ def test_uvloop(script):
 
 def test_a_loop_without_pipes_borrows_a_private_one_and_still_runs_the_handlers(scripted, monkeypatch):
     """As the selector loop of Windows must."""
-    monkeypatch.setattr(_bridge, "_has_pipes", lambda loop: False)
+    monkeypatch.setattr(_bridge.home, "has_pipes", lambda loop: False)
     script = scripted("stdio")
 
     async def main():

@@ -163,6 +163,7 @@ def test_a_child_gets_the_base_variables_and_env_but_no_others(connect, monkeypa
     assert (base | {"MINE": "1", "TZ": "CET", "PATH": os.environ["PATH"]}).items() <= given.items()
     assert not {"CLOUD_API_KEY", "PYTEST_CURRENT_TEST"} & set(given)
     assert seen(inherit_env=True)["CLOUD_API_KEY"] == "private"
+    assert "CLOUD_API_KEY" not in seen(inherit_env=True, env={"CLOUD_API_KEY": None})
 
 
 def test_arguments_stay_arguments(connect, tmp_path):

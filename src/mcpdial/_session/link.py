@@ -1,13 +1,13 @@
 """Keeps a client connected: opens, reopens after a crash or an expired session, and closes."""
 
 import asyncio
+import logging
 import math
-from collections.abc import Callable
 from copy import copy
 from time import monotonic
 from typing import Protocol
 
-from .._bridge import closed_error
+from .._bridge import Home, Tenant, closed_error
 from .._wire import versions
 from .._wire.codec import Json
 from ..errors import McpError, RequestTimeoutError, ServerError, TransportError
@@ -32,11 +32,11 @@ class Observer(Protocol):
     def on_gap(self) -> None: ...
 
 
-class Link:
-    def __init__(self, scope: Scope, observer: Observer, on_closed: Callable[[], None]) -> None:
+class Link(Tenant):
+    def __init__(self, scope: Scope, observer: Observer, home: Home) -> None:
+        super().__init__(home, scope.closing)
         self._scope = scope
         self._observer = observer
-        self._on_closed = on_closed
         self.on_change, self.on_gap = observer.on_change, observer.on_gap
         self.era: Era | None = None
         """Set while requests can be sent."""
@@ -54,18 +54,9 @@ class Link:
         self._opened_at = 0.0
         self._death: tuple[TransportError, float] | None = None
         self._closers: set[asyncio.Task[None]] = set()
-        self._keeper: asyncio.Task[None] | None = None
 
-    async def open(self) -> None:
-        self._keep()
-        try:
-            await self.ready(Call(is_background=True))
-        except asyncio.CancelledError:
-            self.close_soon()
-            raise
-        except Exception:
-            await self.close()
-            raise
+    async def _connect(self) -> None:
+        await self.ready(Call(is_background=True))
 
     async def ready(self, call: Call) -> Era:
         scope = self._scope
@@ -170,7 +161,9 @@ class Link:
             return _retold(death, f"It has crashed {self.crashes} times in a row; the next try is in {wait:.0f} s.")
         if self.crashes > 1:
             await asyncio.sleep(FIRST_BACK_OFF * 2 ** (min(self.crashes, MAX_CRASHES) - 2) - since)
-        logger.warning("%s Starting it again.", str(death).partition("\n")[0])
+        # A hub keeps trying a server that has never worked, and has warned of that once.
+        level = logging.WARNING if self.last_era else logging.INFO
+        logger.log(level, "%s Starting it again.", str(death).partition("\n")[0])
         return None
 
     def end_era(self, era: Era | None, version: str | None = None) -> None:
@@ -199,23 +192,6 @@ class Link:
         self.end_era(era)
         self._drop_connection()
 
-    def _keep(self) -> asyncio.Task[None]:
-        if self._keeper is None:
-            self._keeper = self._scope.loop.create_task(self._close_when_told())
-        return self._keeper
-
-    async def _close_when_told(self) -> None:
-        """A task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips the closing."""
-        try:
-            await self._scope.closing.wait()
-            await self._wind_up()
-        except asyncio.CancelledError:  # the loop is ending, perhaps halfway through
-            self._scope.closing.set()
-            await self._wind_up()
-            raise
-        finally:
-            self._on_closed()
-
     async def _wind_up(self) -> None:
         self.end_era(self.era)
         await cancel_all([self._opening])
@@ -226,14 +202,6 @@ class Link:
         if self._closers:
             await asyncio.wait(self._closers)
         await self._scope.end_tasks()
-
-    def close_soon(self) -> None:
-        self._keep()
-        self._scope.closing.set()
-
-    async def close(self) -> None:
-        self.close_soon()
-        await asyncio.wait([self._keep()])
 
 
 def _retold(error: TransportError, news: str) -> TransportError:

@@ -42,7 +42,7 @@ _RESUMABLE: dict[str, tuple[Method, type[Value]]] = {
 class Session:
     def __init__(self, target: Target, settings: Settings, home: Home) -> None:
         self.scope = scope = Scope(target, settings, home)
-        self.link = link = Link(scope, self, home.retire)
+        self.link = link = Link(scope, self, home)
         self.cache = Cache(settings.cache_size)
         self.requests = requests = Requests(scope, link, self.cache)
         self.pager = Pager(scope, requests, self.cache)

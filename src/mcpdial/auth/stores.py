@@ -7,6 +7,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
+from .._files import data_folder, draft_of, write_whole
 from ..errors import ConfigError
 from ..transports.targets import StrPath
 
@@ -74,40 +75,27 @@ class FileStore(Store):
     """A file for each server, which only the user can read. By default in the user's own data folder."""
 
     def __init__(self, folder: StrPath | None = None) -> None:
-        if folder is None:
-            from platformdirs import user_data_path
-
-            folder = user_data_path("mcpdial", appauthor=False) / "logins"
-        self.folder = Path(folder).expanduser().absolute()
+        self.folder = Path(data_folder() / "logins" if folder is None else folder).expanduser().absolute()
         if os.path.isfile(self.folder):
             raise ConfigError(f"{self.folder} is a file, and a FileStore needs a folder.")
 
     def _path(self, key: str) -> Path:
         return self.folder / f"{key}.json"
 
-    def _draft(self, key: str) -> Path:
-        """Saves are made under a lock, so one name will do, and what killed processes leave does not pile up."""
-        return self.folder / f"{key}.new"
-
     def load(self, key: str) -> str | None:
-        text, draft = _read(self._path(key)), _read(self._draft(key))
+        text, draft = _read(self._path(key)), _read(draft_of(self._path(key)))
         # A process that was killed before it could rename its draft has left the only good refresh token there.
         return draft if _is_whole(draft) and (text is None or _is_whole(text)) else text
 
     def save(self, key: str, text: str) -> None:
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
-        draft = self._draft(key)
-        if _is_whole(_read(draft)):
-            draft.replace(self._path(key))
-        draft.unlink(missing_ok=True)
-        with open(draft, "x", encoding="utf-8", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._path(key))
+        path = self._path(key)
+        if _is_whole(_read(draft_of(path))):
+            draft_of(path).replace(path)
+        write_whole(path, text)
 
     def delete(self, key: str) -> None:
-        self._draft(key).unlink(missing_ok=True)
+        draft_of(self._path(key)).unlink(missing_ok=True)
         self._path(key).unlink(missing_ok=True)
 
     def try_lock(self, name: str) -> bool:

@@ -1,15 +1,13 @@
 """What `Hub` and `AsyncHub` share: the servers as they were given, and the making of the engine."""
 
 import os
-import threading
-import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, Unpack
+from typing import Any, Self, TypeAlias, Unpack
 
-from .._bridge import Home
+from .._bridge import Front, Home
 from .._session.options import ClientOptions, Settings, check_positive
-from ..errors import ConfigError, TransportError, printable
+from ..errors import ConfigError, printable
 from ..transports.auth import Auth
 from ..transports.channel import logger
 from ..transports.targets import StrPath, Target
@@ -39,8 +37,7 @@ class HubOptions(ClientOptions, total=False):
     on_input: InputHandler | None
 
 
-class BaseHub:
-    _home: Home
+class BaseHub(Front):
     _group: Group
 
     def __init__(self, servers: Mapping[str, Server], **options: Unpack[HubOptions]) -> None:
@@ -49,6 +46,7 @@ class BaseHub:
             raise ConfigError(f"A hub takes a dict of names and targets.{hint}")
         if len(set(map(prefix_of, servers))) < len(servers):
             raise ConfigError("Two servers' names give the same prefix to their tools. Rename one.")
+        super().__init__("The hub")
         self._servers = dict(servers)
         self._defaults: dict[str, Any] = dict(options)
         self._allow, self._deny = take_patterns(self._defaults)
@@ -59,7 +57,6 @@ class BaseHub:
         check_positive("patience", self._patience)
         Settings(**self._defaults)
         self._per_server = {name: self._checked(name, own) for name, own in per_server.items()}
-        self._connecting = threading.Lock()
 
     def _checked(self, name: str, own: ServerOptions) -> dict[str, Any]:
         """One server's options, with its patterns read once: they may come from an iterator."""
@@ -81,13 +78,6 @@ class BaseHub:
         names = config.entries if only is None else [only] if isinstance(only, str) else only
         return cls({name: config.entry(name) for name in names}, **options)
 
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if name in ("_home", "_group"):
-                raise TransportError("The hub is not connected. Use `with`, or call connect().")
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {printable(', '.join(self._servers), 200)}>"
 
@@ -108,24 +98,18 @@ class BaseHub:
         lists = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list)
         return self, HubFeed(self._group, lists, resources or {}, self._patience)
 
-    def _engine(self, *, blocking: bool) -> tuple[Home, Group]:
-        """The engine to connect with: a new one, unless one is open."""
-        with self._connecting:
-            if "_home" not in vars(self) or self._home.is_inherited or self._group.closing.is_set():
-                # Before there is a loop to stop, since the user's on_input may raise.
-                on_input = self._on_input and cache(self._on_input)
-                prepared = {name: self._prepare(name, on_input) for name in self._servers}
-                home = Home("hub", blocking=blocking)
-                servers: dict[str, Member | ServerStatus] = {}
-                for name, each in prepared.items():
-                    if isinstance(each, AsyncHubClient):
-                        each._move_in(name, home)
-                    servers[name] = each if isinstance(each, ServerStatus) else Member(name, each, self._patience)
-                home.tenant = group = Group(home, servers)
-                self._group, self._home = group, home
-                self._farewell = weakref.finalize(self, home.call_soon, group.close_soon)
-                self._farewell.atexit = False
-            return self._home, self._group
+    def _new_engine(self, *, blocking: bool) -> Group:
+        # Before there is a loop to stop, since the user's on_input may raise.
+        on_input = self._on_input and cache(self._on_input)
+        prepared = {name: self._prepare(name, on_input) for name in self._servers}
+        home = Home("hub", blocking=blocking)
+        servers: dict[str, Member | ServerStatus] = {}
+        for name, each in prepared.items():
+            if isinstance(each, AsyncHubClient):
+                each._move_in(name, home)
+            servers[name] = each if isinstance(each, ServerStatus) else Member(name, each, self._patience)
+        self._group = Group(home, servers)
+        return self._group
 
     def _prepare(self, name: str, on_input: InputHandler | None) -> AsyncHubClient | ServerStatus:
         """A server's client, or why it gets none."""
@@ -145,17 +129,6 @@ class BaseHub:
             logger.warning("The hub leaves out %r: %s", name, error)
             return ServerStatus("misconfigured", error.with_traceback(None))
         return client
-
-    def _start_closing(self) -> bool:
-        """Whether there is anything to wait for."""
-        if "_home" not in vars(self):
-            return False
-        self._farewell()
-        return self._home.is_reachable
-
-    def _join(self) -> None:
-        if "_home" in vars(self):
-            self._home.join()
 
 
 def _login_for_all(auth: Auth | None) -> Auth | None:

@@ -5,7 +5,7 @@ import re
 from copy import copy
 from typing import TypeVar
 
-from .._bridge import Home
+from .._bridge import Home, Tenant
 from .._session import paging
 from .._wire.codec import Json
 from ..errors import ConfigError, McpError, TransportError, printable
@@ -18,14 +18,12 @@ from .values import ServerStatus
 V = TypeVar("V", bound=Value)
 
 
-class Group:
+class Group(Tenant):
     def __init__(self, home: Home, servers: dict[str, Member | ServerStatus]) -> None:
-        self._home = home
+        super().__init__(home, asyncio.Event())
         self._servers = servers
         self.members = [each for each in servers.values() if isinstance(each, Member)]
         self._by_prefix = {prefix_of(name): name for name in servers}
-        self.closing = asyncio.Event()
-        self._keeper: asyncio.Task[None] | None = None
         self._minders: list[asyncio.Task[None]] = []
 
     def status(self) -> dict[str, ServerStatus]:
@@ -40,11 +38,10 @@ class Group:
             raise _again(server.error)
         return server
 
-    async def open(self) -> None:
-        if self._keeper is None:
-            self._minders = [self._home.loop.create_task(member.keep_connected()) for member in self.members]
-            self._keep()
-        await self._home.side_by_side([member.settle() for member in self.members])
+    async def _connect(self) -> None:
+        if not self._minders:
+            self._minders = [self.home.loop.create_task(member.keep_connected()) for member in self.members]
+        await self.home.side_by_side([member.settle() for member in self.members])
         self._check_open()
         for member in self.members:
             if member.state == "connecting":
@@ -54,38 +51,17 @@ class Group:
         if self.closing.is_set():
             raise TransportError("The hub is closed.")
 
-    def _keep(self) -> asyncio.Task[None]:
-        if self._keeper is None:
-            self._keeper = self._home.loop.create_task(self._close_when_told())
-        return self._keeper
-
-    async def _close_when_told(self) -> None:
-        """A task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips the closing."""
-        try:
-            await self.closing.wait()
-        finally:
-            self.closing.set()
-            for member in self.members:  # before any wait, which the end of the loop could cut short
-                member.enter("closed")
-                member.session.link.close_soon()
-            try:
-                await cancel_all(self._minders)
-                for member in self.members:
-                    await member.session.link.close()
-            finally:
-                self._home.retire()
-
-    def close_soon(self) -> None:
-        self._keep()
-        self.closing.set()
-
-    async def close(self) -> None:
-        self.close_soon()
-        await asyncio.wait([self._keep()])
+    async def _wind_up(self) -> None:
+        for member in self.members:  # before any wait, which the end of the loop could cut short
+            member.enter("closed")
+            member.session.link.close_soon()
+        await cancel_all(self._minders)
+        for member in self.members:
+            await member.session.link.close()
 
     async def _lists(self, members: list[Member], listing: Listing, fresh: bool = False) -> dict[Member, list[Json]]:
         self._check_open()
-        lists = await self._home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
+        lists = await self.home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
         self._check_open()
         return {
             each: wires or each.listed(listing) for each, wires in zip(members, lists, strict=True) if each.is_ready

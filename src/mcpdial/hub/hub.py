@@ -1,9 +1,9 @@
 """`AsyncHub`, and `Hub`, which has the same operations and blocks."""
 
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
+from .._bridge import AsyncFront, BlockingFront
 from .._session import paging
 from .._session.options import CallOptions
 from ..blocking import Client, blocking
@@ -19,31 +19,8 @@ T = TypeVar("T")
 _call_tool = AsyncClient.call_tool.__wrapped__  # type: ignore[attr-defined]
 
 
-class AsyncHub(BaseHub):
+class AsyncHub(BaseHub, AsyncFront):
     """Several servers as one, under asyncio or trio. One that fails costs only what it offers itself."""
-
-    async def connect(self) -> Self:
-        """Start or reach all servers side by side. One that fails or is slow raises nothing: see `status()`."""
-        home, group = self._engine(blocking=False)
-        try:
-            await home.visit(group.open())
-        except BaseException:
-            await self.aclose()
-            raise
-        return self
-
-    async def aclose(self) -> None:
-        """Fail the calls in flight, and return once all servers' processes are gone."""
-        if self._start_closing():
-            with suppress(TransportError):  # it has closed meanwhile
-                await self._home.visit_to_clean_up(self._group.close())
-        self._join()
-
-    async def __aenter__(self) -> Self:
-        return await self.connect()
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def __getitem__(self, name: str) -> AsyncClient:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""
@@ -121,31 +98,8 @@ class AsyncHub(BaseHub):
         return AsyncHubSubscription(*self._feed(tools, prompts, resource_list, resources))
 
 
-class Hub(BaseHub):
+class Hub(BaseHub, BlockingFront):
     """Several servers as one, blocking. Any number of threads may share it."""
-
-    def connect(self) -> Self:
-        """Start or reach all servers side by side. One that fails or is slow raises nothing: see `status()`."""
-        home, group = self._engine(blocking=True)
-        try:
-            home.run(group.open())
-        except BaseException:
-            self.close()
-            raise
-        return self
-
-    def close(self) -> None:
-        """Fail the calls in flight, and return once all servers' processes are gone."""
-        if self._start_closing():
-            with suppress(TransportError):  # it has closed meanwhile
-                self._home.run(self._group.close())
-        self._join()
-
-    def __enter__(self) -> Self:
-        return self.connect()
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def __getitem__(self, name: str) -> Client:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""

@@ -26,7 +26,6 @@ class _Lent(BaseClient):
         self._name = f"{printable(name, 80)} ({self._name})"
         self._home, self._session = home, Session(self.target, self._settings, home)
         self._session.scope.name = self._name
-        home.lodgers += 1
 
     def _check(self, tool: str) -> None:
         if isinstance(tool, str) and not self._allows(tool):

@@ -158,6 +158,9 @@ class Channel(ABC):
 
     def route_shared(self, frame: Frame) -> None:
         """Deal with one frame of a stream that all requests share."""
+        if b"{" not in frame:  # many times cheaper than finding out why it is not JSON
+            self.note_noise(frame)
+            return
         try:
             value = decode(frame)
         except NotJsonError as error:

@@ -8,7 +8,7 @@ from aiohttp import ClientResponse
 
 from .._wire import headers
 from .._wire.sse import EventParser, EventTooLargeError
-from ..errors import McpError
+from ..errors import AuthError, McpError
 from .channel import Exchange, logger
 from .http_channel import EVENT_STREAM, HttpChannel, media_type, says_session_expired
 from .http_client import NETWORK_ERRORS, read_start
@@ -38,6 +38,8 @@ class HttpSession:
         self._listener: asyncio.Task[None] | None = None
         self._first_answer = asyncio.Event()
         self._has_gap = False
+        self._denied: list[str | None] = []
+        """The credential that the GET stream was denied to, if it was."""
 
     def headers(self) -> dict[str, str]:
         return {headers.VERSION: self._peer.version, **self._headers}
@@ -50,9 +52,19 @@ class HttpSession:
         return await self._channel.client.request("GET", own, exchange)
 
     async def start(self) -> None:
+        self._start_listening()
+        await self._wait_for_stream(STREAM_WAIT_ON_CONNECT)
+
+    def note_accepted(self, credential: str | None) -> None:
+        """A server may open a session for anyone, and its stream only after a login."""
+        if self._denied and credential not in self._denied:
+            self._denied, self._has_gap = [], True
+            self._first_answer.clear()
+            self._start_listening()
+
+    def _start_listening(self) -> None:
         self._listener = self._peer.spawn(self._listen())
         self._listener.add_done_callback(lambda _: self._first_answer.set())
-        await self._wait_for_stream(STREAM_WAIT_ON_CONNECT)
 
     async def has_stream(self) -> bool:
         await self._wait_for_stream(STREAM_WAIT_ON_LISTEN)
@@ -69,7 +81,9 @@ class HttpSession:
         fruitless, has_worked = 0, False
         while True:
             opened = time.monotonic()
+            credential = None
             try:
+                credential = await self._channel.credential()
                 async with await self.open_stream(parser) as response:
                     status = response.status
                     if status == 200 and media_type(response) == EVENT_STREAM:
@@ -89,6 +103,7 @@ class HttpSession:
             except (McpError, *NETWORK_ERRORS) as error:
                 logger.debug("%s: the GET stream failed: %s", self._peer.name, type(error).__name__)
                 if isinstance(error, McpError) and not has_worked:
+                    self._denied = [credential] if isinstance(error, AuthError) else []
                     return
             self._first_answer.set()
             self._has_gap = True

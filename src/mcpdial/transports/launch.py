@@ -36,7 +36,8 @@ def environment(target: Stdio) -> dict[str, str]:
         if target.inherit_env or name in _BASE_VARIABLES or name.startswith("LC_")
     }
     # Names have no case on Windows, where os.environ holds them in capitals.
-    return base | {name.upper() if os.name == "nt" else name: value for name, value in target.env.items()}
+    merged = base | {name.upper() if os.name == "nt" else name: value for name, value in target.env.items()}
+    return {name: value for name, value in merged.items() if value is not None}
 
 
 def launch(target: Stdio, name: str) -> ProcessTree:

@@ -113,10 +113,8 @@ class StdioChannel(Channel):
         for line in self._lines.feed(chunk):
             if type(line) is Overlong:
                 self._on_overlong(line)
-            elif b"{" in line:
+            else:
                 self.route_shared(line)
-            else:  # many times cheaper than finding out why it is not JSON
-                self.note_noise(line)
         if self._lines.overflowing and self._overlong is None:
             self._overlong = self._loop.call_later(OVERLONG_WAIT, self.lose, self.too_large(), Mishap.EXITED)
 

@@ -45,6 +45,8 @@ class StreamableChannel(HttpChannel):
             if not 200 <= response.status < 300:
                 await self.fail_with_status(exchange, response, in_session=bool(session and session.id))
                 return
+            if session is not None:
+                session.note_accepted(exchange.credential)
             if method is INITIALIZE:
                 if self._session is not None:
                     self._session.stop()

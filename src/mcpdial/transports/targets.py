@@ -36,19 +36,23 @@ class Stdio(_Described):
     """A server run as a child process, with no shell.
 
     It gets a small base set of environment variables with `env` on top, or with `inherit_env` all of them.
+    A value of None in `env` leaves that variable out.
     """
 
     def __init__(
         self,
         command: StrPath,
         *args: StrPath,
-        env: Mapping[str, str] | None = None,
+        env: Mapping[str, str | None] | None = None,
         cwd: StrPath | None = None,
         inherit_env: bool = False,
     ) -> None:
         self.command = _process_text(command, "The command")
         self.args = tuple(_process_text(arg, f"Argument {n}") for n, arg in enumerate(args, 1))
-        self.env = {name: _process_text(value, f"env[{name!r}]") for name, value in (env or {}).items()}
+        self.env = {
+            name: None if value is None else _process_text(value, f"env[{name!r}]")
+            for name, value in (env or {}).items()
+        }
         self.cwd = None if cwd is None else _process_text(cwd, "cwd")
         self.inherit_env = inherit_env
         if not self.command:
@@ -60,7 +64,7 @@ class Stdio(_Described):
     def secrets(self) -> Secrets:
         words = "\0".join(self.args)
         in_urls = (secret for arg in self.args if "://" in arg for secret in url_secrets(arg))
-        return Secrets([*self.env.values(), *in_urls, *_NAMED_SECRET.findall(words)])
+        return Secrets([*filter(None, self.env.values()), *in_urls, *_NAMED_SECRET.findall(words)])
 
     def __str__(self) -> str:
         secrets = self.secrets()

@@ -2,12 +2,12 @@
 
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
+from ..._files import data_folder, write_whole
 from ...errors import ConfigError
 from ...transports.targets import StrPath
 from .files import ConfigFile, absolute
@@ -21,9 +21,7 @@ class Approvals:
     """The store, by default in the user's data folder. It holds each approved file's path and fingerprint."""
 
     def __init__(self, path: StrPath | None = None) -> None:
-        from platformdirs import user_data_path
-
-        self.path: Path = absolute(path or user_data_path("mcpdial", appauthor=False) / "approvals.json")
+        self.path: Path = absolute(path or data_folder() / "approvals.json")
 
     def state(self, config: ConfigFile) -> Literal["approved", "changed", "new"]:
         approved = self._load().get(str(config.path))
@@ -70,18 +68,7 @@ class Approvals:
                 before = files.pop(str(path), None)
                 if fingerprint is not None:
                     files[str(path)] = fingerprint
-                self._write(json.dumps({"version": FORMAT_VERSION, "files": files}, indent=2).encode())
+                write_whole(self.path, json.dumps({"version": FORMAT_VERSION, "files": files}, indent=2))
         except OSError as error:  # the lock's timeout is one too
             raise ConfigError(f"{self.path} cannot be written: {error}") from None
         return before is not None
-
-    def _write(self, data: bytes) -> None:
-        handle, draft = tempfile.mkstemp(dir=self.path.parent, prefix=f"{self.path.name}.")  # with mode 0600
-        try:
-            with open(handle, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(handle)
-            os.replace(draft, self.path)
-        finally:
-            Path(draft).unlink(missing_ok=True)

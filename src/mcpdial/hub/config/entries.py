@@ -76,17 +76,15 @@ class ConfigEntry:
             env |= _read_env(origin.pull(expand(fields.env_file)))
         expand.own = dict(env)
         env |= {name: expand(value) for name, value in fields.env.items() if value is not None}
-        for name in [name for name, value in fields.env.items() if value is None]:
-            env.pop(name, None)
-            if name in _inherited():  # a target cannot take one of those away
-                env[name] = ""
+        unset = {name: None for name, value in fields.env.items() if value is None}
+        env = {name: value for name, value in env.items() if name not in unset}
         expand.own, expand.kept = env, () if origin.dialect.expands else env
         cwd = origin.locate(expand(fields.cwd)) if fields.cwd else origin.folder if origin.is_project else None
         words = fields.words
         if origin.dialect.splits_command and len(words) == 1 and not os.path.exists(origin.locate(expand(words[0]))):
             words = shlex.split(words[0].replace("\\", "\\\\")) or words
         command, *args = map(expand, words)
-        return Stdio(os.path.expanduser(command), *args, env=env, cwd=cwd)
+        return Stdio(os.path.expanduser(command), *args, env=env | unset, cwd=cwd)
 
     def _pull_files(self) -> list[Path]:
         """Read the files that `resolve` would, as far as their names are known without asking."""
@@ -114,9 +112,3 @@ def _read_env(text: str) -> dict[str, str]:
 
     values = dotenv_values(stream=io.StringIO(text), interpolate=False)
     return {name: value for name, value in values.items() if value is not None}
-
-
-def _inherited() -> dict[str, str]:
-    from ...transports.launch import environment
-
-    return environment(Stdio("any"))

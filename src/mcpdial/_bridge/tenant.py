@@ -1,0 +1,58 @@
+"""The life of an engine, a client's or a hub's, on its loop."""
+
+import asyncio
+from abc import ABC, abstractmethod
+
+from .home import Home
+
+
+class Tenant(ABC):
+    """Closing is a task of its own, so that neither a cancelled caller nor the end of `asyncio.run` skips it."""
+
+    def __init__(self, home: Home, closing: asyncio.Event) -> None:
+        self.home = home
+        self.closing = closing
+        self._keeper: asyncio.Task[None] | None = None
+
+    @abstractmethod
+    async def _connect(self) -> None: ...
+
+    @abstractmethod
+    async def _wind_up(self) -> None:
+        """Release everything, within a few seconds. It starts over if the end of the loop cancels it."""
+
+    async def open(self) -> None:
+        self._keep()
+        try:
+            await self._connect()
+        except asyncio.CancelledError:
+            self.close_soon()
+            raise
+        except Exception:
+            await self.close()
+            raise
+
+    def close_soon(self) -> None:
+        self._keep()
+        self.closing.set()
+
+    async def close(self) -> None:
+        self.close_soon()
+        await asyncio.wait([self._keep()])
+
+    def _keep(self) -> asyncio.Task[None]:
+        if self._keeper is None:
+            self._keeper = self.home.loop.create_task(self._close_when_told())
+        return self._keeper
+
+    async def _close_when_told(self) -> None:
+        try:
+            await self.closing.wait()
+            await self._wind_up()
+        except asyncio.CancelledError:
+            self.closing.set()
+            await self._wind_up()
+            raise
+        finally:
+            if self.home.tenant is self:  # a hub's clients share its home
+                self.home.retire()
