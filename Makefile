@@ -7,11 +7,11 @@ READY := $(VENV)/ready
 INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6))
 BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 fastmcp))
 
-.PHONY: demo test lint interop conformance soak fuzz bench examples
+.PHONY: demo test lint interop conformance soak fuzz bench bench-wide examples
 
 demo: $(READY)
 	$(BIN)/mcpdial list demo
-	$(BIN)/mcpdial call demo add a=2 b=3
+	$(BIN)/mcpdial call demo add a=2 b=3 && echo
 
 test: $(READY)
 	$(BIN)/pytest -n 4 --ignore tests/interop --ignore tests/conformance
@@ -38,7 +38,13 @@ examples: .peers/examples/ready
 	.peers/examples/bin/python -m pytest examples
 
 bench: $(READY) $(BENCH_PEERS)
-	$(BIN)/python -m bench $(ARGS)
+	$(BIN)/python -m bench
+	$(BIN)/python -m bench.hub
+	$(BIN)/python -m bench.commands
+	$(BIN)/python -m bench.auth
+
+bench-wide: $(READY) $(BENCH_PEERS)
+	$(BIN)/python -m bench --tables wide
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

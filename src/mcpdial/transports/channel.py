@@ -336,3 +336,9 @@ async def cancel_all(tasks: Any, patience: float = 1) -> None:
         task.cancel()
     if others:
         await asyncio.wait(others, timeout=patience)
+
+
+def shrink_reads(transport: Any) -> None:
+    """asyncio allocates 256 KiB for every read, which is past the size at which malloc turns to a slow mmap."""
+    if hasattr(transport, "max_size"):
+        transport.max_size = 120 << 10

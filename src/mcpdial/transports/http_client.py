@@ -11,6 +11,7 @@ import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from typing import Any
 from weakref import WeakSet
 
 import aiohttp
@@ -24,7 +25,7 @@ from .._version import __version__
 from .._wire.methods import CANCELLED
 from ..errors import AuthError, ConfigError, TransportError
 from .auth import REFUSALS
-from .channel import Exchange, Peer
+from .channel import Exchange, Peer, shrink_reads
 from .targets import Http
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
@@ -47,6 +48,11 @@ class _Connector(aiohttp.TCPConnector):
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         self._sockets.add(new := socket.socket(*address[:3]))
         return new
+
+    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
+        connection = await super().connect(*args, **options)
+        shrink_reads(connection.transport)
+        return connection
 
     async def close(self, *, abort_ssl: bool = False) -> None:
         await super().close(abort_ssl=abort_ssl)

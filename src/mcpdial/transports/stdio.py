@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import signal
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from .._wire import envelope
 from .._wire.codec import Frame, NotJsonError, decode
 from .._wire.lines import LineSplitter, Overlong
 from ..errors import TransportError
-from .channel import Channel, Exchange, Mishap, Peer
+from .channel import Channel, Exchange, Mishap, Peer, shrink_reads
 from .launch import ProcessTree, launch
 from .targets import Stdio
 
@@ -24,8 +25,7 @@ STDERR_LINES, STDERR_LINE_BYTES = 40, 8192
 LAST_OUTPUT_WAIT, EXIT_STATUS_WAIT = 0.1, 0.5
 # A line past the size limit costs only its own call if it ends within this time.
 OVERLONG_WAIT = 1.0
-# asyncio allocates this much for every read. Its default is past the size at which malloc turns to mmap.
-READ_SIZE = 1 << 16
+USUAL_PIPE_SIZE, WIDE_PIPE_SIZE = 1 << 16, 1 << 20
 
 
 class _Pipe(asyncio.Protocol):
@@ -38,8 +38,7 @@ class _Pipe(asyncio.Protocol):
 
     def connection_made(self, transport: Any) -> None:
         self.transport = transport
-        if hasattr(transport, "max_size"):
-            transport.max_size = READ_SIZE
+        shrink_reads(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.has_ended = True
@@ -70,6 +69,7 @@ class StdioChannel(Channel):
         self._noise: deque[Frame] = deque(maxlen=10)
         # Frames wait here, not in the pipe's buffer, so that an abandoned one is never written at all.
         self._outbox: dict[int, Exchange] = {}
+        self._is_widened = False
         self._exit_code: int | None = None
         self._dying: asyncio.TimerHandle | None = None
         self._overlong: asyncio.TimerHandle | None = None
@@ -115,8 +115,19 @@ class StdioChannel(Channel):
                 self._on_overlong(line)
             else:
                 self.route_shared(line)
+        if len(chunk) >= USUAL_PIPE_SIZE and not self._is_widened:
+            self._widen_stdout()
         if self._lines.overflowing and self._overlong is None:
             self._overlong = self._loop.call_later(OVERLONG_WAIT, self.lose, self.too_large(), Mishap.EXITED)
+
+    def _widen_stdout(self) -> None:
+        """The server then writes while the client reads. Done only on need, as a user's pipes share a quota."""
+        self._is_widened = True
+        if sys.platform == "linux" and self._tree is not None and self._tree.popen.stdout is not None:
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.fcntl(self._tree.popen.stdout, fcntl.F_SETPIPE_SZ, WIDE_PIPE_SIZE)
 
     def _on_overlong(self, ends: Overlong) -> None:
         if self._overlong is not None:
