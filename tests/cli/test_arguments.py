@@ -30,6 +30,8 @@ def of(member):
     [
         (STRING, "true", "true", "string"),
         ({}, "3", "3", "any"),
+        ({"anyOf": [{}, NULL]}, "3", "3", "any"),
+        (NULL, "null", None, "null"),
         (INTEGER, "12345678901234567890123", 12345678901234567890123, "integer"),
         ({"type": "number"}, "-1.5e3", -1500.0, "number"),
         ({"type": "boolean"}, "false", False, "boolean"),

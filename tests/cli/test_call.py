@@ -1,5 +1,7 @@
 import base64
 import json
+import os
+import shlex
 
 import pytest
 
@@ -108,6 +110,12 @@ def test_a_schema_that_would_take_for_ever_is_not_used(mcpdial, server):
     assert "go unchecked" in mcpdial("call", server, "echo", "a=1").err
 
 
+def test_a_mistake_deep_in_a_recursive_schema_is_found_in_time(mcpdial, server):
+    again = {"type": "array", "items": {"$ref": "#/properties/a"}}
+    server.tools = [tool("echo", inputSchema={"properties": {"a": {"anyOf": [again] * 4}}})]
+    assert "fits none" in mcpdial("call", server, "echo", f"a:={'[' * 14}1{']' * 14}", status=2).err
+
+
 def test_a_pipe_gets_text_exactly(mcpdial, server):
     mcpdial.env["PYTHONIOENCODING"] = "ascii"
     value = "é\r\n\x1b[31m\x00 \u202e\x9b"
@@ -146,12 +154,29 @@ def test_a_server_never_chooses_where_a_file_goes(mcpdial, server):
     ]
 
 
+def test_an_example_call_holds_no_option_of_the_servers(mcpdial, server):
+    schema = {"properties": {"--output": {"default": "chosen"}}, "required": ["--output"]}
+    server.tools = [tool("echo", inputSchema=schema)]
+    example = mcpdial("describe", server, "echo").out.splitlines()[-1]
+    assert mcpdial(*(server if each == "SERVER" else each for each in shlex.split(example)[1:])).out == "ok"
+    assert server.seen("tools/call")[0].params["arguments"] == {"--output": "chosen"}
+
+
+def test_a_device_takes_every_part(mcpdial, server):
+    (link := mcpdial.folder / "null").symlink_to(os.devnull)
+    server.on("tools/call", {"content": [IMAGE, IMAGE]})
+    mcpdial("call", server, "echo", "-o", "null")
+    assert list(mcpdial.folder.iterdir()) == [link]
+
+
 def test_output_of_text_and_of_a_failure(mcpdial, server):
     assert mcpdial("call", server, "echo", "-o", "a").out == ""
     assert mcpdial("call", server, "echo", "-o", "-").out == "ok"
-    server.once("tools/call", text("No.") | {"isError": True}, {"content": [IMAGE | {"data": "a"}]})
-    mcpdial("call", server, "echo", "-o", "a", status=1)
-    assert "not Base64" in mcpdial("call", server, "echo", "-o", "a", status=4).err
+    broken = {"content": [*text("No.")["content"], IMAGE | {"data": "a"}]}
+    server.once("tools/call", broken | {"isError": True}, broken)
+    assert "echo failed: No." in mcpdial("call", server, "echo", "-o", "a", status=1).err
+    run = mcpdial("call", server, "echo", "-o", "a", status=4)
+    assert "not Base64" in run.err and run.json == broken
     assert (mcpdial.folder / "a").read_text() == "ok"
 
 

@@ -74,6 +74,15 @@ def test_trust_asks_on_a_terminal(mcpdial):
     mcpdial("list", "notes")
 
 
+def test_the_first_use_asks_on_a_terminal(mcpdial):
+    mcpdial.configure(notes=MARKING)
+    for refusal in ("\n", "\x04"):
+        mcpdial.terminal("list", "notes").answer("touch started", "").answer("Approve it?", refusal).finish(2)
+    assert not (mcpdial.folder / "started").exists()
+    mcpdial.terminal("list", "notes").answer("Read the file", "").answer("Approve it?", "y\n").finish()
+    assert "Approve it?" not in mcpdial.terminal("list", "notes").finish().text
+
+
 def test_a_broken_file_does_not_send_a_call_to_another_server(mcpdial):
     (mcpdial.folder / ".mcp.json").write_text('{"mcpServers": {"db": ')
     own = mcpdial.configure(OWN, db=MARKING).resolve()
@@ -97,6 +106,9 @@ def test_the_files_settings_hold_with_options_on_top(mcpdial, scripted):
 def test_a_named_file_may_have_its_own_demo(mcpdial, scripted):
     mcpdial.configure("own.json", demo={"url": scripted("json").target})
     assert mcpdial("list", "demo", "--config", "own.json").out == "echo()\n"
+    assert states(mcpdial("servers", "--config", "own.json", "--json")) == [("demo", "configured")]
+    mcpdial.configure(OWN, demo=MARKING)
+    assert states(mcpdial("servers", "--json")) == [("demo", "shadowed")]
 
 
 def test_an_input_is_asked_for_only_on_a_terminal(mcpdial, scripted):

@@ -11,6 +11,7 @@ import trustme
 import mcpdial as library
 from mcpdial import Stdio
 from mcpdial.cli import failures
+from tests.support import STATELESS
 from tests.support.scripted import notification, text
 from tests.support.tls import secure
 
@@ -88,7 +89,8 @@ def test_the_advice_that_is_reworded_is_still_the_librarys():
     files = [each for each in Path(library.__file__).parent.rglob("*.py") if "cli" not in each.parts[-3:]]
     source = re.sub(r'"\s+f?"', "", "".join(each.read_text() for each in files))
     # These are put together at run time.
-    composed = {"raise timeout", "raise max_time", "Pass on_elicitation=...", "Pass on_sampling=...", "Pass roots=..."}
+    composed = {"Pass on_elicitation=...", "Pass on_sampling=...", "Pass roots=..."}
+    composed |= {"needs longer, raise timeout", "needs longer, raise max_time"}
     assert [each for each in failures._ADVICE if each not in source and each not in composed] == []
 
 
@@ -180,3 +182,31 @@ def test_an_error_as_json_holds_no_secret(mcpdial, scripted):
     dying = Stdio("sh", "-c", 'echo "bad key $KEY" >&2')
     run = mcpdial("list", dying, "-e", "KEY=open-sesame-1", "--json", "--trace", status=3)
     assert "sesame" not in run.err and run.events[-1]["error"]["serverStderr"] == "bad key ***"
+
+
+@pytest.mark.parametrize("option", ["--timeout", "--max-time"])
+def test_a_timeout_names_its_option(mcpdial, server, option):
+    server.on("tools/call", lambda request: None)
+    assert f"raise {option}." in mcpdial("call", server, "echo", option, "1", "--connect-timeout", "60", status=6).err
+
+
+def test_a_servers_own_text_is_not_reworded(mcpdial):
+    dying = Stdio("sh", "-c", 'echo "raise $0(1)" >&2', "timeout")
+    assert "raise timeout(1)" in mcpdial("list", dying, status=3).err
+
+
+def test_a_check_can_be_traced(mcpdial, scripted):
+    server = scripted("json")
+    server.on("tools/list", lambda request: request.error(-32603, request.headers["X-Key"]))
+    words = ("--protocol-version", server.version, "--trace", "--json")
+    run = mcpdial("check", server, "-H", "X-Key: open-sesame-1", *words, status=1)
+    directions = [each["trace"]["direction"] for each in run.events]
+    assert directions.count("sent") == directions.count("received") == len(server.requests)
+    assert '"***"' in run.err and "sesame" not in run.err + run.out
+
+
+def test_a_check_shows_stderr_when_asked(mcpdial):
+    target = Stdio("sh", "-c", "echo warming $0 >&2; exec mcpdial serve-demo", "up")
+    words = ("check", target, "--protocol-version", STATELESS)
+    assert mcpdial(*words).err == ""
+    assert "warming up" in mcpdial(*words, "--log-level", "info").err

@@ -90,3 +90,20 @@ def test_the_address_can_be_pasted(mcpdial, url):
     page = next(line.strip() for line in screen.lines if "/authorize?" in line)
     screen.answer("", approve(page) + "\n").finish()
     mcpdial("list", url)
+
+
+def test_a_login_can_be_traced(mcpdial, url):
+    run = log_in(mcpdial, url, "--trace")
+    assert '"result"' in run.err and "access-" not in run.err
+
+
+def test_a_browser_does_not_write_to_stdout(mcpdial, url):
+    mcpdial.env["BROWSER"] = "echo Opening %s"
+    run = mcpdial("login", url, "--timeout", "1", status=5)
+    assert run.out == "" and "Opening" in run.err
+
+
+def test_no_secret_is_given(mcpdial, url):
+    words = ("login", url, "--client-id", "mine", "--client-secret", "-")
+    assert "got no secret" in mcpdial.terminal(*words).answer("Client secret: ", "\x04").finish(2).text
+    assert "got no secret" in mcpdial(*words, stdin=b"", status=2).err

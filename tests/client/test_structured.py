@@ -15,6 +15,7 @@ import pytest
 
 from mcpdial import ConfigError, OutputValidationError, ToolError
 from mcpdial._session import output
+from mcpdial.schemas import SchemaError, Validator
 from tests.support.scripted import text, tool
 
 WIRE = {"id": 1, "day": "2027-01-02"}
@@ -151,9 +152,9 @@ def test_an_older_dialect_is_honoured():
         "items": [{"type": "string"}],
         "additionalItems": False,
     }
-    assert (compiled(pair).fault(["a"]), bool(compiled(pair).fault(["a", "b"]))) == (None, True)
+    assert (compiled(pair).faults(["a"]), len(compiled(pair).faults(["a", "b"]))) == ([], 1)
     above = {"$schema": "http://json-schema.org/draft-04/schema#", "minimum": 1, "exclusiveMinimum": True}
-    assert (compiled(above).fault(2), bool(compiled(above).fault(1))) == (None, True)
+    assert (compiled(above).faults(2), len(compiled(above).faults(1))) == ([], 1)
 
 
 def nested(depth, wrap=lambda value: [value]):
@@ -167,15 +168,15 @@ def test_schemas_built_to_be_expensive_end():
     """Each of these would otherwise run for years."""
     again = {"$ref": "#"}
     branching = compiled({"type": "array", "anyOf": [{"items": again}, {"items": again, "minItems": 0}]})
-    assert "none of the schema's alternatives" in branching.fault(nested(80))
+    assert "none of the schema's alternatives" in branching.faults(nested(80), 10)[0].message
     twice = compiled({"type": "array", "allOf": [{"items": again}, {"items": again, "minItems": 0}]})
-    assert twice.fault(nested(80))
+    assert len(twice.faults(nested(80), 10)) == 1
     unevaluated = {"anyOf": [{"properties": {"a": again}}] * 2, "unevaluatedProperties": False}
-    assert compiled(unevaluated).fault(nested(80, lambda value: {"a": value})) is None
+    assert compiled(unevaluated).faults(nested(80, lambda value: {"a": value})) == []
     anchors = {f"d{n}": {"$anchor": f"a{n}", "allOf": [{"$ref": f"#a{n + 1}"}] * 2} for n in range(60)}
     assert "parts" in compiled({"$defs": anchors | {"end": {"$anchor": "a60"}}, "$ref": "#a0"})
     assert "patterns" in compiled({"allOf": [{"pattern": rf"\p{{L}}{{100}}{n}"} for n in range(20_000)]})
-    assert compiled({"pattern": r"^(a|aa)+\1(?=b)$"}).fault("a" * 200)
+    assert compiled({"pattern": r"^(a|aa)+\1(?=b)$"}).faults("a" * 200)
 
 
 def test_large_and_recursive_schemas_of_real_use_work():
@@ -185,5 +186,30 @@ def test_large_and_recursive_schemas_of_real_use_work():
     }
     node = {"oneOf": [{"$ref": f"#/$defs/{name}"} for name in kinds]}
     schema = compiled({"$defs": kinds | {"Node": node}, "$ref": "#/$defs/Node"})
-    assert schema.fault({"kind": 1, "next": {"kind": 99, "next": {"kind": 0}}}) is None
-    assert schema.fault({"kind": 1, "next": {"kind": 100}})
+    assert schema.faults({"kind": 1, "next": {"kind": 99, "next": {"kind": 0}}}) == []
+    assert schema.faults({"kind": 1, "next": {"kind": 100}})
+
+
+@pytest.mark.parametrize(
+    ("schema", "facts"),
+    [
+        ({"properties": {"a": {"type": "text"}}}, ("invalid", ("properties", "a", "type"), None)),
+        ({"$ref": "#/$defs/missing"}, ("invalid", (), None)),
+        ({"$schema": "urn:example:dialect"}, ("dialect", (), None)),
+        ({"$ref": "urn:example:other"}, ("remote", (), "urn:example:other")),
+        (nested(5000, lambda value: {"not": value}), ("expensive", (), None)),
+        (nested(300, lambda value: {"not": value}), ("expensive", (), None)),
+    ],
+)
+def test_an_unusable_schema_has_a_reason(schema, facts):
+    with pytest.raises(SchemaError) as caught:
+        Validator(schema)
+    assert (caught.value.reason, caught.value.path, caught.value.uri) == facts
+
+
+def test_several_faults_with_formats_and_a_mask():
+    schema, days = {"items": {"format": "date"}}, ["secret", "2027-01-02", "b", "c"]
+    assert Validator(schema).faults(days) == []
+    faults = Validator(schema, formats=True, mask="it").faults(days, 2)
+    assert [(each.path, each.value) for each in faults] == [((0,), "secret"), ((2,), "b")]
+    assert str(faults[0]) == 'at $.0: it is not a "date"'

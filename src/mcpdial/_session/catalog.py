@@ -9,6 +9,7 @@ from msgspec import Struct
 from .._wire import headers, methods
 from .._wire.codec import Json, decode, dump
 from ..errors import McpError
+from ..schemas import Validator
 from ..transports.channel import logger
 from ..types import Tool
 from . import output, paging
@@ -25,7 +26,7 @@ MAX_DOUBTS = 1000
 
 class Definition(Struct):
     mirrors: headers.Mirrors | None = None
-    schema: output.OutputSchema | None = None
+    schema: Validator | None = None
     unusable: str | None = None
     """Why the output schema cannot be used."""
     task_support: str | None = None

@@ -99,7 +99,7 @@ def _fault(definition: Definition, result: Json) -> str | None:
         return None
     if "structuredContent" not in result:
         return "there is no structuredContent"
-    return definition.schema.fault(result["structuredContent"])
+    return next(map(str, definition.schema.faults(result["structuredContent"])), None)
 
 
 def _is_unknown_tool(text: str) -> bool:

@@ -2,9 +2,10 @@
 
 from copy import copy
 from dataclasses import replace
+from typing import Unpack
 
 from .._bridge import Home
-from .._session.options import Settings
+from .._session.options import ClientOptions, Settings
 from .._session.scope import Scope
 from ..blocking import Client
 from ..client import AsyncClient
@@ -16,15 +17,15 @@ from .keeper import Keeper
 from .oauth import OAuth
 
 
-def login(server: str | Http) -> None:
+def login(server: str | Http, **options: Unpack[ClientOptions]) -> None:
     """Log in now, and check that the server takes the token. A stored login stays until the new one replaces it."""
-    with Client(_afresh(server)):
+    with Client(_afresh(server), **options):
         pass
 
 
-async def alogin(server: str | Http) -> None:
+async def alogin(server: str | Http, **options: Unpack[ClientOptions]) -> None:
     """As `login`, under asyncio or trio."""
-    async with AsyncClient(_afresh(server)):
+    async with AsyncClient(_afresh(server), **options):
         pass
 
 

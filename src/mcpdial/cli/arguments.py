@@ -6,12 +6,12 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 import click
 
 from .. import ConfigError
+from ..schemas import SchemaError, Validator
 from .failures import unknown
 from .observing import logger
 from .output import as_json, one_line, painted
@@ -81,27 +81,23 @@ def typed(text: str, schema: Schema) -> Any:
 
 def faults_in(arguments: dict[str, Any], schema: Schema, *, formats: bool = False) -> list[str]:
     """No fault quotes a value, which may be a secret or a whole file."""
-    import jsonschema_rs
-
     if missing := [name for name in schema.required if name not in arguments]:
         return [f"{', '.join(missing)} {'is' if len(missing) == 1 else 'are'} missing."]
     try:
-        schema.check_size()
-        validator = jsonschema_rs.validator_for(schema.node, offline=True, validate_formats=formats, mask="the value")
-        errors = list(islice(validator.iter_errors(arguments), MAX_FAULTS))
-    except (ValueError, RecursionError, jsonschema_rs.ReferencingError) as refusal:
+        validator = Validator(schema.node, formats=formats, mask="the value")
+    except SchemaError as refusal:
         cause = one_line(str(refusal).partition("\n")[0])
         logger.warning("The arguments go unchecked, because their schema cannot be used: %s", cause)
         return []
     faults = []
-    for error in errors:
-        path, member = ".".join(map(str, error.instance_path)), schema
-        for step in error.instance_path:
+    for steps, message, value in validator.faults(arguments, MAX_FAULTS):
+        path, member = ".".join(map(str, steps)), schema
+        for step in steps:
             member = member.items if isinstance(step, int) else member.member(step)
-        if path and _is_mistyped(error.instance, member):
+        if path and _is_mistyped(value, member):
             faults.append(f"{path} must be {'of type ' if member.types else ''}{member.label()}.")
         else:
-            faults.append(f"{path or 'The arguments'}: {one_line(error.message, 300)}.")
+            faults.append(f"{path or 'The arguments'}: {one_line(message, 300)}.")
     return list(dict.fromkeys(faults))
 
 

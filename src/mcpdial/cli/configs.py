@@ -1,16 +1,18 @@
-"""Servers that have a name in a configuration file."""
+"""Servers that have a name in a configuration file, and the approval of a project's file."""
 
 from pathlib import Path
 
-from .. import ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
+from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
 from .failures import suggestion
+from .forms import choose
+from .output import one_line, say
 
 
 def config_files(named: str | None) -> list[ConfigFile]:
     return [read_config(named)] if named is not None else find_configs()
 
 
-def find_entry(name: str, named: str | None) -> ConfigEntry:
+def find_entry(name: str, named: str | None, *, may_ask: bool) -> ConfigEntry:
     files = config_files(named)
     for number, file in enumerate(files):
         if name not in file.entries:
@@ -18,7 +20,12 @@ def find_entry(name: str, named: str | None) -> ConfigEntry:
         # A file that cannot be read may define the name too, and mean quite another server by it.
         if error := next((each.error for each in files[:number] if each.error), None):
             raise ConfigError(f"{error}\nMend it, or pass --config {file.path} for the {name!r} that is there.")
-        return file.entries[name]
+        entry = file.entries[name]
+        if may_ask and not (entry.is_disabled or entry.problem) and lacks_approval(file):
+            present(file)
+            if user_agrees():
+                Approvals().approve(file)
+        return entry
     # Only the start is shown: the rest of a command line or a URL may hold a secret.
     start = name.partition(" ")[0].partition("?")[0].rpartition("@")[2]
     hint = suggestion(name, ["demo", *(each for file in files for each in file.entries)]) or (
@@ -27,6 +34,27 @@ def find_entry(name: str, named: str | None) -> ConfigEntry:
     )
     errors = "".join(f"\n{file.error}" for file in files if file.error)
     raise ConfigError(f"There is no server {start!r}{f' in {named}' if named else ''}.{hint}{errors}")
+
+
+def lacks_approval(file: ConfigFile) -> bool:
+    return file.needs_approval and Approvals().state(file) != "approved"
+
+
+def present(file: ConfigFile) -> None:
+    say([(short_path(file.path), "bold"), (" lets mcpdial run or reach:", "")])
+    for name, entry in file.entries.items():
+        note = " (disabled)" if entry.is_disabled else ""
+        say([(f"  {one_line(name)}{note}: ", "cyan"), (entry.display or f"broken, as {entry.problem}", "")])
+    for path in file.included:
+        say(f"  It also reads {short_path(path)}")
+    say([("Read the file itself: a value that is masked here can change what runs.", "yellow")])
+
+
+def user_agrees() -> bool:
+    try:
+        return choose("Approve it?", "no", "yes") == "yes"
+    except EOFError:
+        return False
 
 
 def short_path(path: Path) -> str:

@@ -37,7 +37,7 @@ _DETAILS = {
 }
 _MISSING_CAPABILITY = -32021
 _NEEDS_TERMINAL = "mcpdial answers a server's questions only on a terminal, and has no model or roots to offer."
-# The library's advice names Python arguments.
+# The library's advice names Python arguments. A key is long enough not to turn up in a server's own text.
 _ADVICE = {
     "No stored login will do, and none may be started here. ": "Give a token with --header, or ",
     "Log in with mcpdial.auth.login()": "log in with `mcpdial login`",
@@ -47,10 +47,10 @@ _ADVICE = {
     "To start a server, use Stdio(command, *args).": "",
     "give each argument separately: Stdio(command, *args)": "do not quote the command and its arguments as one word",
     "Http(url, verify=path)": "--cacert FILE",
-    "raise max_message_size": "raise --max-message-size",
-    "raise connect_timeout": "raise --connect-timeout",
-    "raise timeout": "raise --timeout",
-    "raise max_time": "raise --max-time",
+    "expected, raise max_message_size": "expected, raise --max-message-size",
+    ", raise connect_timeout.": ", raise --connect-timeout.",
+    "needs longer, raise timeout": "needs longer, raise --timeout",
+    "needs longer, raise max_time": "needs longer, raise --max-time",
     "protocol_version is": "--protocol-version is",
     "make the client with validate_output=False": "pass --no-validate",
     ", and .result has what it sent": "",

@@ -115,14 +115,23 @@ def _value(text: str, schema: Schema) -> Any:
     return numbered.get(text.strip(), typed(text, schema))
 
 
+def ask_for_secret(question: str) -> str:
+    """Empty on Ctrl-D."""
+    from getpass import getpass
+
+    try:
+        return getpass(f"{harmless(question)}: ")
+    except EOFError:
+        say()
+        return ""
+
+
 def ask_for_input(wanted: "ConfigInput") -> str | None:
     question = one_line(wanted.description or wanted.id)
+    if wanted.is_secret:
+        return ask_for_secret(question) or wanted.default
+    field = Schema({"type": "string", "title": question} | ({"enum": [*wanted.options]} if wanted.options else {}))
     try:
-        if wanted.is_secret:
-            from getpass import getpass
-
-            return getpass(f"{harmless(question)}: ") or wanted.default
-        field = Schema({"type": "string", "title": question} | ({"enum": [*wanted.options]} if wanted.options else {}))
         return str(_field(wanted.id, field, wanted.default, is_required=True))
     except EOFError:
         return None

@@ -75,6 +75,7 @@ _GROUPS = {
 }
 ALL = tuple(each.name for each in fields(Options))
 TLS = ("cacert", "cert", "key", "insecure")
+OUTPUT = ("json", "trace", "log_level")
 
 
 class _Command(click.Command):

@@ -43,7 +43,7 @@ def part_of(block: Content | ResourceContents, role: str = "") -> Part:
         try:
             return Part(inner.to_bytes(), inner.mime_type or "binary", block, role)
         except ValueError as error:
-            raise ProtocolError(f"The server sent data that is not Base64: {error}. --json shows it.") from None
+            raise ProtocolError(f"The server sent data that is not Base64: {error}.") from None
     if isinstance(inner, TextContent | ResourceContents):
         return Part(inner.text or "", role=role)
     return Part(inner.uri if isinstance(inner, ResourceLink) else as_json(inner.to_dict()), role=role)
@@ -60,7 +60,12 @@ def check_destination(path: str | None) -> None:
 def deliver(result: Result, split: Callable[[], list[Part]], path: str | None, *, is_json: bool) -> None:
     """`split` is not called for JSON alone, which must show even a result that cannot be decoded."""
     status()
-    parts = [] if is_json and path is None else split()
+    try:
+        parts = [] if is_json and path is None else split()
+    except ProtocolError as error:  # a tool has run by now, so the rest of what it said must not be lost
+        show_json(result.to_dict())
+        error.add_note("The result went to stdout as JSON.")
+        raise
     if path is not None:
         files = [part for part in parts if isinstance(part.body, bytes)]
         try:
@@ -105,9 +110,10 @@ def _save(parts: Sequence[Part], path: Path, *, is_json: bool) -> None:
     """Only the file that the user named is ever replaced. The others get numbers that are free."""
     if len(parts) > MAX_FILES:
         raise OSError(0, f"the result has more than {MAX_FILES:,} files")
+    is_stream = path.is_char_device()  # such as /dev/null, which takes them all
     numbers = count(1 if path.is_dir() else 2)
     for part in parts:
-        is_named, place = part is parts[0] and not path.is_dir(), path
+        is_named, place = is_stream or (part is parts[0] and not path.is_dir()), path
         while not is_named and os.path.lexists(place):
             number = next(numbers)
             place = (

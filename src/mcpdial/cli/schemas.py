@@ -9,8 +9,7 @@ from urllib.parse import unquote
 from .. import PromptArgument
 from .output import Span, as_json, one_line
 
-MAX_PARTS, MAX_SIZE = 256, 100_000
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+MAX_PARTS = 256
 _EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "null": None}
 _FORMATS = {"uri": "https://example.com", "date": "2030-01-31", "date-time": "2030-01-31T12:00:00Z"}
 
@@ -38,24 +37,6 @@ class Schema:
             node = members.get(step.replace("~1", "/").replace("~0", "~"))
         return node
 
-    def check_size(self) -> None:
-        """Raises ValueError unless it is known to be small enough to validate with, since that cannot be stopped."""
-        sizes: dict[int, int] = {}
-
-        def size(node: Any) -> int:
-            if isinstance(node, dict | list) and id(node) not in sizes:
-                sizes[id(node)] = 1  # while it contains itself
-                children = [*node.values()] if isinstance(node, dict) else [*node]
-                for reference in (each for key in _REFERENCES if isinstance(each := _dict(node).get(key), str)):
-                    if (target := self._follow(reference)) is None:
-                        raise ValueError("it has a reference that is not a path within it")
-                    children.append(target)
-                sizes[id(node)] = 1 + sum(map(size, children))
-            return sizes.get(id(node), 0)
-
-        if size(self.node) > MAX_SIZE:
-            raise ValueError(f"with its references written out it has over {MAX_SIZE:,} parts")
-
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
         return list(islice(self._walk("allOf", "anyOf", "oneOf"), MAX_PARTS))
@@ -78,6 +59,8 @@ class Schema:
         plain = [part for part in self.parts if not (has_choices or _choices(part) or self._is_choice(part))]
         named = [each for part in plain for each in _list(part.get("type")) or [part.get("type")]]
         types = list(dict.fromkeys(each for each in named if isinstance(each, str)))
+        if types == ["null"] and not self.choices and self.node.get("type") != "null":
+            return []  # it is what is left of "anything, or null"
         return types or [kind for kind, key in (("object", "properties"), ("array", "items")) if self.get(key)]
 
     def _is_choice(self, part: dict[str, Any]) -> bool:
@@ -121,8 +104,7 @@ class Schema:
                 labels.append(f"({item})[]" if " | " in item else f"{item}[]")
             elif not (kind == "integer" and "number" in self.types):
                 labels.append(one_line(kind, 20))
-        # Null alone is what is left of "anything, or null".
-        return "any" if labels in ([], ["null"]) else " | ".join(labels)
+        return " | ".join(labels) or "any"
 
     def example(self, name: str, depth: int = 3) -> Any:
         """A value that fits, with the name in capitals where any text will do."""

@@ -71,8 +71,9 @@ def find_server(text: str, options: Options, *, may_ask: bool = True, with_login
         from .configs import find_entry
         from .forms import ask_for_input
 
-        on_input = ask_for_input if may_ask and can_ask() else None
-        server = configured(find_entry(text, options.config).resolve(on_input))
+        may_ask = may_ask and can_ask()
+        entry = find_entry(text, options.config, may_ask=may_ask)
+        server = configured(entry.resolve(ask_for_input if may_ask else None))
     is_http = isinstance(server.target, Http)
     for name in ("env",) if is_http else ("header", *TLS):
         if getattr(options, name):

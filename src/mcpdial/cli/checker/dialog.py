@@ -9,7 +9,7 @@ import re
 from collections.abc import Coroutine
 from copy import copy
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 from ..._session.scope import Scope
 from ..._wire import envelope, methods, names, versions
@@ -17,6 +17,7 @@ from ..._wire.codec import Frame, Json, NotJsonError, decode, dump
 from ..._wire.methods import Method
 from ...errors import RequestTimeoutError, TransportError
 from ...transports.channel import Exchange, Mishap, cancel_all
+from ...types import WireMessage
 from .taps import new_tap
 from .transcript import MAX_KEPT, Probe, Transcript
 
@@ -33,7 +34,7 @@ class Dialog:
     """The peer of a tapped channel."""
 
     is_traced = True  # which is how the JSON-RPC error in an HTTP error gets here
-    is_probing = True  # which keeps the stack traces that probes cause out of the user's log
+    is_probing = False
 
     def __init__(self, scope: Scope, version: str, transcript: Transcript, *, old_sse: bool = False) -> None:
         self.scope, self.version, self.transcript = scope, version, transcript
@@ -76,6 +77,7 @@ class Dialog:
         if self.failure is not None:
             probe.fail(copy(self.failure))
         elif not self.channel.is_lost:
+            self._tell("sent", probe.message, len(probe.frame))
             self.channel.send(probe)
         return probe
 
@@ -141,12 +143,17 @@ class Dialog:
             if not _is_message(message):
                 self._hear_garbage(str(reason), frame)
                 continue
+            self._tell("received", message, len(frame) // (len(value) if is_array else 1))
             if reason:
                 transcript.add_invalid(reason, frame)
             if envelope.is_response(message):
                 self._hear_response(message, frame, origin)
             elif not reason:
                 self.receive(message, len(frame), origin)
+
+    def _tell(self, direction: Literal["sent", "received"], message: Json, size: int) -> None:
+        if hook := self.scope.settings.on_message:
+            self.scope.note((hook, (WireMessage(direction, self.secrets.mask_json(message), monotonic()),)), size)
 
     def _hear_garbage(self, reason: str, frame: Frame) -> None:
         if self.channel.is_process and not _MEANT_AS_MESSAGE.match(frame[: envelope.EDGE]):
@@ -180,6 +187,7 @@ class Dialog:
             self.send(Probe(next(self._keys), _RESPONSE, response, b"", self.version, None))
 
     def trace(self, message: Any, size: int, origin: Exchange | None) -> None:
+        self._tell("received", message, size)
         if isinstance(origin, Probe):
             origin.response = message
 

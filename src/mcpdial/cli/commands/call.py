@@ -63,7 +63,7 @@ def command(
             status()
             if options.json:
                 show_json(result.to_dict())
-            reason = "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
+            reason = result.text or "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
             raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
         deliver(result, partial(_parts, result), output, is_json=options.json)
 

@@ -4,14 +4,14 @@ import click
 
 from ..checker import Finding, Report, check
 from ..layout import heading, paragraph, table
-from ..options import TLS, Options, server_argument, with_options
+from ..options import OUTPUT, TLS, Options, server_argument, with_options
 from ..output import counted, show, show_json, status
 from ..server import era_of, find_server
 
 _COLOURS = {"error": "red", "warning": "yellow", "failed": "red", "passed": "green", "skipped": "dim"}
 
 
-@with_options("config", "header", "env", "protocol_version", *TLS, "timeout", "connect_timeout", "json")
+@with_options("config", "header", "env", "protocol_version", *TLS, "timeout", "connect_timeout", *OUTPUT)
 @server_argument
 @click.option("-v", "--verbose", is_flag=True, help="Also list each rule, and why any was skipped.")
 def command(options: Options, server: str, verbose: bool) -> int:
@@ -26,13 +26,10 @@ def command(options: Options, server: str, verbose: bool) -> int:
       mcpdial check http://127.0.0.1:8000/mcp --json > report.json
     """
     found = find_server(server, options)
-    limits: dict[str, Any] = {"timeout": options.timeout, "connect_timeout": found.options.get("connect_timeout")}
+    given: dict[str, Any] = {"timeout": options.timeout, "protocol_version": options.protocol_version}
+    given |= {name: found.options.get(name) for name in ("connect_timeout", "on_message")}
     status([("Checking...", "dim")])
-    report = check(
-        found.target,
-        protocol_version=options.protocol_version,
-        **{name: seconds for name, seconds in limits.items() if seconds},
-    )
+    report = check(found.target, **{name: value for name, value in given.items() if value})
     status()
     if options.json:
         show_json(report.to_dict())

@@ -52,7 +52,10 @@ def command(options: Options, server: str, tool: str) -> None:
             heading(title)
             table(rows, indent=2)
     heading("Example")
-    show("  " + shlex.join(["mcpdial", "call", *_where(server, found, options, tool), tool, *_example(schema)]))
+    words = [tool, *_example(schema)]
+    # Or a server could name an argument --output or --file, and have it pasted as an option.
+    end_of_options = ["--"] if any(word.startswith("-") for word in words) else []
+    show("  " + shlex.join(["mcpdial", "call", *_where(server, found, options), *end_of_options, *words]))
 
 
 def _hints(tool: Tool) -> str:
@@ -75,11 +78,11 @@ def _fields(schema: Schema, prefix: str = "", outer: tuple[int, ...] = ()) -> It
         yield from _fields(field.items, f"{prefix}{name}[].", (*outer, identity))
 
 
-def _where(typed: str, server: Server, options: Options, tool: str) -> list[str]:
+def _where(typed: str, server: Server, options: Options) -> list[str]:
     """The server as it was typed, unless that holds a secret."""
     config = ["--config", options.config] if options.config else []
     is_public = is_name(typed) or not ("***" in str(server.target) or str(server.target).endswith("..."))
-    return [*config, typed if is_public else "SERVER", *(["--"] if tool.startswith("-") else [])]
+    return [*config, typed if is_public else "SERVER"]
 
 
 def _example(schema: Schema) -> Iterator[str]:

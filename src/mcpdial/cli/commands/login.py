@@ -1,18 +1,21 @@
+import os
 import sys
-from getpass import getpass
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from ... import ConfigError
 from ...auth import OAuth, login, logout
+from ..forms import ask_for_secret
 from ..logins import has_own_credentials, over_http, recall, remember
-from ..options import TLS, Options, server_argument, with_options
+from ..options import OUTPUT, TLS, Options, server_argument, with_options
 from ..output import can_ask, show, show_json
 from ..server import find_server
 
 
-@with_options("config", "header", *TLS, "timeout", "json")
+@with_options("config", "header", *TLS, "timeout", *OUTPUT)
 @server_argument
 @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for these scopes. Repeatable.")
 @click.option("--client-id", metavar="ID", help="A client that you have registered.")
@@ -41,14 +44,16 @@ def command(options: Options, server: str, **given: Any) -> None:
       mcpdial login https://example.com/mcp
       mcpdial login crm --client-id abc --redirect-uri http://localhost:8765/cb
     """
-    target = over_http(find_server(server, options, with_login=False).target)
+    found = find_server(server, options, with_login=False)
+    target = over_http(found.target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")
     before, changes = recall(target), _settings(given)
     settings = changes if changes.keys() & {"client_id", "client_metadata_url"} else before | changes
     patience: dict[str, Any] = {"login_timeout": options.timeout} if options.timeout else {}
     target.auth = OAuth(**settings, **patience)
-    login(target)
+    with _stdout_on_stderr():
+        login(target, **found.options)
     remember(target, settings)
     if before.get("client_id") != settings.get("client_id"):  # or the other client's tokens would stay for good
         target.auth = OAuth(**before)
@@ -59,12 +64,26 @@ def command(options: Options, server: str, **given: Any) -> None:
         show(f"Logged in to {target}.")
 
 
+@contextmanager
+def _stdout_on_stderr() -> Iterator[None]:
+    """A browser inherits stdout, where it would chatter, and keep a pipe open for as long as it runs."""
+    stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
+
+
 def _settings(given: dict[str, Any]) -> dict[str, Any]:
     """The arguments of `OAuth`."""
     if not all("=" in each for each in given["params"]):
         raise ConfigError("--param takes NAME=VALUE.")
     given["params"] = dict(each.split("=", 1) for each in given["params"])
     if given["client_secret"] == "-":
-        given["client_secret"] = (getpass("Client secret: ") if can_ask() else sys.stdin.readline()) or " "
+        given["client_secret"] = (ask_for_secret("Client secret") if can_ask() else sys.stdin.readline()).strip()
+        if not given["client_secret"]:
+            raise ConfigError("--client-secret - got no secret.")
     departures = {"send_resource": False} if given.pop("no_resource") else {}
     return {name: value for name, value in given.items() if value} | departures

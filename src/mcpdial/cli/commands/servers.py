@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ... import Approvals, AsyncClient, ConfigEntry, ConfigFile, McpError, ServerError
-from ..configs import config_files, short_path
+from ... import AsyncClient, ConfigEntry, ConfigFile, McpError, ServerError
+from ..configs import config_files, lacks_approval, short_path
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
-from ..options import TLS, Options, with_options
+from ..options import OUTPUT, TLS, Options, with_options
 from ..output import Styled, counted, say, show, show_json, status
 from ..server import adjusted, configured, era_of
 
@@ -36,7 +36,7 @@ class _Row:
         return about | {"state": self.state, "problem": self.problem} | (health if self.version else {})
 
 
-@with_options("config", "protocol_version", *TLS, "timeout", "connect_timeout", "json", "trace", "log_level")
+@with_options("config", "protocol_version", *TLS, "timeout", "connect_timeout", *OUTPUT)
 @click.option("--ping", is_flag=True, help="Start or reach each one, for its health, era and latency.")
 def command(options: Options, ping: bool) -> int:
     """List the servers in your configuration files, with secrets masked.
@@ -49,7 +49,7 @@ def command(options: Options, ping: bool) -> int:
       mcpdial servers --ping --config .mcp.json
     """
     files = config_files(options.config)
-    rows = _rows(files)
+    rows = _rows(files, taken=set() if options.config else {"demo"})
     if ping:
         usable = [row for row in rows if row.state == "configured"]
         status([(f"Pinging {counted(len(usable), 'server')}...", "dim")])
@@ -69,10 +69,10 @@ def command(options: Options, ping: bool) -> int:
     return next((row.exit_status for row in rows if row.exit_status), 0)
 
 
-def _rows(files: list[ConfigFile]) -> list[_Row]:
-    rows, taken = [], set()
+def _rows(files: list[ConfigFile], taken: set[str]) -> list[_Row]:
+    rows = []
     for file in files:
-        is_unapproved = bool(file.entries) and file.needs_approval and Approvals().state(file) != "approved"
+        is_unapproved = bool(file.entries) and lacks_approval(file)
         for name, entry in file.entries.items():
             states = {
                 "shadowed": name in taken,

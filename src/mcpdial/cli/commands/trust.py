@@ -3,11 +3,10 @@ from pathlib import Path
 
 import click
 
-from ... import Approvals, ConfigError, ConfigFile, find_configs, read_config
-from ..configs import short_path
-from ..forms import choose
+from ... import Approvals, ConfigError, find_configs, read_config
+from ..configs import present, short_path, user_agrees
 from ..options import Options, with_options
-from ..output import can_ask, one_line, say, show, show_json
+from ..output import can_ask, show, show_json
 
 
 @with_options("json")
@@ -17,7 +16,8 @@ from ..output import can_ask, one_line, say, show, show_json
 def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
     """Approve a project's configuration file, so that its servers can run.
 
-    With no FILE, it takes each file of the project that you are in. An approval lapses when the file changes.
+    Read the file first: its commands run as you, and its variables can change what they do. With no FILE, it takes
+    each file of the project that you are in. An approval lapses when the file changes.
 
     \b
     Examples:
@@ -43,8 +43,8 @@ def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
     for config in [] if revoke else found:
         is_new = approvals.state(config) != "approved"
         if is_new and (not options.json or (can_ask() and not yes)):
-            _present(config)
-        if is_agreed := not is_new or yes or not can_ask() or _agrees():
+            present(config)
+        if is_agreed := not is_new or yes or not can_ask() or user_agrees():
             approvals.approve(config)
         outcomes[str(config.path)] = "approved" if is_agreed else "not approved"
     if options.json:
@@ -53,21 +53,3 @@ def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
         for path, state in outcomes.items():
             show(f"{short_path(Path(path))}: {state}")
     return 2 if not revoke and "not approved" in outcomes.values() else 0
-
-
-def _present(config: ConfigFile) -> None:
-    say([(short_path(config.path), "bold"), (" lets mcpdial run or reach:", "")])
-    for name, entry in config.entries.items():
-        note = " (disabled)" if entry.is_disabled else ""
-        say([(f"  {one_line(name)}{note}: ", "cyan"), (entry.display or f"broken, as {entry.problem}", "")])
-    for path in config.included:
-        say(f"  It also reads {short_path(path)}")
-    if any("***" in entry.display for entry in config.entries.values()):
-        say([("Read the file for what *** hides: a variable can change what a command does.", "dim")])
-
-
-def _agrees() -> bool:
-    try:
-        return choose("Approve it?", "no", "yes") == "yes"
-    except EOFError:
-        return False

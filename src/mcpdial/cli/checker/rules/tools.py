@@ -3,25 +3,18 @@
 import re
 from collections import Counter
 from collections.abc import AsyncIterator
-from enum import Enum, auto
 from functools import lru_cache
 from time import monotonic
 
-from ...._session.output import OutputSchema
 from ...._session.paging import TOOLS
 from ...._wire import headers
 from ...._wire.codec import Json, decode, dump
+from ....schemas import SchemaError, Validator
 from ..rule import JUNE_2025, NEWEST_LEGACY, STATELESS, Faults, must, rule, should
 from ..subject import SkipError, Subject
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
 _OLDER_DIALECTS = ("http://json-schema.org/draft-07/schema#", "http://json-schema.org/draft-04/schema#")
-
-
-class _Flaw(Enum):
-    INVALID = auto()
-    DIALECT = auto()
-    REMOTE = auto()
 
 
 async def _tools(server: Subject) -> list[Json]:
@@ -45,18 +38,17 @@ async def _schemas(server: Subject) -> AsyncIterator[tuple[Json, str, Json]]:
 
 
 @lru_cache(maxsize=512)
-def _flaw(schema: bytes) -> tuple[_Flaw | None, str]:
+def _refusal(schema: bytes) -> SchemaError | None:
     try:
-        OutputSchema(decode(schema))
-    except ValueError as error:
-        reason, path = str(error), getattr(error.__context__, "instance_path", None)
-        if "Unknown meta-schema" in reason:
-            return _Flaw.DIALECT, ""
-        if remote := re.match(r"Resource '(.*)' is not present in a registry", reason):
-            return _Flaw.REMOTE, remote[1]
-        if path is not None:  # and otherwise it is past a limit of mcpdial's own
-            return _Flaw.INVALID, f"at /{'/'.join(map(str, path))}, {reason}" if path else reason
-    return None, ""
+        Validator(decode(schema))
+    except SchemaError as error:
+        return error.with_traceback(None)
+    return None
+
+
+def _flaw(schema: Json, reason: str) -> SchemaError | None:
+    error = _refusal(dump(schema))
+    return error if error and error.reason == reason else None
 
 
 def _label(tool: Json, member: str) -> str:
@@ -84,18 +76,18 @@ async def tool_schema(server: Subject) -> Faults:
         if schema.get("type") != "object" and not (server.is_stateless and member == "outputSchema"):
             place = "schema#tool" if server.version >= JUNE_2025 else "basic#schema"
             yield must(place, f'{_label(tool, member)} does not have "type": "object".', message=tool)
-        flaw, reason = _flaw(dump(schema))
         # Earlier versions name no default dialect, so a schema is invalid only if it is so in the older ones too.
         others = () if has_dialect else ({"$schema": dialect} | schema for dialect in _OLDER_DIALECTS)
-        if flaw is _Flaw.INVALID and all(_flaw(dump(other))[0] is flaw for other in others):
-            text = f"{_label(tool, member)} is not a valid JSON Schema: {reason}."
+        if (flaw := _flaw(schema, "invalid")) and all(_flaw(other, "invalid") for other in others):
+            where = f"at /{'/'.join(map(str, flaw.path))}, " if flaw.path else ""
+            text = f"{_label(tool, member)} is not a valid JSON Schema: {where}{flaw}."
             yield must("basic#schema-validation" if has_dialect else "server/tools#tool", text, message=tool)
 
 
 @rule(since=NEWEST_LEGACY)
 async def schema_dialect(server: Subject) -> Faults:
     async for tool, member, schema in _schemas(server):
-        if _flaw(dump(schema))[0] is _Flaw.DIALECT:
+        if _flaw(schema, "dialect"):
             text = f"{_label(tool, member)} is in a dialect that is no published JSON Schema draft. Use 2020-12."
             yield should("basic#schema-dialect", text, message=tool)
 
@@ -103,9 +95,8 @@ async def schema_dialect(server: Subject) -> Faults:
 @rule(since=STATELESS)
 async def remote_ref(server: Subject) -> Faults:
     async for tool, member, schema in _schemas(server):
-        flaw, uri = _flaw(dump(schema))
-        if flaw is _Flaw.REMOTE:
-            text = f"{_label(tool, member)} has a $ref to {uri}. Clients do not fetch that, and should reject it."
+        if flaw := _flaw(schema, "remote"):
+            text = f"{_label(tool, member)} has a $ref to {flaw.uri}. Clients do not fetch that, and should reject it."
             yield should("basic#ref-resolution", text, message=tool)
 
 
