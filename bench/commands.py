@@ -1,4 +1,4 @@
-"""Times the command line beside fastmcp's, and on large results. Prints Markdown rows. See docs/cli.md.
+"""Times the command line beside fastmcp's, and on large results. Prints Markdown rows.
 
 python -m bench.commands [--rounds N]
 """

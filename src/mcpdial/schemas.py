@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import islice
 from time import monotonic
 from typing import Any, Literal, NamedTuple
@@ -64,7 +65,8 @@ class Validator:
             self._survey = _Survey(schema)
             deadline = monotonic() + MAX_PATTERN_SECONDS
             for pattern in self._survey.patterns:
-                jsonschema_rs.validator_for({"pattern": pattern}, **options)
+                with suppress(self._error):  # it may be only an example's or a default's member of that name
+                    jsonschema_rs.validator_for({"pattern": pattern}, **options)
                 if monotonic() > deadline:
                     raise SchemaError("expensive", "its patterns are too expensive")
             self._validator = jsonschema_rs.validator_for(schema, mask=mask, **options)

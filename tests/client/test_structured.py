@@ -194,6 +194,7 @@ def test_large_and_recursive_schemas_of_real_use_work():
     ("schema", "facts"),
     [
         ({"properties": {"a": {"type": "text"}}}, ("invalid", ("properties", "a", "type"), None)),
+        ({"properties": {"a": {"pattern": "("}}}, ("invalid", ("properties", "a", "pattern"), None)),
         ({"$ref": "#/$defs/missing"}, ("invalid", (), None)),
         ({"$schema": "urn:example:dialect"}, ("dialect", (), None)),
         ({"$ref": "urn:example:other"}, ("remote", (), "urn:example:other")),
@@ -205,6 +206,10 @@ def test_an_unusable_schema_has_a_reason(schema, facts):
     with pytest.raises(SchemaError) as caught:
         Validator(schema)
     assert (caught.value.reason, caught.value.path, caught.value.uri) == facts
+
+
+def test_an_example_may_have_a_member_named_pattern():
+    assert Validator({"examples": [{"pattern": "*.py"}]}).faults({"pattern": "*.py"}) == []
 
 
 def test_several_faults_with_formats_and_a_mask():

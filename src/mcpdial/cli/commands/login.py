@@ -2,6 +2,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -44,7 +45,7 @@ def command(options: Options, server: str, **given: Any) -> None:
       mcpdial login https://example.com/mcp
       mcpdial login crm --client-id abc --redirect-uri http://localhost:8765/cb
     """
-    found = find_server(server, options, with_login=False)
+    found = find_server(server, replace(options, timeout=None), with_login=False)  # --timeout is for the person
     target = over_http(found.target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")
