@@ -120,6 +120,12 @@ class ConfigError(McpError, ValueError):
     """A target, an option, an argument or a configuration file is wrong. Nothing was sent."""
 
 
+def with_news(error: McpError, news: str) -> str:
+    """An error's text with a sentence after its first line, since quoted output may follow that."""
+    first, newline, rest = str(error).partition("\n")
+    return f"{first.rstrip('.')}. {news}{newline}{rest}"
+
+
 _UNPRINTABLE = [*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in _UNPRINTABLE}
 

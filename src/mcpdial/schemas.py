@@ -1,24 +1,26 @@
 """Validates against a JSON Schema that a server sent: nothing is fetched, and the cost has limits."""
 
+import math
 import re
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Sequence
+from functools import cache
 from itertools import islice
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 from urllib.parse import unquote
 
-from ._wire.codec import Json
+from ._wire.codec import Json, plain
 from .errors import ConfigError
 
 __all__ = ["Fault", "SchemaError", "Validator"]
 
-# A schema is refused past these: its size with every `$ref` written out, and the time that its patterns take
-# to compile.
+# A schema is refused past these: the parts that apply to one value, with every `$ref` written out, and the time
+# that its patterns take to compile.
 MAX_EXPANDED_NODES = 100_000
 MAX_PATTERN_SECONDS = 0.5
 MAX_BACKTRACKING = 100_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _UNAPPLIED = ("$defs", "definitions")
 
 
@@ -62,13 +64,23 @@ class Validator:
             "pattern_options": jsonschema_rs.FancyRegexOptions(backtrack_limit=MAX_BACKTRACKING),
         }
         try:
+            schema = plain(schema)
             self._survey = _Survey(schema)
             deadline = monotonic() + MAX_PATTERN_SECONDS
-            for pattern in self._survey.patterns:
-                with suppress(self._error):  # it may be only an example's or a default's member of that name
-                    jsonschema_rs.validator_for({"pattern": pattern}, **options)
+
+            @cache
+            def usable(pattern: str) -> str:
+                """One that is no pattern stays as it is: it may be only a member of an example or a default."""
                 if monotonic() > deadline:
                     raise SchemaError("expensive", "its patterns are too expensive")
+                forms = (pattern, _in_strict_syntax(pattern))
+                return next((form for form in forms if _is_pattern(form, options)), pattern)
+
+            for node in self._survey.with_patterns:
+                if isinstance(node.get("pattern"), str):
+                    node["pattern"] = usable(node["pattern"])
+                if isinstance(by_pattern := node.get("patternProperties"), dict):
+                    node["patternProperties"] = {usable(pattern): each for pattern, each in by_pattern.items()}
             self._validator = jsonschema_rs.validator_for(schema, mask=mask, **options)
         except RecursionError:
             raise SchemaError("expensive", "it is nested too deeply") from None
@@ -109,56 +121,86 @@ def _refusal(message: str, path: Sequence[str | int]) -> SchemaError:
     return SchemaError("invalid", message, path=path)
 
 
+def _is_pattern(text: str, options: Json) -> bool:
+    import jsonschema_rs
+
+    try:
+        jsonschema_rs.validator_for({"pattern": text}, **options)
+    except jsonschema_rs.ValidationError:
+        return False
+    return True
+
+
+def _in_strict_syntax(pattern: str) -> str:
+    r"""JavaScript takes `[\w-.]` and a lone brace as plain characters, and servers' patterns rely on it."""
+    lax = r"\\[pPu]\{[^}]*\}|(\\[wdsWDS])-|\\.|\{\d+(?:,\d*)?\}|([{}])"
+    return re.sub(
+        lax, lambda found: found[1] + r"\-" if found[1] else "\\" + found[2] if found[2] else found[0], pattern
+    )
+
+
+def _children(node: Any) -> Iterable[Any]:
+    return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
+
+
 class _Survey:
-    """What a schema would cost."""
+    """What a schema would cost. It is near enough for that: the validator is what reads a schema properly."""
 
     def __init__(self, root: Json) -> None:
-        self.patterns: set[str] = set()
-        self._root = root
-        self._named: dict[str, Any] = {}
-        self._sizes: dict[int, int | None] = {}
-        self._loops = 0
+        self.with_patterns: list[Json] = []
         self.has_alternatives = False
-        self._index(root)
-        self._size = self._expand(root)
+        self._named: dict[str, Any] = {}
+        self._references: list[tuple[Json, str, Json]] = []
+        self._index(root, root)
+        self._targets: dict[int, list[Any]] = {}
+        for node, reference, resource in self._references:
+            self._targets.setdefault(id(node), []).append(self._resolve(reference, resource))
+        self._loops = 0
+        sizes: dict[int, float | None] = {}
+        for node, _, _ in self._references:
+            if self._expand(node, sizes, _SAME_VALUE) > MAX_EXPANDED_NODES:
+                raise SchemaError("expensive", f"it applies over {MAX_EXPANDED_NODES:,} parts to one value")
+        self._size = self._expand(root, {}, None)
+        if any(None in targets for targets in self._targets.values()):
+            self._size = math.inf
 
-    def _index(self, node: Any) -> None:
+    def _index(self, node: Any, resource: Json) -> None:
         if isinstance(node, dict):
             self.has_alternatives |= "anyOf" in node or "oneOf" in node
             for key, prefix in (("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
-                if isinstance(node.get(key), str):
-                    self._named[prefix + node[key].rpartition("/")[2]] = node
-            if isinstance(node.get("pattern"), str):
-                self.patterns.add(node["pattern"])
-            if isinstance(node.get("patternProperties"), dict):
-                self.patterns.update(node["patternProperties"])
-        for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
-            self._index(child)
+                if isinstance(name := node.get(key), str):
+                    name = prefix + name.rpartition("/")[2]
+                    self._named[name] = None if name in self._named else node  # two of one name are not told apart
+            if isinstance(node.get("$id"), str) and not node["$id"].startswith("#"):
+                resource = node
+            self._references += [(node, node[key], resource) for key in _REFERENCES if isinstance(node.get(key), str)]
+            if isinstance(node.get("pattern"), str) or isinstance(node.get("patternProperties"), dict):
+                self.with_patterns.append(node)
+        for child in _children(node):
+            self._index(child, resource)
 
-    def _expand(self, node: Any) -> int:
+    def _expand(self, node: Any, sizes: dict[int, float | None], keywords: Collection[str] | None) -> float:
+        """The size with references written out: under these keywords, or under all that are applied."""
         if not isinstance(node, dict | list):
             return 0
-        if id(node) in self._sizes:
-            self._loops += self._sizes[id(node)] is None
-            return self._sizes[id(node)] or 1
-        self._sizes[id(node)] = None
-        size = 1
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            if key in _REFERENCES and isinstance(child, str):
-                size += self._expand(self._resolve(child))
-            elif key not in _UNAPPLIED or not isinstance(node, dict) or node is not self._root:
-                size += self._expand(child)
-        if size > MAX_EXPANDED_NODES:
-            raise SchemaError("expensive", f"with its references written out it has over {MAX_EXPANDED_NODES:,} parts")
-        self._sizes[id(node)] = size
+        if id(node) in sizes:
+            self._loops += sizes[id(node)] is None
+            return sizes[id(node)] or 1
+        sizes[id(node)] = None
+        parts = node
+        if isinstance(node, dict):
+            parts = [child for key, child in node.items() if (key in keywords if keywords else key not in _UNAPPLIED)]
+        size = 1.0
+        for part in (*parts, *self._targets.get(id(node), ())):
+            size += self._expand(part, sizes, keywords)
+        sizes[id(node)] = size
         return size
 
-    def _resolve(self, reference: str) -> Any:
-        """Near enough to weigh a schema. The validator is what resolves references properly."""
-        resource, _, fragment = reference.partition("#")
-        node = self._named.get(resource.rpartition("/")[2]) if resource else self._root
+    def _resolve(self, reference: str, resource: Json) -> Any:
+        name, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
             return self._named.get(f"#{fragment}")
+        node = self._named.get(name.rpartition("/")[2]) if name else resource
         for step in unquote(fragment).split("/")[1:]:
             if isinstance(node, dict):
                 node = node.get(step.replace("~1", "/").replace("~0", "~"))
@@ -170,8 +212,5 @@ class _Survey:
         """A full explanation holds every failed branch, and in a recursive schema those multiply by level."""
         depth, level = 0, [value]
         while self._loops and level and depth < 32:
-            nested = (
-                each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)
-            )
-            depth, level = depth + 1, [child for children in nested for child in children]
+            depth, level = depth + 1, [child for each in level for child in _children(each)]
         return bool(self._size * max(self._loops, 1) ** depth <= 10_000)

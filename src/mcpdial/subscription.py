@@ -27,6 +27,10 @@ class _Events:
     def _must_fetch(self) -> bool:
         return bool(self.agreed) and not self._ready and not self._home.is_retired
 
+    async def _fetch(self, timeout: float | None) -> None:
+        """Runs on the engine. Were the events its result, they would be lost with a caller that is cancelled."""
+        self._ready.extend(await self._feed.take(timeout))
+
     def _pop(self) -> Event | None:
         return self._ready.popleft() if self._ready else None
 
@@ -45,7 +49,7 @@ class AsyncSubscription(_Events):
     async def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
         if self._must_fetch():
-            self._ready += await self._home.visit(self._feed.take(timeout))
+            await self._home.visit(self._fetch(timeout))
         return self._pop()
 
     def __aiter__(self) -> Self:
@@ -71,7 +75,7 @@ class Subscription(_Events):
     def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
         if self._must_fetch():
-            self._ready += self._home.run(self._feed.take(timeout))
+            self._home.run(self._fetch(timeout))
         return self._pop()
 
     def __iter__(self) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from mcpdial import OutputValidationError, ServerError, TransportError
-from tests.support.scripted import notification, tool
+from tests.support.scripted import notification, text, tool
 
 
 def calls(script):
@@ -132,3 +132,36 @@ def test_a_header_mismatch_lists_again_and_retries_once(connect, stateless):
     with pytest.raises(ServerError, match="-32020"):
         client.call_tool("echo")
     assert calls(stateless)[5:] == ["call", "list", "call"]
+
+
+def test_a_legacy_servers_own_32020_is_not_retried(connect, legacy):
+    legacy.on("tools/call", lambda request: request.error(-32020))
+    with pytest.raises(ServerError):
+        connect(legacy).call_tool("echo")
+    assert calls(legacy) == ["list", "call"]
+
+
+def test_a_header_mismatch_repeats_only_its_own_round(connect, stateless):
+    first = {"resultType": "input_required", "requestState": "halfway"}
+    stateless.once("tools/call", first, lambda request: request.error(-32020, status=400))
+    assert connect(stateless).call_tool("echo").text == "ok"
+    assert [each.params.get("requestState") for each in stateless.seen("tools/call")] == [None, "halfway", "halfway"]
+
+
+def test_only_an_unknown_tool_among_failures_lists_again(connect, script):
+    client = connect(script)
+    for reason in ("Error executing tool echo: file not found", "Tool echo not found", "last"):
+        script.once("tools/call", text(reason) | {"isError": True})
+        client.call_tool("echo")
+    assert calls(script) == ["list", "call", "call", "list", "call"]
+
+
+def test_a_result_is_judged_by_the_schema_that_its_own_caller_is_shown(connect, script):
+    def tenant(request):
+        return request.meta.get("tenant", "nobody")
+
+    script.on("tools/list", lambda request: {"tools": [tool("echo", outputSchema={"const": tenant(request)})]})
+    script.on("tools/call", lambda request: {"structuredContent": tenant(request)})
+    client = connect(script)
+    jobs = {name: client.start("call_tool", "echo", meta={"tenant": name}) for name in "abc"}
+    assert [job.result().structured_content for job in jobs.values()] == list(jobs)

@@ -101,6 +101,7 @@ def test_a_shared_stream_skips_frames_for_other_ids(connect, legacy):
             legacy.push({"jsonrpc": "2.0", "id": other, "result": text("wrong")})
             for build in INVALID.values():
                 legacy.push(build(other))
+        legacy.push({"level": "info", "message": "a line of a log", "id": request.id})
         legacy.push({"jsonrpc": "2.0", "id": "last", "method": "ping"})
         legacy.wait_for("response")
         return OK
@@ -202,6 +203,8 @@ def test_a_users_transport_is_not_checked(connect):
     client = connect(transport, on_log=logs.append, validate_output=False)
     assert client.call_tool("echo").text == "ok"
     assert [log.data for log in logs] == ["hello"]
+    transport.answer = lambda message: {"id": None, "result": OK, "error": None}
+    assert client.request("x/y") == OK
     transport.answer = lambda message: None
     assert client.request("x/y") is None
     transport.answer = lambda message: {"error": ERROR}

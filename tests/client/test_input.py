@@ -295,3 +295,46 @@ def test_handlers_answers_are_kept_while_the_rest_is_deferred(connect, stateless
 def test_input_cannot_be_deferred_on_a_legacy_server(connect, legacy):
     with pytest.raises(ProtocolError, match="on_elicitation"):
         connect(legacy).try_call_tool("echo", defer=["elicitation"])
+
+
+@pytest.mark.parametrize("ending", ["close", "cut"])
+def test_an_async_handler_does_not_keep_a_call_from_ending(connect, runtime, script, ending):
+    if not runtime.is_async or (script.is_stateless and ending == "cut"):
+        pytest.skip("a plain handler cannot be interrupted, and no stateless request is in flight")
+    asked, ask = [], {"method": "elicitation/create", "params": {"message": "?"}}
+
+    async def forever(params):
+        asked.append(params)
+        await runtime.sleep(1000)
+
+    if script.is_stateless:
+        script.on("tools/call", {"resultType": "input_required", "inputRequests": {"q": ask}})
+    else:
+        script.on("tools/call", lambda request: request.emit({"jsonrpc": "2.0", "id": "q"} | ask))
+    client = connect(script, on_elicitation=forever)
+    job = client.start("call_tool", "echo")
+    eventually(lambda: asked)
+    client.close() if ending == "close" else script.seen("tools/call")[0].cut()
+    with pytest.raises(TransportError) as caught:
+        job.result(20)
+    assert caught.value.may_have_run
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_a_call_may_have_run_once_it_has_asked_for_input(connect, stateless):
+    stateless.once("tools/call", {"resultType": "input_required", "requestState": "s"}, lambda r: r.http(429))
+    with pytest.raises(TransportError, match="may have run"):
+        connect(stateless).call_tool("echo")
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_a_late_request_for_a_call_that_was_given_up_fails_no_other(connect, legacy):
+    def late(request):
+        request.emit({"jsonrpc": "2.0", "id": "late", "method": "roots/list"})
+        return legacy.wait_for("response") and text("ok")
+
+    legacy.once("tools/call", lambda request: None, late)
+    client = connect(legacy, roots=lambda: 1 / 0)
+    with pytest.raises(RequestTimeoutError):
+        client.call_tool("echo", timeout=0.2)
+    assert client.call_tool("echo").text == "ok"

@@ -2,12 +2,14 @@
 
 import json
 import time
+from contextlib import ExitStack, nullcontext
 
 import pytest
 
-from mcpdial import Http, InvalidMessageError, TransportError
+from mcpdial import Http, InvalidMessageError, McpError, ServerError, TransportError
 from mcpdial.auth import Bearer
-from tests.support import LEGACY, eventually
+from mcpdial.testing import Server
+from tests.support import LEGACY, STATELESS, eventually, free_port
 from tests.support.scripted import notification, text
 
 
@@ -168,3 +170,45 @@ def test_an_old_sse_endpoint_on_another_origin_is_refused(connect, old, scripted
     with pytest.raises(TransportError, match="another origin"):
         connect(old)
     assert other.requests == []
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message", "runs"),
+    [
+        (400, -32603, "Row written, then the database session was closed", 1),
+        (404, -32002, "Mail sent; template not found", 1),
+        (400, -32602, "Invalid session in the arguments", 1),
+        (400, -32000, "Bad Request: No valid session ID provided", 2),
+        (404, -32001, "Session not found", 2),
+    ],
+)
+def test_an_error_about_the_request_is_not_an_expired_session(connect, legacy, status, code, message, runs):
+    legacy.once("tools/call", lambda request: request.error(code, message, status=status))
+    with pytest.raises(ServerError, match=message) if runs == 1 else nullcontext():
+        connect(legacy).call_tool("echo")
+    assert len(legacy.seen("tools/call")) == len(legacy.seen("initialize")) == runs
+
+
+def test_an_answer_has_its_calls_headers_and_its_refusal_fails_the_call(connect, legacy):
+    legacy.on("tools/call", lambda request: request.emit({"jsonrpc": "2.0", "id": 1, "method": "roots/list"}))
+    legacy.on("response", lambda request: request.http(403))
+    with pytest.raises(TransportError, match=r"403.*the client's answer") as caught:
+        connect(legacy, roots=[]).call_tool("echo", headers={"X-User": "ada"})
+    assert (legacy.seen("response")[0].headers["X-User"], caught.value.may_have_run) == ("ada", True)
+
+
+@pytest.mark.parametrize("is_listening", [False, True])
+@pytest.mark.parametrize("versions", [(LEGACY, STATELESS), (STATELESS, LEGACY)], ids=["upgraded", "rolled back"])
+def test_a_server_may_be_replaced_by_one_of_the_other_era(connect, versions, is_listening):
+    port, (before, after) = free_port(), (Server(versions=[each]) for each in versions)
+    with ExitStack() as first:
+        client = connect(first.enter_context(before.serve_http(port)))
+        with client.listen(tools=True) if is_listening else nullcontext() as events:
+            first.close()
+            with after.serve_http(port):
+                if is_listening:
+                    assert events.next(20).missed
+                else:
+                    with pytest.raises(McpError):
+                        client.list_prompts()
+                assert (client.list_prompts(), client.protocol_version) == ([], versions[1])

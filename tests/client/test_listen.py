@@ -3,8 +3,18 @@
 import time
 
 import pytest
+import trio
 
-from mcpdial import ConfigError, Event, RequestTimeoutError, ServerError, SubscriptionFilter, TransportError
+from mcpdial import (
+    AsyncClient,
+    ConfigError,
+    Event,
+    ProtocolError,
+    RequestTimeoutError,
+    ServerError,
+    SubscriptionFilter,
+    TransportError,
+)
 from mcpdial._session import subscriptions
 from mcpdial.testing import Server
 from tests.support import eventually
@@ -153,3 +163,38 @@ def test_a_slow_consumer_has_a_bounded_backlog_and_stalls_nothing(connect, scrip
         while kept[-1] != "x://a/499":
             kept.append(events.next(10).uri)
     assert 10 < len(kept) < 30
+
+
+def test_a_cancelled_wait_loses_no_event(script):
+    async def main():
+        async with AsyncClient(script.target) as client, client.listen(resources=["x://a"]) as events:
+            for n in range(30):
+                announce(script, UPDATED, uri=f"x://a/{n}")
+                with trio.CancelScope() as scope:
+                    scope.cancel()
+                    await events.next()
+                await trio.sleep(0.005)
+                assert (await events.next(10)).uri == f"x://a/{n}"
+
+    trio.run(main)
+
+
+def test_entering_honours_retry_after_and_refuses_a_malformed_acknowledgement(connect, stateless):
+    def malformed(request):
+        request.params["notifications"] = {"resourceSubscriptions": False}
+        stateless.default(request)
+
+    if stateless.is_http:
+        stateless.once("subscriptions/listen", lambda request: request.http(429, headers={"Retry-After": "0"}))
+    stateless.once("subscriptions/listen", malformed)
+    with pytest.raises(ProtocolError, match="acknowledgement"), connect(stateless).listen(tools=True):
+        pass
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_a_resource_that_is_refused_after_a_restart_raises(connect, legacy):
+    with connect(legacy).listen(resources=["x://a"]) as events:
+        legacy.on("resources/subscribe", lambda request: request.error(-32603, "still loading"))
+        legacy.requests[-1].cut()
+        with pytest.raises(ServerError, match="still loading"):
+            events.next(10)

@@ -1,5 +1,6 @@
 """Finding the era."""
 
+import json
 import logging
 import sys
 import textwrap
@@ -165,3 +166,20 @@ def test_a_pinned_legacy_version_sends_no_probe(connect, scripted, transport):
 def test_a_handshake_in_an_unknown_version_is_refused(connect, scripted, transport):
     with pytest.raises(UnsupportedVersionError, match="2024-01-01"):
         connect(scripted(transport, "2024-01-01"))
+
+
+@pytest.mark.parametrize("transport", ["stdio"])
+@pytest.mark.parametrize("first", [STATELESS, LEGACY])
+def test_of_two_late_answers_the_first_stands(connect, legacy, patience, first):
+    def both(handshake):
+        discovered = {"supportedVersions": [STATELESS], "capabilities": {"tools": {}}}
+        answers = [(legacy.wait_for("server/discover").id, discovered), (handshake.id, legacy.default(handshake))]
+        lines = [json.dumps({"jsonrpc": "2.0", "id": id, "result": result}) + "\n" for id, result in answers]
+        handshake.write("".join(lines if first == STATELESS else reversed(lines)).encode())
+
+    patience(0.1)
+    legacy.on("server/discover", lambda request: None)
+    legacy.on("initialize", both)
+    client = connect(legacy)
+    assert (client.protocol_version, client.call_tool("echo").text) == (first, "ok")
+    assert ("notifications/initialized" in legacy.methods) == (first == LEGACY)

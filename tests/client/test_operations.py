@@ -96,7 +96,13 @@ def test_failures(connect, serve, server):
     copied = pickle.loads(pickle.dumps(caught.value))
     assert (copied.code, copied.data, str(copied)) == (caught.value.code, {"uri": "shop://nothing"}, str(caught.value))
     before = len(server.received)
-    for wrong in (lambda: client.call_tool("add", [1]), lambda: client.get_prompt("order", {"count": 2})):
+    for wrong in (
+        lambda: client.call_tool("add", [1]),
+        lambda: client.get_prompt("order", {"count": 2}),
+        lambda: client.call_tool("add", meta="x"),
+        lambda: client.get_task(None),
+        lambda: client.resume({}, {}),
+    ):
         with pytest.raises(ConfigError):
             wrong()
     with pytest.raises(TypeError, match="timeot"):

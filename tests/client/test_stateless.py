@@ -257,7 +257,7 @@ def test_legacy_only_operations_work_on_a_legacy_server(connect, legacy):
         {"timeout": 0},
         {"timeout": None},
         {"on_log": "print"},
-        {"url_elicitation": True},
+        {"cache_size": None},
         {"client_info": {"version": "1"}},
         {"roots": 5},
     ],

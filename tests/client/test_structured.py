@@ -218,3 +218,16 @@ def test_several_faults_with_formats_and_a_mask():
     faults = Validator(schema, formats=True, mask="it").faults(days, 2)
     assert [(each.path, each.value) for each in faults] == [((0,), "secret"), ((2,), "b")]
     assert str(faults[0]) == 'at $.0: it is not a "date"'
+
+
+def test_schemas_that_real_servers_write_are_not_refused():
+    lax = compiled({"properties": {"a": {"pattern": r"^[\w-.]{1,3}$"}}, "patternProperties": {r"^\{{.*}}$": False}})
+    assert [bool(lax.faults(each)) for each in ({"a": "a-."}, {"a": "a b"}, {"{{x}}": 1})] == [False, True, True]
+    any_node = {"anyOf": [{"$ref": f"#/$defs/Node{n}"} for n in range(30)]}
+    nodes = {f"Node{n}": {"properties": {"kind": {"const": n}, "left": any_node, "right": any_node}} for n in range(30)}
+    tree = compiled({"$defs": nodes, "$ref": "#/$defs/Node0"})
+    assert [bool(tree.faults({"left": {"right": {"kind": kind}}})) for kind in (29, 30)] == [False, True]
+
+
+def test_an_expensive_schema_cannot_hide_behind_an_id():
+    assert "parts" in compiled({"allOf": [{"$id": "urn:example:inner"} | doubling(60)]})

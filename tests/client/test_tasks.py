@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from mcpdial import OutputValidationError, ProtocolError, RequestTimeoutError, ServerError, Task
+from mcpdial import OutputValidationError, ProtocolError, RequestTimeoutError, ServerError, Task, TransportError
 from tests.support import eventually
 from tests.support.runtimes import Cancelled
 from tests.support.scripted import notification, text, tool
@@ -145,3 +145,16 @@ def test_progress_follows_a_legacy_task(connect, legacy):
     worker.is_awaited().emit(notification("notifications/progress", progressToken=token, progress=1))
     worker.end(result=text("done"))
     assert (job.result().text, len(steps)) == ("done", 1)
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_an_outage_does_not_cancel_a_task(connect, stateless):
+    worker, client = Worker(stateless), connect(stateless)
+    worker.end(result=text("done"))
+    stateless.once("tasks/get", lambda request: request.http(503))
+    assert client.call_tool("echo").text == "done"
+    stateless.on("tasks/get", lambda request: request.http(503))
+    with pytest.raises(TransportError, match="id is 'task-1'"):
+        client.call_tool("echo", timeout=1)
+    client.close()
+    assert not stateless.seen("tasks/cancel")

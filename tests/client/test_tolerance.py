@@ -97,6 +97,8 @@ def test_half_an_emoji_is_delivered_printable(connect, script):
     result = connect(script).call_tool("echo")
     assert result.text == "cut \ufffd, whole 😀, and \\ud83d"
     assert result.structured_content == {"\ufffd": ["\ufffd"]}
+    script.on("tools/call", {"structuredContent": {"nextCursor": "\ud83d"}})
+    assert connect(script).call_tool("echo").structured_content == {"nextCursor": "\ufffd"}
 
 
 @pytest.mark.parametrize("transport", ["stdio", "json", "sse"])

@@ -6,6 +6,7 @@ import logging
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ..errors import ConfigError
@@ -27,6 +28,20 @@ class Errand:
         self.result: Any = None
         self.error: Exception | None = None
         self.is_overdue = False
+        self.interruption: Exception | None = None
+        self.stop_waiting: Callable[[], object] | None = None
+        """Set by the runtime while it awaits a function. Any thread may call it."""
+
+    def interrupt(self, reason: Exception) -> None:
+        """Bring the deadline forward to now."""
+        self.interruption, self._deadline = reason, 0
+        if stop_waiting := self.stop_waiting:
+            with suppress(RuntimeError):  # the caller's loop has ended
+                stop_waiting()
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0)
 
     def _in_time(self) -> Iterator[UserCall]:
         """A plain function cannot be interrupted, but the next one need not start."""
@@ -53,7 +68,7 @@ class Errand:
                 self.result = function(*args)
                 if self.result is not None and isinstance(self.result, Awaitable):
                     self.is_overdue = True
-                    await runtime.within(self._deadline - time.monotonic(), self._finish(self.result))
+                    await runtime.in_time(self, self._finish(self.result))
             except Exception as error:
                 if self._gives_up_on(error):
                     return

@@ -23,10 +23,16 @@ class Asyncio:
         self._loop = loop
         self.call_soon = loop.call_soon_threadsafe
 
-    async def within(self, seconds: float, work: Awaitable[None]) -> None:
-        limit = asyncio.timeout(None if seconds == math.inf else seconds)
+    async def in_time(self, errand: Errand, work: Awaitable[None]) -> None:
+        def expire() -> None:
+            with suppress(RuntimeError):  # the wait has ended
+                limit.reschedule(0)
+
+        limit = asyncio.timeout(None)
+        errand.stop_waiting = partial(self.call_soon, expire)
         try:
             async with limit:
+                limit.reschedule(None if (left := errand.seconds_left) == math.inf else self._loop.time() + left)
                 await work
         except TimeoutError:
             if not limit.expired():
@@ -45,8 +51,10 @@ class Trio:
         self.new_event = self._trio.Event
         self.call_soon = self._trio.lowlevel.current_trio_token().run_sync_soon
 
-    async def within(self, seconds: float, work: Awaitable[None]) -> None:
-        with self._trio.move_on_after(max(seconds, 0)):
+    async def in_time(self, errand: Errand, work: Awaitable[None]) -> None:
+        with self._trio.CancelScope() as scope:
+            errand.stop_waiting = partial(self.call_soon, scope.cancel)
+            scope.deadline = self._trio.current_time() + errand.seconds_left
             await work
 
     def shield(self) -> AbstractContextManager[Any]:

@@ -4,7 +4,7 @@ from collections import OrderedDict
 from time import monotonic
 from typing import NamedTuple, TypeAlias
 
-from .._wire import methods
+from .._wire import methods, names
 from .._wire.codec import Json, decode, dump
 from .._wire.methods import Method
 from ..transports.channel import Channel
@@ -15,9 +15,9 @@ from .options import Call
 Key: TypeAlias = tuple[str, str, bytes]
 
 _OUTDATED_BY = {
-    "notifications/tools/list_changed": (methods.LIST_TOOLS.name,),
-    "notifications/prompts/list_changed": (methods.LIST_PROMPTS.name,),
-    "notifications/resources/list_changed": (methods.LIST_RESOURCES.name, methods.LIST_TEMPLATES.name),
+    names.TOOLS_CHANGED: (methods.LIST_TOOLS.name,),
+    names.PROMPTS_CHANGED: (methods.LIST_PROMPTS.name,),
+    names.RESOURCES_CHANGED: (methods.LIST_RESOURCES.name, methods.LIST_TEMPLATES.name),
 }
 _ENTRY_OVERHEAD = 400
 
@@ -77,7 +77,7 @@ class Cache:
     def on_change(self, notification: str, params: Json) -> None:
         if notification in _OUTDATED_BY:
             self.drop(*_OUTDATED_BY[notification])
-        elif notification == "notifications/resources/updated" and isinstance(uri := params.get("uri"), str):
+        elif notification == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
             self.generation += 1
             for key in [key for key in self._entries if key[0] == methods.READ_RESOURCE.name]:
                 if covers(key[1], uri):

@@ -102,6 +102,17 @@ class Catalog:
         except McpError:
             return self._read(name)
 
+    async def fetch(self, name: str, call: Call) -> Definition | None:
+        """The definition as the server gives it now, to this very caller. None if the listing fails."""
+        self.forget()
+        own = call.aside(monotonic())
+        own.meta = call.meta
+        try:
+            tools = await self.list_tools(own)
+        except McpError:
+            return None
+        return self._define(next((tool._wire for tool in tools if tool.name == name), None))
+
     async def _wait_for_listing(self, call: Call) -> None:
         if self._listing is None or self._listing.done():
             self._listing = self._scope.spawn(self._list_quietly(call.aside(monotonic(), self._scope.settings.timeout)))
@@ -116,7 +127,10 @@ class Catalog:
     def _read(self, name: str) -> Definition:
         if isinstance(self._listed, bytes):
             self._listed = {tool["name"]: tool for tool in decode(self._listed)}
-        tool, era = self._listed.get(name), self._link.last_era
+        return self._define(self._listed.get(name))
+
+    def _define(self, tool: Json | None) -> Definition:
+        era = self._link.last_era
         if tool is None:
             return UNLISTED
         definition = Definition(task_support=(tool.get("execution") or {}).get("taskSupport"))

@@ -16,7 +16,7 @@ from .._bridge import closed_error
 from .._wire import versions
 from .._wire.codec import Json, NotJsonError, decode, dump, encode
 from .._wire.methods import CANCELLED, DISCOVER, INITIALIZE, Method
-from ..errors import ConfigError, TransportError
+from ..errors import ConfigError, McpError, TransportError, with_news
 from ..transports import new_channel
 from ..transports.channel import Exchange, Mishap, logger
 from ..types import WireMessage
@@ -57,6 +57,7 @@ class Connection:
         self.is_traced = False
         self.pending: dict[int, Flight] = {}
         self.failure: tuple[TransportError, Mishap | None] | None = None
+        self.cancelled_at = -math.inf
         self._keys = itertools.count(1)
         self._undelivered: set[asyncio.Task[Any]] = set()
         self._alarm: asyncio.TimerHandle | None = None
@@ -107,10 +108,8 @@ class Connection:
         """Wait for a flight to end, and meanwhile run its handlers. Only they make this raise."""
         try:
             while True:
-                if flight.notes:
-                    await self.scope.run_handlers(self.scope.take(flight.notes), flight.call)
-                elif flight.asks and flight.error is None:
-                    await flight.asks.pop(0)(flight.call)
+                if flight.notes or (flight.asks and flight.error is None):
+                    await self._run_handlers(flight)
                 elif flight.done:
                     return flight
                 else:
@@ -126,29 +125,52 @@ class Connection:
             for ask in flight.asks or ():
                 self.spawn(ask(None))
 
+    async def _run_handlers(self, flight: Flight) -> None:
+        try:
+            if flight.notes:
+                with flight.held():
+                    await self.scope.run_handlers(self.scope.take(flight.notes), flight.call)
+            elif flight.asks:
+                await flight.asks.pop(0)(flight.call)
+        except McpError as error:
+            if error is not flight.error:  # which interrupts a handler, and is for the retries to judge
+                raise
+
     def tell(self, era: Era, method: Method, params: Json, call: Call | None = None) -> None:
         """Send something whose outcome nobody needs."""
         if self.failure is None:
             self._follow_up(self.start(era, method, params, call or self.scope.background_call()))
 
-    def respond(self, response: Json) -> None:
+    def respond(self, response: Json, served: Flight | None = None) -> None:
+        """`served` is the flight that cannot go on without it, if that is known."""
         if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
             call = self.scope.background_call()
-            self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call))
+            call.headers = served.call.headers if served else None
+            self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call), served)
 
-    def _follow_up(self, flight: Flight) -> None:
+    def _follow_up(self, flight: Flight, served: Flight | None = None) -> None:
         async def see_through() -> None:
             with suppress(Exception):  # from on_message, which has no caller to raise in
                 await self.finish(flight)
             if flight.error is not None:
                 logger.debug("Could not deliver %s: %s", flight.method.name, flight.error)
+                if served is not None:
+                    text = with_news(flight.error, "That was the client's answer to a request of the server's.")
+                    self.give_up(served, TransportError(text, may_have_run=True))
 
         task = self.spawn(see_through())
         self._undelivered.add(task)
         task.add_done_callback(self._undelivered.discard)
 
+    def give_up(self, flight: Flight, error: McpError, reason: str = "The client gave up") -> None:
+        if not flight.done:
+            flight.fail(error)
+            self._cancel(flight, reason)
+
     def _cancel(self, flight: Flight, reason: str) -> None:
         self.channel.abandon(flight)
+        if flight.method.interactive:
+            self.cancelled_at = monotonic()
         era, method = self.era, flight.method
         is_opening = method is INITIALIZE or (method is DISCOVER and flight.call.is_background)
         if era and era.cancels_by_notification and flight.sent and not (method.is_notification or is_opening):
@@ -172,8 +194,8 @@ class Connection:
                 earliest = min(earliest, due)
             else:
                 said = said or self.channel.diagnostics()
-                flight.fail(self.scope.timed_out(call, flight.method.name, said, may_have_run=flight.sent))
-                self._cancel(flight, "The request timed out")
+                error = self.scope.timed_out(call, flight.method.name, said, may_have_run=flight.sent)
+                self.give_up(flight, error, "The request timed out")
         if earliest < self._alarm_at:
             self._set_alarm(earliest)
 
@@ -207,8 +229,7 @@ class Connection:
         for flight in [each for each in self.pending.values() if not (each.done or each.call.is_background)]:
             error = closed_error(self.name)
             error.may_have_run = flight.sent
-            flight.fail(error)
-            self._cancel(flight, "The client is closing")
+            self.give_up(flight, error, "The client is closing")
 
     async def deliver(self) -> None:
         """Give cancellations and the like a moment to get out."""

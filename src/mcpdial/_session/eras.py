@@ -6,7 +6,6 @@ import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._wire import methods, names, versions
@@ -46,7 +45,7 @@ class Era(ABC):
         self._meta: Json = {}
 
     def learn(self, server: Json) -> DiscoverResult:
-        """Take the server's account of itself. Raises ValueError if it is malformed."""
+        """Take the server's account of itself."""
         declared = server.get("capabilities")
         declared = declared if isinstance(declared, dict) else {}
         # PHP writes an empty object as [], and some servers write true.
@@ -55,7 +54,10 @@ class Era(ABC):
             for name, value in declared.items()
             if value is not None and value is not False
         }
-        result = DiscoverResult.from_dict(server | {"capabilities": declared})
+        try:
+            result = DiscoverResult.from_dict(server | {"capabilities": declared})
+        except ValueError as error:
+            raise ProtocolError(f"{self.connection.name}: its account of itself is malformed: {error}") from None
         self.server, self.server_info = result.to_dict(), result.server_info
         self.declared = set(_paths(declared))
         if self.version < versions.WITH_BATCHES:
@@ -96,8 +98,8 @@ class Era(ABC):
         """Tell a new connection what the user asked of the earlier ones."""
 
     @abstractmethod
-    async def follow(self, feed: Feed) -> None:
-        """Keep a subscription live. Returns, or raises, when it is dropped."""
+    async def follow(self, feed: Feed) -> Flight | None:
+        """Keep a subscription live until it is dropped. Returns its request, if it took one."""
 
     @abstractmethod
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
@@ -151,21 +153,24 @@ class Stateless(Era):
     async def restore(self, log_level: str | None, subscribed: set[str]) -> None:
         pass  # the level goes with every request, and subscriptions restore themselves
 
-    async def follow(self, feed: Feed) -> None:
+    async def follow(self, feed: Feed) -> Flight:
         call = feed.call()
 
         def on_event(method: str, params: Json) -> None:
-            if method != "notifications/subscriptions/acknowledged":
+            if method != names.ACKNOWLEDGED:
                 feed.offer(method, params)
                 return
-            call.timeout = math.inf
-            feed.go_live(SubscriptionFilter.from_dict(params.get("notifications") or {}))
+            try:
+                feed.go_live(SubscriptionFilter.from_dict(params.get("notifications") or {}))
+                call.timeout = math.inf
+            except ValueError as error:
+                text = f"{self.connection.name}: its acknowledgement of a subscription is malformed: {error}"
+                self.connection.give_up(flight, ProtocolError(text))
 
         wanted = {key: value for key, value in feed.wanted.to_dict().items() if value}
         flight = self.connection.start(self, methods.LISTEN, {"notifications": wanted}, call)
         flight.on_event = on_event
-        if error := (await self.connection.finish(flight)).error:
-            raise error
+        return await self.connection.finish(flight)
 
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
         return {}  # the server decides
@@ -208,10 +213,13 @@ class Legacy(Era):
             feed.hears_all_changes = False
 
     async def _subscribe(self, feed: Feed, uri: str) -> bool:
-        with suppress(ServerError):
+        try:
             await feed.subscribe(uri)
-            return True
-        return False
+        except ServerError:
+            if feed.agreed is not None and uri in feed.agreed.resources:  # the consumer counts on it
+                raise
+            return False
+        return True
 
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
         is_possible = "tasks.requests.tools.call" in self.declared and support in ("required", "optional")

@@ -9,9 +9,12 @@ from typing import Any
 
 from .._bridge import UserCall
 from .._wire.codec import Json
-from ..transports.channel import Exchange
+from .._wire.methods import CALL_TOOL
+from ..errors import McpError, ProtocolError
+from ..transports.channel import Exchange, Mishap
 from .backlog import Backlog
 from .options import Call
+from .scope import Scope
 
 
 class Flight(Exchange, eq=False, kw_only=True):
@@ -23,6 +26,11 @@ class Flight(Exchange, eq=False, kw_only=True):
     asks: list[Callable[[Call | None], Coroutine[Any, Any, None]]] | None = None
     """Requests from a legacy server, to be answered in this flight's caller."""
     on_event: Callable[[str, Json], None] | None = None
+
+    def fail(self, error: McpError, mishap: Mishap | None = None) -> None:
+        if self.holds and self.call.errand is not None and not self.done:
+            self.call.errand.interrupt(error)
+        Exchange.fail(self, error, mishap)
 
     def add_note(self, user_call: UserCall, size: int) -> None:
         if self.notes is None:
@@ -41,3 +49,20 @@ class Flight(Exchange, eq=False, kw_only=True):
             self.holds -= 1
             now = monotonic()
             self.heard = min(now, self.heard + now - since)
+
+
+def result_type(flight: Flight, scope: Scope) -> str:
+    """Raises ProtocolError unless the answer is one that its method may have."""
+    method, result = flight.method, flight.result
+    if type(result) is dict:
+        kind = result.get("resultType")
+        if kind is None:
+            return "complete"
+        if kind in ("complete", "input_required") or (kind == "task" and method.name == CALL_TOOL.name):
+            return kind  # type: ignore[no-any-return]
+        problem = f"has the unknown resultType {scope.secrets.quote(repr(kind), 60)}"
+    elif result is None and not method.needs_result:
+        return "complete"
+    else:
+        problem = "was empty" if result is None else "has a result that is not an object"
+    raise ProtocolError(f"{scope.name}: the answer to {method.name} {problem}.")

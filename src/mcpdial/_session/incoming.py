@@ -34,6 +34,8 @@ server_logger = logging.getLogger("mcpdial.server")
 MAX_OPEN_ASKS = 128
 # A response repeats the id, and may have to wait for the server to take it.
 MAX_ID_LENGTH = 1024
+# For this long, what the server sends may still be for a call that was given up.
+CANCELLED_CALL_ECHO = 5.0
 
 
 class Incoming:
@@ -108,6 +110,8 @@ class Incoming:
             calls = [each for each in calls if params_of(each.message).get("taskId") == task.get("taskId")]
         elif self._connection.channel.has_request_streams:
             return None  # it would have come on the call's own stream
+        elif monotonic() < self._connection.cancelled_at + CANCELLED_CALL_ECHO:
+            return None
         return calls[0] if len(calls) == 1 else None
 
     def _on_request(self, request_id: Any, method: str, params: Json, size: int, origin: Flight | None) -> None:
@@ -115,9 +119,9 @@ class Incoming:
         if era is None or not era.takes_requests or len(str(request_id)) > MAX_ID_LENGTH:
             return
         if method == PING.name:
-            connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}})
+            connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}}, origin)
         elif method not in INPUTS or not inputs.has_handler(self._scope.settings, INPUTS[method][0]):
-            connection.respond(error_response(request_id, names.METHOD_NOT_FOUND, "Method not found"))
+            connection.respond(error_response(request_id, names.METHOD_NOT_FOUND, "Method not found"), origin)
         elif self._open_asks >= MAX_OPEN_ASKS:
             connection.respond(error_response(request_id, names.INTERNAL_ERROR, "Too many requests at once"))
         else:
@@ -126,7 +130,7 @@ class Incoming:
             except ProtocolError as error:
                 logger.warning("%s", error)
                 text = "The request is malformed, or needs a capability that the client did not declare"
-                connection.respond(error_response(request_id, names.INVALID_PARAMS, text))
+                connection.respond(error_response(request_id, names.INVALID_PARAMS, text), origin)
             else:
                 self._queue(request_id, kind, typed, 1 + (size >> 20), origin or self._only_call(params))
 
@@ -137,7 +141,7 @@ class Incoming:
         holds.enter_context(self._counted(weight))
         for waiting in [flight] if flight else self._calls():
             holds.enter_context(waiting.held())
-        ask = partial(self._answer, key, kind, params, holds)
+        ask = partial(self._answer, key, kind, params, holds, flight)
         if flight is None or flight.done or flight.call.is_background:
             self._scope.spawn(ask(None))
         else:
@@ -155,7 +159,13 @@ class Incoming:
         return key in self._wanted and key[0] is self._connection.era and self._connection.failure is None
 
     async def _answer(
-        self, key: tuple[Era | None, Any], kind: InputKind, params: InputParams, holds: ExitStack, call: Call | None
+        self,
+        key: tuple[Era | None, Any],
+        kind: InputKind,
+        params: InputParams,
+        holds: ExitStack,
+        served: Flight | None,
+        call: Call | None,
     ) -> None:
         request_id = key[1]
         # A handler's own error text stays with the user: it may hold anything.
@@ -173,5 +183,5 @@ class Incoming:
         finally:
             holds.close()
             if self._is_wanted(key):
-                self._connection.respond(response)
+                self._connection.respond(response, served)
             self._wanted.discard(key)

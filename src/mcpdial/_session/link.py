@@ -10,7 +10,7 @@ from typing import Protocol
 from .._bridge import Home, Tenant, closed_error
 from .._wire import versions
 from .._wire.codec import Json
-from ..errors import McpError, RequestTimeoutError, ServerError, TransportError
+from ..errors import McpError, RequestTimeoutError, ServerError, TransportError, with_news
 from ..transports.channel import Mishap, cancel_all, logger
 from .connection import Connection
 from .eras import Era, Legacy
@@ -112,6 +112,7 @@ class Link(Tenant):
         if connection is None or connection.failure is not None:
             connection = await self._redial(self._is_old_sse)
         era = await Negotiation(self._scope, connection, self._redial).run(self._version)
+        era.connection.era = era  # a slow server may have been tried in both
         self._is_old_sse = era.connection.channel.has_headers and not era.connection.channel.has_request_streams
         await era.restore(self.log_level, self.subscribed)
         return era
@@ -174,6 +175,12 @@ class Link(Tenant):
             era.ended.set()
             self._observer.on_end()
 
+    def forget_era(self, era: Era) -> None:
+        """The server has been replaced by one of the other era, so the next request finds out anew."""
+        if era is self.era:
+            self._version = self._pinned
+            self.end_era(era)
+
     def on_expired(self, connection: Connection) -> None:
         self.end_era(connection.era)
 
@@ -194,6 +201,7 @@ class Link(Tenant):
 
     async def _wind_up(self) -> None:
         self.end_era(self.era)
+        self._scope.interrupt_handlers()
         await cancel_all([self._opening])
         if self._connection is not None:
             self._connection.end_calls()
@@ -205,5 +213,4 @@ class Link(Tenant):
 
 
 def _retold(error: TransportError, news: str) -> TransportError:
-    first, newline, rest = str(error).partition("\n")
-    return TransportError(f"{first} {news}{newline}{rest}", exit_code=error.exit_code, stderr=error.stderr)
+    return TransportError(with_news(error, news), exit_code=error.exit_code, stderr=error.stderr)

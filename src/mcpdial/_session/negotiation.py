@@ -10,7 +10,7 @@ from ..errors import AuthError, McpError, ProtocolError, ServerError, TransportE
 from ..transports.channel import Mishap, cancel_all
 from .connection import Connection
 from .eras import Era, Legacy, Stateless
-from .flight import Flight
+from .flight import Flight, result_type
 from .options import Call
 from .scope import Scope
 
@@ -54,6 +54,7 @@ class Negotiation:
         self._connection = connection
         self._redial = redial
         self._last_mishap: Mishap | None = None
+        self._chosen: Era | None = None
 
     async def run(self, version: str | None, *, may_retry: bool = True) -> Era:
         """Open with the given version, or find the era if there is none."""
@@ -62,6 +63,7 @@ class Negotiation:
                 return await self._find_era()
             return await (self._discover if versions.is_stateless(version) else self._handshake)(version)
         except _OtherVersionError as refusal:
+            self._chosen = None
             offered = refusal.offered
         chosen = choose_version(self._scope.name, offered)
         if not may_retry:
@@ -77,27 +79,22 @@ class Negotiation:
             raise _OtherVersionError(offered)
         if flight.error is not None:
             raise flight.error
-        if method.needs_result and not isinstance(flight.result, dict):
-            problem = "empty" if flight.result is None else "not an object"
-            raise ProtocolError(f"{self._scope.name}: the answer to {method.name} was {problem}.")
+        result_type(flight, self._scope)
         return flight
 
-    def _learn(self, era: Era, flight: Flight, server: Any) -> list[str]:
-        try:
-            return era.learn(server).supported_versions
-        except ValueError as error:
-            text = f"{self._scope.name}: the answer to {flight.method.name} is malformed: {error}"
-            raise ProtocolError(text) from None
+    def _choose(self, era: Era) -> None:
+        """A slow server may accept both the probe and the handshake. The first answer stands."""
+        if self._chosen is not None and self._chosen.connection is era.connection:
+            raise ProtocolError(f"{self._scope.name}: it has answered in version {self._chosen.version} already.")
+        self._chosen = era.connection.era = era
 
     async def _discover(self, version: str) -> Era:
         era = Stateless(self._connection, version)
         era.opening = flight = await self._ask(era, methods.DISCOVER)
-        if (kind := flight.result.get("resultType")) not in (None, "complete"):
-            raise ProtocolError(f"{self._scope.name}: server/discover has the unknown resultType {kind!r:.60}.")
-        offered = self._learn(era, flight, flight.result)
+        offered = era.learn(flight.result).supported_versions
         if version not in offered:
             raise _OtherVersionError(offered)
-        era.connection.era = era
+        self._choose(era)
         return era
 
     async def _handshake(self, version: str) -> Era:
@@ -117,7 +114,8 @@ class Negotiation:
         if versions.is_stateless(agreed):
             raise _OtherVersionError([agreed])
         era.version = agreed
-        self._learn(era, flight, flight.result | {"supportedVersions": [agreed]})
+        era.learn(flight.result | {"supportedVersions": [agreed]})
+        self._choose(era)
         era.connection.is_probing = False
         await self._ask(era, methods.INITIALIZED)
         await era.connection.channel.start_session()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from msgspec import Struct
 
+from .._bridge import Errand
 from .._version import __version__
 from .._wire.codec import Json
 from .._wire.names import LOG_LEVELS
@@ -90,10 +91,8 @@ class Settings(Struct, kw_only=True):
         for name in self.__struct_fields__:
             if name.startswith("on_") and not callable(getattr(self, name) or print):
                 raise ConfigError(f"{name} must be a function.")
-        if self.url_elicitation and not self.on_elicitation:
-            raise ConfigError("url_elicitation needs an on_elicitation handler.")
-        if self.sampling_tools and not self.on_sampling:
-            raise ConfigError("sampling_tools needs an on_sampling handler.")
+        if self.cache_size != 0:
+            check_positive("cache_size", self.cache_size)
         info = self.client_info or {"name": "mcpdial", "version": __version__}
         try:
             info = info if isinstance(info, Implementation) else Implementation.from_dict(info)
@@ -141,6 +140,10 @@ class Call(Struct, eq=False):
     mirrored: Mapping[str, str] | None = None
     trace_context: Json | None = None
     progress_token: Any = None
+    round: Json | None = None
+    """The parameters of the latest round of input, once there has been one."""
+    errand: Errand | None = None
+    """The handler that is running for it."""
     handler_error: Exception | None = None
     """What a handler raised. It may look like a failure of this call, if the handler called the client."""
 

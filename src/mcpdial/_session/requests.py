@@ -3,7 +3,7 @@
 from time import monotonic
 from typing import Any, TypeVar
 
-from .._wire import methods, names
+from .._wire import names
 from .._wire.codec import Json, plain
 from .._wire.envelope import params_of
 from .._wire.methods import Method
@@ -11,7 +11,7 @@ from ..errors import ProtocolError, ServerError
 from ..types import PendingInput, Value
 from . import inputs, telemetry
 from .cache import Cache, key_of
-from .flight import Flight
+from .flight import Flight, result_type
 from .link import Link
 from .options import Call
 from .retries import Retries
@@ -75,14 +75,14 @@ class Requests:
             if flight.error is None:
                 if not call.is_background:
                     link.crashes = 0
-                if self._is_final(method, flight.result):
+                if result_type(flight, self._scope) != "input_required":
                     return flight
                 params, retries = (await self._answer_round(method, params or {}, flight.result, call, rounds), None)
             elif not await self._visit_urls(flight, rounds):
                 retries = retries or Retries(self._scope, link)
                 await retries.prepare(era, flight)
                 continue
-            rounds += 1
+            call.round, rounds = params, rounds + 1
 
     async def _send_in_span(self, method: Method, params: Json | None, call: Call) -> Flight:
         era = self._link.last_era
@@ -96,20 +96,6 @@ class Requests:
             except Deferred as stop:  # not a failure
                 deferred = stop
         raise deferred
-
-    def _is_final(self, method: Method, result: Any) -> bool:
-        if type(result) is dict:
-            kind = result.get("resultType")
-            if kind is None or kind == "complete" or (kind == "task" and method.name == methods.CALL_TOOL.name):
-                return True
-            if kind == "input_required":
-                return False
-            problem = f"has the unknown resultType {self._scope.secrets.quote(repr(kind), 60)}"
-        elif result is None and not method.needs_result:
-            return True
-        else:
-            problem = "was empty" if result is None else "has a result that is not an object"
-        raise ProtocolError(f"{self._scope.name}: the answer to {method.name} {problem}.")
 
     async def _answer_round(self, method: Method, params: Json, result: Json, call: Call, rounds: int) -> Json:
         """The parameters for the next round."""
@@ -158,9 +144,9 @@ class Requests:
         if not (isinstance(error, ServerError) and error.code == names.URL_ELICITATION_REQUIRED):
             return False
         listed = flight.error_data.get("elicitations") if isinstance(flight.error_data, dict) else None
-        if not (isinstance(listed, list) and listed and self._scope.settings.url_elicitation):
+        if not (isinstance(listed, list) and listed) or rounds >= MAX_INPUT_ROUNDS:
             return False
-        if rounds >= MAX_INPUT_ROUNDS:
+        if not (self._scope.settings.url_elicitation and self._scope.settings.on_elicitation):
             return False
         asked = {str(n): {"method": "elicitation/create", "params": each} for n, each in enumerate(listed)}
         answers, _ = await self.answer(asked, flight.call)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar
@@ -28,6 +28,7 @@ class Scope:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._notes: Backlog[UserCall] = Backlog()
         self._worker: asyncio.Task[None] | None = None
+        self._errands: set[Errand] = set()
         self._pauses = 0
         self._resumed_at = 0.0
         self.closing = asyncio.Event()
@@ -40,6 +41,8 @@ class Scope:
             if value is not None:
                 if name in ("timeout", "max_time"):
                     check_positive(name, value)
+                elif name in ("meta", "headers") and not isinstance(value, Mapping):
+                    raise ConfigError(f"{name} must be a mapping, not {type(value).__name__}.")
                 setattr(call, name, value)
         if call.meta:
             try:
@@ -106,15 +109,24 @@ class Scope:
 
     async def run_handlers(self, calls: Sequence[UserCall], call: Call) -> Any:
         """Run handlers for a call, in its caller's own thread or task."""
-        errand = Errand(calls, call.ceiling)
+        call.errand = errand = Errand(calls, call.ceiling)
+        self._errands.add(errand)
         try:
             result = await self._home.perform(errand)
         except Exception as error:
             call.handler_error = error
             raise
+        finally:
+            call.errand = None
+            self._errands.discard(errand)
         if errand.is_overdue:
-            raise self.timed_out(call, "a handler", may_have_run=True)
+            raise errand.interruption or self.timed_out(call, "a handler", may_have_run=True)
         return result
+
+    def interrupt_handlers(self) -> None:
+        for errand in self._errands:
+            errand.interrupt(error := closed_error(self.name))
+            error.may_have_run = True
 
     def note(self, user_call: UserCall, size: int) -> None:
         """Have the client's worker tell a handler of something that belongs to no call. Order is kept."""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._bridge import Home
-from .._wire import methods
+from .._wire import methods, names
 from .._wire.codec import Json, plain
 from .._wire.methods import Method
 from ..errors import ConfigError, ProtocolError
@@ -62,7 +62,7 @@ class Session:
 
     def on_change(self, method: str, params: Json) -> None:
         self.cache.on_change(method, params)
-        if method == "notifications/tools/list_changed":
+        if method == names.TOOLS_CHANGED:
             self.catalog.forget()
         self.subscriptions.on_change(method, params)
 
@@ -74,11 +74,7 @@ class Session:
         era = await self.link.ready(call)
         if era.opening is None:  # a legacy server says it once, in the handshake
             return DiscoverResult.from_dict(plain(era.server))
-        result = await self.requests.result(methods.DISCOVER, None, call)
-        try:
-            return era.learn(result)
-        except ValueError as error:
-            raise ProtocolError(f"{self.scope.name}: the result of server/discover is malformed: {error}") from None
+        return era.learn(await self.requests.result(methods.DISCOVER, None, call))
 
     async def request(self, name: str, params: Json | None, call: Call) -> Any:
         result = await self.requests.result(methods.unguarded(name), params, call)
@@ -113,7 +109,12 @@ class Session:
             return deferred.pending
 
     async def resume(self, pending: PendingInput, answers: Json, call: Call) -> Any:
-        asked = pending.requests
+        try:
+            asked = pending.requests
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ConfigError(
+                "resume() needs a PendingInput as a call gave it. See PendingInput.from_dict()."
+            ) from None
         if set(answers) != set(asked):
             raise ConfigError(f"resume() needs an answer for each of {list(asked)}, but got {list(answers)}.")
         given = {key: inputs.wire_answer(asked[key], answer) for key, answer in answers.items()}

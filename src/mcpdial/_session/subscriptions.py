@@ -6,15 +6,14 @@ from collections.abc import Callable
 from time import monotonic
 
 from .._bridge import closed_error
-from .._wire import methods
+from .._wire import methods, names
 from .._wire.codec import Json
-from ..errors import McpError, ProtocolError, RequestTimeoutError, ServerError, TransportError
+from ..errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ..transports.channel import cancel_all, logger
 from ..types import Event, SubscriptionFilter
 from .backlog import Backlog
 from .cache import covers
 from .link import Link
-from .negotiation import offered_versions
 from .options import Call
 from .requests import Requests
 from .retries import Retries
@@ -23,12 +22,6 @@ from .scope import Scope
 MISSED = Event("mcpdial/missed", missed=True)
 MAX_FEED_BYTES = 8 << 20
 MAX_RETRY_DELAY = 5.0
-
-_LIST_CHANGES = {
-    "notifications/tools/list_changed": "tools",
-    "notifications/prompts/list_changed": "prompts",
-    "notifications/resources/list_changed": "resource_list",
-}
 
 
 class Subscriptions:
@@ -66,6 +59,7 @@ class Feed:
         self._held: set[str] = set()
         self._runner: asyncio.Task[None] | None = None
         self._error: Exception | None = None
+        self._retries = Retries(self._scope, all_feeds.link)
 
     def call(self) -> Call:
         return Call(self._call.timeout, meta=self._call.meta, headers=self._call.headers, is_background=True)
@@ -86,22 +80,17 @@ class Feed:
 
     async def _run(self) -> None:
         link, failures = self._all.link, 0
-        retries = Retries(self._scope, link)
         while not self._scope.closing.is_set():
-            since = monotonic()
+            since, era = monotonic(), None
             try:
                 era = await link.ready(self.call())
-                try:
-                    await era.follow(self)
-                except ServerError as error:
-                    if (offered := offered_versions(error)) is None:
-                        raise
-                    retries.change_version(era, offered)
-                    continue
-                if self.agreed is None and not era.ended.is_set():
+                flight = await era.follow(self)
+                if flight is not None and flight.error is not None:
+                    await self._retries.prepare(era, flight)
+                elif self.agreed is None and not era.ended.is_set():
                     raise ProtocolError(f"{self._scope.name}: the server ended the subscription unacknowledged.")
             except McpError as error:
-                is_passing = isinstance(error, TransportError | RequestTimeoutError)
+                is_passing = isinstance(error, TransportError | RequestTimeoutError) or (era and era.ended.is_set())
                 if self.agreed is None or not is_passing or link.is_given_up:
                     self._error = None if self._scope.closing.is_set() else error
                     return
@@ -119,14 +108,14 @@ class Feed:
         if self.agreed is not None:
             self._all.on_missed()
             self.add(MISSED)
-        self.agreed = agreed
+        self.agreed, self._retries = agreed, Retries(self._scope, self._all.link)
         self._stirred.set()
 
     def offer(self, method: str, params: Json) -> None:
-        if method in _LIST_CHANGES:
-            if getattr(self.wanted, _LIST_CHANGES[method]):
+        if method in names.LIST_CHANGES:
+            if self.wanted._wire.get(names.LIST_CHANGES[method]):
                 self.add(Event(method))
-        elif method == "notifications/resources/updated" and isinstance(uri := params.get("uri"), str):
+        elif method == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
             is_ours = not self.hears_all_changes or uri in self._held
             if is_ours or any(covers(each, uri) for each in self._held):
                 self.add(Event(method, uri))

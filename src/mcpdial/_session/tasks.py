@@ -5,7 +5,7 @@ from typing import Any
 
 from .._wire import methods, names
 from .._wire.codec import Json
-from ..errors import ProtocolError, RequestTimeoutError, ServerError, TransportError
+from ..errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable, with_news
 from ..transports.channel import server_error
 from ..types import Task
 from .link import Link
@@ -17,6 +17,8 @@ DEFAULT_POLL_INTERVAL, MIN_POLL_INTERVAL = 0.5, 0.01
 
 
 def id_of(task: Task | str) -> str:
+    if not isinstance(task, Task | str):
+        raise ConfigError(f"A task is a Task or its id, not {type(task).__name__}.")
     return task if isinstance(task, str) else task.task_id
 
 
@@ -48,18 +50,33 @@ class Tasks:
                 await self._pause(task, call)
             return await self.result(task, call)
         except BaseException as error:
-            has_ended = isinstance(error, ServerError) and error is not call.handler_error
-            if not has_ended and (era := self._link.era):
+            is_own = error is not call.handler_error
+            if is_own and isinstance(error, TransportError | RequestTimeoutError):
+                error.may_have_run = True
+            if is_own and isinstance(error, TransportError):  # nobody gave it up, so it may yet be collected
+                error.args = (with_news(error, f"The task's id is {printable(task.task_id, 200)!r}."),)
+            elif not (is_own and isinstance(error, ServerError)) and (era := self._link.era):
                 aside = call.aside(monotonic(), self._scope.settings.timeout)
                 era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, aside)
-            if isinstance(error, TransportError | RequestTimeoutError) and error is not call.handler_error:
-                error.may_have_run = True
             raise
+
+    async def _get_patiently(self, task_id: str, call: Call) -> Task:
+        """A long task must not be lost to a moment's outage."""
+        give_up_at = min(monotonic() + call.timeout, call.ceiling)
+        while True:
+            try:
+                return await self.get(task_id, call)
+            except TransportError as error:
+                is_passing = error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
+                wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
+                if not is_passing or error is call.handler_error or monotonic() + wait > give_up_at:
+                    raise
+            await self._scope.sleep(wait)
 
     async def _poll(self, task_id: str, call: Call) -> Any:
         answered: set[str] = set()
         while True:
-            task = await self.get(task_id, call)
+            task = await self._get_patiently(task_id, call)
             wire = task._wire
             if task.status == "completed":
                 return wire.get("result")
@@ -94,4 +111,4 @@ class Tasks:
             except RequestTimeoutError as error:
                 if error is call.handler_error:
                     raise
-            await self.get(task_id, call)  # silence is fine as long as the server still knows the task
+            await self._get_patiently(task_id, call)  # silence is fine as long as the server still knows the task

@@ -1,8 +1,9 @@
 """Calls a tool: with the headers that it wants, as a task if it must be one, and with its result checked."""
 
+import re
 from typing import Any, TypeVar
 
-from .._wire import methods, names
+from .._wire import methods, names, versions
 from .._wire.codec import Json
 from .._wire.headers import mirrored_headers
 from ..errors import OutputValidationError, ServerError
@@ -16,6 +17,7 @@ from .scope import Scope
 from .tasks import Tasks, created_task
 
 T = TypeVar("T")
+_UNKNOWN_TOOL = re.compile(r"(unknown|no such) tool|\btool( \S*[^:\s])? not found", re.IGNORECASE)
 
 
 class Tools:
@@ -36,11 +38,14 @@ class Tools:
         except ServerError as error:
             if error is call.handler_error:
                 raise
-            if error.code in (names.HEADER_MISMATCH, names.METHOD_NOT_FOUND) or _is_unknown_tool(error.message):
+            era = self._link.last_era
+            # To a legacy server the code is one of its own, and says nothing about whether the tool ran.
+            is_mismatch = error.code == names.HEADER_MISMATCH and era and versions.is_stateless(era.version)
+            if is_mismatch or error.code == names.METHOD_NOT_FOUND or _is_unknown_tool(error.message):
                 self._catalog.forget()
-            if error.code != names.HEADER_MISMATCH or not may_relist:
+            if not (is_mismatch and may_relist):
                 raise
-            return await self.call(params, call, waits=waits, may_relist=False)
+            return await self.call(call.round or params, call, waits=waits, may_relist=False)
         if (created := created_task(sent, result)) is not None:
             task = self._requests.typed(Task, methods.CALL_TOOL, created)
             if not waits:
@@ -51,8 +56,10 @@ class Tools:
         if result.get("isError"):
             if _is_unknown_tool(typed.text):
                 self._catalog.forget()
-        elif definition is UNLISTED or (definition.schema is not None and _fault(definition, result)):
-            await self.check(name, typed, call, definition)
+        elif definition is UNLISTED:  # the listing may have come since
+            await self.check(name, typed, call)
+        elif _fault(definition, result):
+            await self._check_anew(name, typed, call, definition)
         return typed
 
     def _prepare(self, params: Json, definition: Definition, call: Call, waits: bool) -> Json:
@@ -70,12 +77,14 @@ class Tools:
             return params | era.task_parameters(definition.task_support, is_wanted=not waits)
         return params
 
-    async def check(self, name: str, result: CallToolResult, call: Call, used: Definition = UNLISTED) -> None:
-        """Validate against the newest definition, since the tool may have changed. It is never called again."""
-        if used is not UNLISTED:
-            self._catalog.forget()
+    async def check(self, name: str, result: CallToolResult, call: Call) -> None:
         definition = await self._catalog.find_for_result(name, call)
-        if fault := _fault(definition, result._wire):
+        if _fault(definition, result._wire):
+            await self._check_anew(name, result, call, definition)
+
+    async def _check_anew(self, name: str, result: CallToolResult, call: Call, failed: Definition) -> None:
+        """The tool may have changed, or be another for this call's headers or meta. It is never called again."""
+        if fault := _fault(await self._catalog.fetch(name, call) or failed, result._wire):
             raise OutputValidationError(
                 f"{self._scope.name}: the result of {name!r} does not fit its outputSchema: "
                 f"{self._scope.secrets.quote(fault, 300)}. The tool has run, and .result has what it sent.",
@@ -86,7 +95,7 @@ class Tools:
         structured = result.raise_for_error().structured_content
         try:
             return output.convert(structured, into)
-        except (ValueError, TypeError) as error:
+        except Exception as error:  # whatever the type raises, the tool has run and its result must not be lost
             cause = "there is no structuredContent" if structured is None else self._scope.secrets.quote(str(error))
             kind = getattr(into, "__name__", into)
             raise OutputValidationError(
@@ -104,5 +113,4 @@ def _fault(definition: Definition, result: Json) -> str | None:
 
 def _is_unknown_tool(text: str) -> bool:
     """No error code says so, and the official SDKs report it as a failed tool."""
-    start = text[:200].lower()
-    return "tool" in start and ("unknown" in start or "not found" in start)
+    return _UNKNOWN_TOOL.search(text[:300]) is not None

@@ -130,12 +130,13 @@ def _finite(literal: str) -> float:
     return number
 
 
-def _mend(value: Any) -> Any:
+def _mend(value: Any, depth: int = 0) -> Any:
     """Replace half characters with U+FFFD, so that the text can be printed and encoded."""
     if isinstance(value, str):
         return _HALF_CHARACTER.sub("\ufffd", value)
     if isinstance(value, list):
-        return [_mend(item) for item in value]
+        return [_mend(item, depth) for item in value]
     if isinstance(value, dict):
-        return {_mend(key): item if key in _OPAQUE else _mend(item) for key, item in value.items()}
+        kept = _OPAQUE if depth <= 1 else ()  # a result's own members, with or without the envelope
+        return {_mend(key): item if key in kept else _mend(item, depth + 1) for key, item in value.items()}
     return value

@@ -40,7 +40,7 @@ READ_RESOURCE = _read("resources/read", "resources", interactive=True)
 CALL_TOOL = Method("tools/call", "tools", interactive=True)
 GET_PROMPT = Method("prompts/get", "prompts", repeatable=True, interactive=True)
 COMPLETE = Method("completion/complete", "completions", repeatable=True)
-LISTEN = Method("subscriptions/listen", needs_result=False)
+LISTEN = Method("subscriptions/listen", repeatable=True, needs_result=False)
 
 GET_TASK = Method("tasks/get", repeatable=True)
 TASK_RESULT = Method("tasks/result", repeatable=True, interactive=True)

@@ -113,7 +113,7 @@ class _Browser(Redirect):
         # Input that is not a terminal is the program's own data.
         with suppress(OSError, ValueError):
             if sys.stdin and sys.stdin.isatty():
-                _say("If the browser ends on a page that does not load, paste that page's address here.")
+                _say("If the browser ends on a page that does not load, paste its address here.")
                 while (line := await _typed_line()) and not offer(line):
                     _say(f"That is not the end of this login. The address starts with {self.uri}")
 

@@ -15,12 +15,6 @@ from .server import CAPABILITIES, Server
 
 Emit: TypeAlias = Callable[[Json], None]
 
-_FILTERS = {
-    "notifications/tools/list_changed": "toolsListChanged",
-    "notifications/prompts/list_changed": "promptsListChanged",
-    "notifications/resources/list_changed": "resourcesListChanged",
-}
-
 
 class _InputNeeded(BaseException):
     """Not an Exception, so that a function's own `except` lets it through."""
@@ -153,16 +147,18 @@ class Conversation:
         wanted = params_of(request).get("notifications")
         if not isinstance(wanted, dict):
             raise ServerError(names.INVALID_PARAMS, "notifications is required")
-        agreed = {key: wanted[key] for key in (*_FILTERS.values(), "resourceSubscriptions") if wanted.get(key)}
+        agreed = {
+            key: wanted[key] for key in (*names.LIST_CHANGES.values(), "resourceSubscriptions") if wanted.get(key)
+        }
         tag = {"_meta": {names.SUBSCRIPTION_ID: request["id"]}}
 
         def on_change(method: str, params: Json) -> None:
-            if _FILTERS.get(method) in agreed or params.get("uri") in agreed.get("resourceSubscriptions", ()):
+            if names.LIST_CHANGES.get(method) in agreed or params.get("uri") in agreed.get("resourceSubscriptions", ()):
                 emit(notification(method, params | tag))
 
         self._server.listeners.add(on_change)
         try:
-            emit(notification("notifications/subscriptions/acknowledged", {"notifications": agreed} | tag))
+            emit(notification(names.ACKNOWLEDGED, {"notifications": agreed} | tag))
             return await self._loop.create_future()  # type: ignore[no-any-return]
         finally:
             self._server.listeners.discard(on_change)
@@ -198,7 +194,7 @@ class Conversation:
         return self._introduction() | {"protocolVersion": self.version, "serverInfo": self._server.info}
 
     def _on_change(self, method: str, params: Json) -> None:
-        if method in _FILTERS or params["uri"] in self._subscribed:
+        if method in names.LIST_CHANGES or params["uri"] in self._subscribed:
             self._push(notification(method, params))
 
     async def _ask(self, emit: Emit, method: str, params: Json) -> Json:

@@ -103,7 +103,7 @@ class Server(TransportFactory):
 
     def updated(self, uri: str) -> None:
         """Tell subscribers that a resource has changed. From any thread."""
-        self._announce("notifications/resources/updated", {"uri": uri})
+        self._announce(names.RESOURCE_UPDATED, {"uri": uri})
 
     def _announce(self, method: str, params: Json) -> None:
         for listener in list(self.listeners):

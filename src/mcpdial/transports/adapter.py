@@ -43,7 +43,7 @@ class AdapterChannel(TaskChannel):
             response, size = _detach(response)
             if self.peer.is_traced:
                 self.peer.trace(response, size, exchange)
-            self.answer(exchange, response, size)
+            self.answer(exchange, {key: value for key, value in response.items() if value is not None}, size)
         else:
             kind = type(response).__name__
             raise ProtocolError(f"{self.peer.name}: send() must return a dict or None, not {kind}.")

@@ -170,7 +170,9 @@ class Channel(ABC):
                 self.note_noise(frame)
             return
         for message in self._responses(value, frame, None):
-            if exchange := self.awaiting(message.get("id")) or self._refused_probe(message):
+            if not ("jsonrpc" in message or "result" in message or "error" in message):
+                self.note_noise(frame)  # a line of a structured log, which happens to have an id
+            elif exchange := self.awaiting(message.get("id")) or self._refused_probe(message):
                 self._settle(exchange, message, value, frame)
             elif self.peer.is_traced:
                 self.peer.trace(message, len(frame), None)

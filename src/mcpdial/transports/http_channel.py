@@ -20,6 +20,12 @@ POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json
 MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
 
 _NAMES_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
+_DISOWNS_THE_SESSION = re.compile(
+    r"(unknown|invalid|expired|missing|no valid|no such|no) (mcp[- ])?session|not initialized"
+    r"|^(bad request: |not found: )?(the )?(mcp[- ])?session\b"
+    r".*(found|exist|expired|unknown|valid|terminated|required)",
+    re.IGNORECASE,
+)
 
 
 def media_type(response: ClientResponse) -> str:
@@ -70,8 +76,11 @@ class HttpChannel(TaskChannel):
             message = None
         error = None if envelope.fault(message) else message.get("error")
         code = error and error["code"]
-        is_about_request = code in (*names.STATELESS_ERRORS, names.METHOD_NOT_FOUND, names.INVALID_PARAMS) and (
-            envelope.own_id(message.get("id")) == exchange.key
+        # A server that echoes the id has read the request, and may have run it, unless it says otherwise.
+        is_about_request = (
+            error
+            and envelope.own_id(message.get("id")) == exchange.key
+            and (code == names.INVALID_PARAMS or not _DISOWNS_THE_SESSION.search(error["message"][:200]))
         )
         if error and self.peer.is_traced:
             self.peer.trace(message, len(body), exchange)

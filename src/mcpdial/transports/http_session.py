@@ -90,7 +90,8 @@ class HttpSession:
                         has_worked = True
                         await self._read(response, parser)
                     # Before the stream has worked, a 404 only says that the server has no route for GET.
-                    elif has_worked and self.id and says_session_expired(status, await read_start(response)):
+                    # After it has, a 405 comes from a server that is now stateless.
+                    elif has_worked and (status == 405 or await self._is_expired(response)):
                         self._peer.session_expired()
                         return
                     elif not has_worked and status not in (429, 502, 503, 504):
@@ -109,6 +110,9 @@ class HttpSession:
             self._has_gap = True
             fruitless = 0 if time.monotonic() - opened > 1 else fruitless + 1
             await asyncio.sleep(reconnect_delay(parser, fruitless + 1))
+
+    async def _is_expired(self, response: ClientResponse) -> bool:
+        return bool(self.id) and says_session_expired(response.status, await read_start(response))
 
     async def _read(self, response: ClientResponse, parser: EventParser) -> None:
         self._first_answer.set()
