@@ -1,5 +1,6 @@
 """Fixtures. A test that asks for `connect` runs on each runtime; one that asks for `transport`, over each."""
 
+import logging
 from contextlib import ExitStack
 
 import pytest
@@ -14,6 +15,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# asyncio's debug mode reports slow steps, which on a busy machine any test may have.
+logging.getLogger("asyncio").addFilter(lambda record: not str(record.msg).startswith("Executing"))
 
 
 @pytest.fixture(autouse=True)

@@ -86,7 +86,7 @@ def test_advice_names_options(mcpdial, provider, url):
 
 
 def test_the_address_can_be_pasted(mcpdial, url):
-    screen = mcpdial.terminal("login", url).answer("paste that page's address here.", "")
+    screen = mcpdial.terminal("login", url).answer("paste its address here.", "")
     page = next(line.strip() for line in screen.lines if "/authorize?" in line)
     screen.answer("", approve(page) + "\n").finish()
     mcpdial("list", url)

@@ -40,13 +40,13 @@ def test_a_session_from_handshake_to_delete(connect, legacy):
 
 def test_the_get_stream_brings_requests_and_notifications(connect, legacy):
     notes = []
-    connect(legacy, roots=["file:///work"], on_notification=notes.append)
+    connect(legacy, roots=["file:///notes"], on_notification=notes.append)
     legacy.push(notification("x/news", n=1))
     legacy.push({"jsonrpc": "2.0", "id": 0, "method": "roots/list"})
     assert legacy.wait_for("response").message == {
         "jsonrpc": "2.0",
         "id": 0,
-        "result": {"roots": [{"uri": "file:///work"}]},
+        "result": {"roots": [{"uri": "file:///notes"}]},
     }
     legacy.push({"jsonrpc": "2.0", "id": 1, "method": "sampling/createMessage", "params": {}})
     assert legacy.wait_for("response", 2).message["error"]["code"] == -32601

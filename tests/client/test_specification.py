@@ -46,7 +46,7 @@ def test_every_message_fits_its_revisions_schema(connect, serve, revision):
         log_level="info",
         on_elicitation=(lambda params: mcpdial.ElicitResult(action="accept")) if has_elicitation else None,
         on_sampling=lambda params: {"model": "m", "content": {"type": "text", "text": "Hi"}},
-        roots=["/work"],
+        roots=["/notes"],
         on_message=lambda each: each.direction == "received" and received.append(each.message),
     )
     results = {"CallToolResult": client.call_tool("ask"), "GetPromptResult": client.get_prompt("about", {"topic": "t"})}

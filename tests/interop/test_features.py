@@ -47,7 +47,7 @@ def check_cancellation(client):
 def check_input(client):
     assert "Ada" in client.call_tool("trigger-elicitation-request").text
     assert "I heard" in client.call_tool("trigger-sampling-request", {"prompt": "hello"}).text
-    assert "file:///work/notes" in client.call_tool("get-roots-list").text
+    assert "file:///home/ada/notes" in client.call_tool("get-roots-list").text
 
 
 def check_updates(client):
@@ -61,7 +61,7 @@ def check_updates(client):
 @pytest.mark.parametrize("name", [*EVERYTHING, "sdk2-stdio", "sdk2-http"])
 def test_the_same_program_on_both_eras(connect, servers, tmp_path, name):
     logs = []
-    handlers = {"on_elicitation": elicit, "on_sampling": sample, "roots": ["/work/notes"], "on_log": logs.append}
+    handlers = {"on_elicitation": elicit, "on_sampling": sample, "roots": ["/home/ada/notes"], "on_log": logs.append}
     client = connect(servers.enter_context(SERVERS[name].start(tmp_path)), log_level="debug", **handlers)
     for check in (check_progress, check_cancellation, check_input, check_updates):
         check(client)
