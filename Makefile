@@ -44,7 +44,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.auth
 
 bench-wide: $(READY) $(BENCH_PEERS)
-	$(BIN)/python -m bench --tables wide
+	$(BIN)/python -m bench --tables wide --rounds 3
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

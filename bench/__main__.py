@@ -79,7 +79,7 @@ TABLES = {"core": core, "memory": memory, "wide": wide}
 parser = argparse.ArgumentParser(prog="python -m bench")
 parser.add_argument("--tables", nargs="+", default=["core", "memory"], choices=TABLES)
 parser.add_argument("only", nargs="*", help="run only the workloads whose title has one of these")
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--clients", nargs="+", default=list(WORKERS), choices=WORKERS, help="mcpdial, mcp, and any others")
 parser.add_argument("--chart", type=Path, help="draw the core table's ratios in this SVG file")
 options = parser.parse_args()

@@ -59,7 +59,9 @@ class Pager:
                     raise
                 call.fresh = True  # the cursor came from a cached page, and may have expired
                 return await self.collect(listing, call, params)
-            new = [item for item in self._read(listing, page) if item._wire[listing.identity] not in known]
+            new = self._read(listing, page)
+            if known:
+                new = [item for item in new if item._wire[listing.identity] not in known]
             items += new
             cursor, room = page.get("nextCursor"), room - size
             if cursor is None or (is_repeat and not new):
