@@ -12,7 +12,7 @@ from urllib.parse import unquote
 from ._wire.codec import Json, plain
 from .errors import ConfigError
 
-__all__ = ["Fault", "SchemaError", "Validator"]
+__all__ = ["Fault", "SchemaError", "Validator", "follow"]
 
 # A schema is refused past these: the parts that apply to one value, with every `$ref` written out, and the time
 # that its patterns take to compile.
@@ -108,6 +108,19 @@ class Validator:
         return [Fault((), "it fits none of the schema's alternatives", value)]
 
 
+def follow(schema: Any, reference: Any) -> Any:
+    """The part that a reference such as `#/$defs/Point` points to. None if there is none, or it is no such pointer."""
+    if not isinstance(reference, str) or not f"{reference}/".startswith("#/"):
+        return None
+    node = schema
+    for step in unquote(reference).split("/")[1:]:
+        if isinstance(node, list) and re.fullmatch("[0-9]{1,9}", step) and int(step) < len(node):
+            node = node[int(step)]
+        else:
+            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
+    return node
+
+
 def _fault(error: Any) -> Fault:
     return Fault(tuple(error.instance_path), error.message, error.instance)
 
@@ -200,13 +213,7 @@ class _Survey:
         name, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
             return self._named.get(f"#{fragment}")
-        node = self._named.get(name.rpartition("/")[2]) if name else resource
-        for step in unquote(fragment).split("/")[1:]:
-            if isinstance(node, dict):
-                node = node.get(step.replace("~1", "/").replace("~0", "~"))
-            else:
-                node = node[int(step)] if isinstance(node, list) and step.isdigit() and int(step) < len(node) else None
-        return node
+        return follow(self._named.get(name.rpartition("/")[2]) if name else resource, f"#{fragment}")
 
     def is_cheap_to_explain(self, value: Any) -> bool:
         """A full explanation holds every failed branch, and in a recursive schema those multiply by level."""

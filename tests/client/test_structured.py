@@ -15,7 +15,7 @@ import pytest
 
 from mcpdial import ConfigError, OutputValidationError, ToolError
 from mcpdial._session import output
-from mcpdial.schemas import SchemaError, Validator
+from mcpdial.schemas import SchemaError, Validator, follow
 from tests.support.scripted import text, tool
 
 WIRE = {"id": 1, "day": "2027-01-02"}
@@ -206,6 +206,14 @@ def test_an_unusable_schema_has_a_reason(schema, facts):
     with pytest.raises(SchemaError) as caught:
         Validator(schema)
     assert (caught.value.reason, caught.value.path, caught.value.uri) == facts
+
+
+def test_a_local_reference_is_followed():
+    schema = {"$defs": {"a/b c": {"anyOf": [{"type": "null"}]}}}
+    assert follow(schema, "#") is schema
+    assert follow(schema, "#/$defs/a~1b%20c/anyOf/0") == {"type": "null"}
+    for lost in ("#/$defs/a~1b c/anyOf/1", "#/$defs/a~1b c/anyOf/²", "#/none/0", "#anchor", "other.json#/$defs", None):
+        assert follow(schema, lost) is None
 
 
 def test_an_example_may_have_a_member_named_pattern():

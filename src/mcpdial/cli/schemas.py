@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import Any
-from urllib.parse import unquote
 
 from .. import PromptArgument
+from ..schemas import follow
 from .output import Span, as_json, one_line
 
 MAX_PARTS = 256
@@ -26,16 +26,8 @@ class Schema:
             if isinstance(node, dict) and id(node) not in seen:
                 seen.add(id(node))
                 yield node
-                queue += [self._follow(node.get("$ref")), *(each for key in keywords for each in _list(node.get(key)))]
-
-    def _follow(self, reference: Any) -> Any:
-        if not isinstance(reference, str) or not (reference + "/").startswith("#/"):
-            return None
-        node = self._root
-        for step in unquote(reference).split("/")[1:]:
-            members = {str(n): each for n, each in enumerate(node)} if isinstance(node, list) else _dict(node)
-            node = members.get(step.replace("~1", "/").replace("~0", "~"))
-        return node
+                queue.append(follow(self._root, node.get("$ref")))
+                queue += [each for key in keywords for each in _list(node.get(key))]
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:

@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 # An answer may come this long after the answer to a later request. Past that, it is taken never to come.
 GRACE = 1.0
-ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _RESPONSE = methods.notification("a response")
 _MEANT_AS_MESSAGE = re.compile(rb"""\W*(jsonrpc|id|result|error|method)["']\s*:""")
 
@@ -175,7 +174,7 @@ class Dialog:
 
     def receive(self, message: Json, size: int, origin: Exchange | None) -> None:
         self.transcript.add_started(message, size)
-        if message["method"] == ACKNOWLEDGED:
+        if message["method"] == names.ACKNOWLEDGED:
             for probe in self.pending.values():
                 if probe.method is methods.LISTEN:
                     probe.succeed(message)

@@ -5,9 +5,9 @@ Where something cannot be said, less is said: the server remains the judge of th
 
 from collections.abc import Callable, Collection
 from typing import Any
-from urllib.parse import unquote
 
 from ..._wire.codec import Json, dump
+from ...schemas import follow
 from .drafts import modern, types_of
 
 # Past these, references are no longer written out, and nesting is cut.
@@ -17,18 +17,8 @@ _ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains"
 _ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _TABLES = ("properties", "patternProperties", "dependentSchemas")
-_SPENT: tuple[str, ...] = (
-    "$ref",
-    "$dynamicRef",
-    "$recursiveRef",
-    "$defs",
-    "definitions",
-    "$schema",
-    "$id",
-    "id",
-    "$anchor",
-)
-_SPENT += ("$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems")
+_SPENT = {"$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor"}
+_SPENT |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems"}
 _NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
 # Worth telling the model in words, where the keyword itself is not accepted.
 _PATTERNS = ("pattern", "patternProperties")
@@ -87,19 +77,13 @@ class _Writer:
 
     def _resolve(self, reference: Any) -> Any:
         """Nothing is fetched: a reference to another document stands for any value."""
-        if not isinstance(reference, str) or not reference.startswith("#"):
-            return None
-        if reference[1:2] not in ("", "/"):
+        if isinstance(reference, str) and reference.startswith("#") and reference[1:2] not in ("", "/"):
             defined = (self._root.get(key) for key in ("$defs", "definitions"))
             parts = (each for table in defined if isinstance(table, dict) for each in table.values())
             return next(
                 (each for each in parts if isinstance(each, dict) and each.get("$anchor") == reference[1:]), None
             )
-        node: Any = self._root
-        for step in unquote(reference).split("/")[1:]:
-            table = {str(n): each for n, each in enumerate(node)} if isinstance(node, list) else node
-            node = table.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(table, dict) else None
-        return node
+        return follow(self._root, reference)
 
 
 def _outline(node: Json) -> Json:

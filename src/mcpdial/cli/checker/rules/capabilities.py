@@ -11,7 +11,6 @@ from ..rule import STATELESS, Faults, must, rule, should
 from ..subject import SkipError, Subject
 
 _LISTS = (TOOLS, RESOURCES, PROMPTS)
-_FILTERS = {"tools": "toolsListChanged", "resources": "resourcesListChanged", "prompts": "promptsListChanged"}
 
 
 @rule()
@@ -71,7 +70,8 @@ async def undeclared_capability(server: Subject) -> Faults:
 
 @rule(since=STATELESS)
 async def subscription(server: Subject) -> Faults:
-    wanted = {key: True for kind, key in _FILTERS.items() if server.declares(f"{kind}.listChanged")}
+    kinds = (each.member for each in _LISTS if server.declares(f"{each.member}.listChanged"))
+    wanted = {names.LIST_CHANGES[f"notifications/{kind}/list_changed"]: True for kind in kinds}
     if not wanted and not server.declares("resources.subscribe"):
         raise SkipError("the server declares neither listChanged nor subscribe")
     place = "basic/patterns/subscriptions#acknowledgment"
