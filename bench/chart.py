@@ -14,7 +14,7 @@ def chart(ratios):
         return f'<text x="{left}" y="{top}" text-anchor="{anchor}">{escape(words)}</text>'
 
     bottom = TOP + STEP * len(ratios)
-    parts = [text(16, 24, "How many times faster mcpdial is than the official Python SDK")]
+    parts = [text(16, 24, "How many times faster mcpdial is than the official Python SDK, on a log scale")]
     for tick in (1, 2, 5, 10, 20, 50):
         parts.append(f'<path d="M{x(tick)} {TOP - 6}V{bottom}" stroke="#ddd"/>')
         parts.append(text(x(tick), bottom + 18, f"{tick}x", "middle"))
