@@ -56,7 +56,7 @@ def test_python_examples(page, capsys, monkeypatch):
         for source in blocks(page, "python"):
             for old, new in [*(replacements or {}).items(), ("https://example.com/mcp", url)]:
                 source = source.replace(old, new)
-            code = compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
+            code = compile(source, f"<{page.name}>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True)
             if inspect.iscoroutine(outcome := eval(code, vars(module))):
                 asyncio.run(outcome)
             printed = iter(capsys.readouterr().out.splitlines())
