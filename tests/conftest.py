@@ -1,6 +1,7 @@
 """Fixtures. A test that asks for `connect` runs on each runtime; one that asks for `transport`, over each."""
 
 import logging
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -17,6 +18,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # asyncio's debug mode reports slow steps, which on a busy machine any test may have.
 logging.getLogger("asyncio").addFilter(lambda record: not str(record.msg).startswith("Executing"))
+# Started in the background, the tests and every program that they start would ignore Ctrl-C.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

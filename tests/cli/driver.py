@@ -91,8 +91,7 @@ class Command(ExitStack):
 
 
 # Makes the terminal the controlling one, so that Ctrl-C is a signal.
-_ADOPT = "import os, signal, sys; os.close(os.open(os.ttyname(2), os.O_RDWR)); signal.signal(2, signal.SIG_DFL)"
-_ADOPT += "; os.execv(sys.argv[1], sys.argv[1:])"
+_ADOPT = "import os, sys; os.close(os.open(os.ttyname(2), os.O_RDWR)); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 class Terminal:

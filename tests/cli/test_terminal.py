@@ -1,6 +1,10 @@
 import json
+import os
 import re
+import signal
 import subprocess
+import sys
+import time
 
 import pytest
 
@@ -145,6 +149,15 @@ def test_a_form_can_be_refused(form, keys, action):
 @pytest.mark.parametrize("transport", ["stdio"])
 def test_ctrl_c_in_a_form(form):
     form.answer("Post code: ", "\x03").finish(130)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it sends a signal to one thread")
+@pytest.mark.parametrize("transport", ["stdio"])
+def test_ctrl_c_that_does_not_end_the_read_in_a_form(form):
+    pid = form.answer("Post code: ", "").process.pid
+    time.sleep(0.2)
+    os.kill(max({int(each) for each in os.listdir(f"/proc/{pid}/task")} - {pid}), signal.SIGINT)
+    form.finish(130)
 
 
 def test_a_visit_to_a_url(mcpdial, server):

@@ -87,16 +87,10 @@ def test_a_cancelled_task_or_ctrl_c_tells_the_server(connect, runtime, script):
         with pytest.raises(Cancelled):
             job.result()
     else:
-        main = threading.main_thread().ident
-        threading.Thread(
-            target=lambda: script.wait_for("tools/call") and signal.pthread_kill(main, signal.SIGINT)
-        ).start()
-        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-        try:
-            with pytest.raises(KeyboardInterrupt):
-                client.call_tool("echo")
-        finally:
-            signal.signal(signal.SIGINT, previous)
+        # Raised in another thread, the signal does not end the wait, just as when it strikes before the wait begins.
+        threading.Thread(target=lambda: script.wait_for("tools/call") and signal.raise_signal(signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            client.call_tool("echo", timeout=3600)
     (request,) = script.seen("tools/call")
     assert_told(script, request)
     if not script.is_http:

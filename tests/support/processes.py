@@ -42,9 +42,7 @@ def start_program(source, *args):
     """A user's program, with warnings as errors. It can import from `tests`."""
     # In debug mode asyncio warns of every step that a busy machine makes slow.
     quiet = "import logging; logging.getLogger('asyncio').setLevel('ERROR')"
-    # A program that was started in the background inherits an ignored Ctrl-C.
-    attentive = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
-    source = "\n".join([quiet, attentive, textwrap.dedent(source)])
+    source = "\n".join([quiet, textwrap.dedent(source)])
     command = [sys.executable, "-W", "error", "-c", source, *map(str, args)]
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

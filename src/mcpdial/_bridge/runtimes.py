@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeAlias
 
 from ..errors import ConfigError
@@ -121,6 +121,15 @@ def current_runtime() -> AsyncRuntime:
     raise ConfigError("AsyncClient runs under asyncio or trio. Elsewhere, use Client.")
 
 
+def next_from(mailbox: SimpleQueue[Any]) -> Any:
+    """In short waits. Ctrl-C does not end a wait that begins just after it strikes, nor any wait on Windows."""
+    while True:
+        try:
+            return mailbox.get(True, 0.1)
+        except Empty:
+            pass
+
+
 class Mailbox:
     """What `SimpleQueue` is to a blocking caller."""
 
@@ -147,7 +156,6 @@ class Mailbox:
 
 if sys.platform == "win32":
     from concurrent.futures import ThreadPoolExecutor
-    from queue import Empty
 
     def has_pipes(loop: asyncio.AbstractEventLoop) -> bool:
         return not isinstance(loop, asyncio.SelectorEventLoop)  # which Jupyter and uvicorn choose
@@ -156,13 +164,7 @@ if sys.platform == "win32":
         # Made in the main thread, it would take over the program's signal wake-up descriptor.
         with ThreadPoolExecutor(1) as elsewhere:
             return elsewhere.submit(asyncio.ProactorEventLoop).result()
-
-    def next_from(mailbox: SimpleQueue[Any]) -> Any:
-        while True:  # Ctrl-C does not interrupt a wait on Windows
-            with suppress(Empty):
-                return mailbox.get(timeout=0.1)
 else:
-    next_from = SimpleQueue.get
     new_loop = asyncio.new_event_loop
 
     def has_pipes(loop: asyncio.AbstractEventLoop) -> bool:

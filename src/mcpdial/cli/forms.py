@@ -1,6 +1,8 @@
 """Questions for the person at the terminal: a server's forms, and a configuration file's inputs."""
 
 import os
+import select
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
@@ -19,6 +21,9 @@ _one_at_a_time = threading.Lock()
 def ask(question: Styled) -> str:
     """Raises EOFError on Ctrl-D."""
     say(question, end="")
+    # In short waits, since Ctrl-C does not end a wait that begins just after it strikes.
+    while sys.platform != "win32" and not select.select([0], [], [], 0.1)[0]:
+        pass
     # Not sys.stdin, whose lock would stop the program from ending while a worker thread waits here.
     if not (line := os.read(0, 1 << 16)):
         say()

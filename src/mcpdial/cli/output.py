@@ -19,7 +19,7 @@ Styled: TypeAlias = str | list[Span]
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CLEAR_LINE = "\r\x1b[K"
 _stderr_turn = threading.Lock()
-_status_is_shown = threading.Event()
+_status_is_shown = False  # not an Event, whose lock Ctrl-C can leave held
 
 
 def is_terminal(stream: TextIO | None) -> bool:
@@ -103,9 +103,11 @@ def status(text: Styled = "") -> None:
 
 
 def _to_stderr(text: str, *, is_status: bool = False) -> None:
+    global _status_is_shown
     with _stderr_turn:
-        click.echo(_CLEAR_LINE + text if _status_is_shown.is_set() else text, nl=False, err=True)
-        (_status_is_shown.set if is_status else _status_is_shown.clear)()
+        # Noted first, so that Ctrl-C right after the write still clears the line.
+        was_shown, _status_is_shown = _status_is_shown, is_status
+        click.echo(_CLEAR_LINE + text if was_shown else text, nl=False, err=True)
 
 
 def counted(number: int, noun: str) -> str:

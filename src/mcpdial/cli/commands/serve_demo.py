@@ -1,4 +1,4 @@
-import threading
+import time
 from contextlib import ExitStack
 
 import click
@@ -26,4 +26,5 @@ def command(port: int | None) -> None:
         except OSError as error:
             raise ConfigError(f"Cannot listen on port {port}: {error.strerror}.") from None
         click.echo(url)
-        threading.Event().wait()
+        while True:  # until Ctrl-C
+            time.sleep(0.1)
