@@ -1,6 +1,5 @@
 """What `listen()` returns."""
 
-from collections import deque
 from contextlib import suppress
 from typing import Self
 
@@ -15,7 +14,6 @@ class _Events:
         self._client = client  # which would close if it were collected
         self._home = client._home
         self._feed = feed
-        self._ready: deque[Event] = deque()
 
     @property
     def agreed(self) -> SubscriptionFilter:
@@ -24,15 +22,14 @@ class _Events:
             raise ConfigError("The subscription is not live yet. Enter it with `with` or `async with`.")
         return self._feed.agreed
 
-    def _must_fetch(self) -> bool:
-        return bool(self.agreed) and not self._ready and not self._home.is_retired
-
-    async def _fetch(self, timeout: float | None) -> None:
-        """Runs on the engine. Were the events its result, they would be lost with a caller that is cancelled."""
-        self._ready.extend(await self._feed.take(timeout))
-
     def _pop(self) -> Event | None:
-        return self._ready.popleft() if self._ready else None
+        try:
+            return self._feed.inbox.ready.popleft()
+        except IndexError:
+            return None
+
+    def _may_wait(self) -> bool:
+        return bool(self.agreed) and not self._home.is_retired
 
 
 class AsyncSubscription(_Events):
@@ -48,9 +45,10 @@ class AsyncSubscription(_Events):
 
     async def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
-        if self._must_fetch():
-            await self._home.visit(self._fetch(timeout))
-        return self._pop()
+        while (event := self._pop()) is None:  # another consumer may be quicker
+            if not (self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout))):
+                break
+        return event
 
     def __aiter__(self) -> Self:
         return self
@@ -74,9 +72,10 @@ class Subscription(_Events):
 
     def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
-        if self._must_fetch():
-            self._home.run(self._fetch(timeout))
-        return self._pop()
+        while (event := self._pop()) is None:  # another consumer may be quicker
+            if not (self._may_wait() and self._home.run(self._feed.inbox.fill(timeout))):
+                break
+        return event
 
     def __iter__(self) -> Self:
         return self

@@ -15,7 +15,7 @@ from mcpdial import (
     SubscriptionFilter,
     TransportError,
 )
-from mcpdial._session import subscriptions
+from mcpdial._session import inbox
 from mcpdial.testing import Server
 from tests.support import eventually
 from tests.support.scripted import notification
@@ -150,7 +150,7 @@ def test_it_comes_back_when_the_server_ends_it_and_raises_when_refused(connect, 
 
 
 def test_a_slow_consumer_has_a_bounded_backlog_and_stalls_nothing(connect, script, monkeypatch):
-    monkeypatch.setattr(subscriptions, "MAX_FEED_BYTES", 10_000)
+    monkeypatch.setattr(inbox, "MAX_INBOX_BYTES", 10_000)
     notes = []
     client = connect(script, on_notification=notes.append)
     with client.listen(resources=["x://a"]) as events:
@@ -173,10 +173,36 @@ def test_a_cancelled_wait_loses_no_event(script):
                 with trio.CancelScope() as scope:
                     scope.cancel()
                     await events.next()
-                await trio.sleep(0.005)
+                await trio.sleep(n % 2 * 0.005)
                 assert (await events.next(10)).uri == f"x://a/{n}"
 
     trio.run(main)
+
+
+def test_several_consumers_share_the_events(connect, script):
+    with connect(script).listen(resources=["x://a"]) as events:
+        for _ in range(10):
+            waits = [events.start("next", 10) for _ in range(3)]
+            for n in range(3):
+                announce(script, UPDATED, uri=f"x://a/{n}")
+            assert sorted(wait.result().uri for wait in waits) == ["x://a/0", "x://a/1", "x://a/2"]
+
+
+def test_a_read_inside_the_block_does_not_predate_it(connect, stateless):
+    def state(client):
+        return client.read_resource("x://a").contents[0].text, client.list_prompts()[0].name
+
+    def become(word):
+        stateless.on("resources/read", {"contents": [{"uri": "x://a", "text": word}], "ttlMs": 60_000})
+        stateless.on("prompts/list", {"prompts": [{"name": word}], "ttlMs": 60_000})
+
+    client = connect(stateless)
+    become("old"), state(client), become("new")
+    assert state(client) == ("old", "old")
+    with client.listen(resources=["x://a"]):
+        assert state(client) == ("new", "old")
+    with client.listen(prompts=True):
+        assert state(client) == ("new", "new")
 
 
 def test_entering_honours_retry_after_and_refuses_a_malformed_acknowledgement(connect, stateless):

@@ -8,6 +8,7 @@ from .._wire import methods, names
 from .._wire.codec import Json, decode, dump
 from .._wire.methods import Method
 from ..transports.channel import Channel
+from ..types import SubscriptionFilter
 from .flight import Flight
 from .options import Call
 
@@ -82,6 +83,14 @@ class Cache:
             for key in [key for key in self._entries if key[0] == methods.READ_RESOURCE.name]:
                 if covers(key[1], uri):
                     self._remove(key)
+
+    def on_subscribed(self, agreed: SubscriptionFilter) -> None:
+        """No event will tell of a change from before the subscription."""
+        for notification, member in names.LIST_CHANGES.items():
+            if agreed._wire.get(member):
+                self.drop(*_OUTDATED_BY[notification])
+        if agreed.resources:
+            self.drop(methods.READ_RESOURCE.name)
 
     def drop(self, *method_names: str) -> None:
         """Forget the results of these methods, or of all."""

@@ -49,7 +49,7 @@ class Session:
         self.catalog = Catalog(scope, link, self.pager)
         self.tasks = Tasks(scope, link, requests)
         self.tools = Tools(scope, link, requests, self.catalog, self.tasks)
-        self.subscriptions = Subscriptions(scope, link, requests, self.on_end)
+        self.subscriptions = Subscriptions(scope, link, requests, self.cache, self.on_end)
 
     def on_open(self, era: Era) -> None:
         if era.opening is not None:

@@ -11,8 +11,8 @@ from .._wire.codec import Json
 from ..errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ..transports.channel import cancel_all, logger
 from ..types import Event, SubscriptionFilter
-from .backlog import Backlog
-from .cache import covers
+from .cache import Cache, covers
+from .inbox import Inbox
 from .link import Link
 from .options import Call
 from .requests import Requests
@@ -20,16 +20,18 @@ from .retries import Retries
 from .scope import Scope
 
 MISSED = Event("mcpdial/missed", missed=True)
-MAX_FEED_BYTES = 8 << 20
 MAX_RETRY_DELAY = 5.0
 
 
 class Subscriptions:
-    def __init__(self, scope: Scope, link: Link, requests: Requests, on_missed: Callable[[], None]) -> None:
+    def __init__(
+        self, scope: Scope, link: Link, requests: Requests, cache: Cache, on_missed: Callable[[], None]
+    ) -> None:
         self.on_missed = on_missed
         self.scope = scope
         self.link = link
         self.requests = requests
+        self.cache = cache
         self.feeds: set[Feed] = set()
         self.holders: Counter[str] = Counter()
         """How many feeds need each resource. A legacy session has one subscription for them all."""
@@ -42,7 +44,7 @@ class Subscriptions:
     def on_gap(self) -> None:
         for feed in self.feeds:
             if feed.hears_all_changes:
-                feed.add(MISSED)
+                feed.inbox.add(MISSED)
 
 
 class Feed:
@@ -54,11 +56,9 @@ class Feed:
         self.agreed: SubscriptionFilter | None = None
         self.hears_all_changes = False
         """On a legacy connection notifications name no subscription, so each feed filters them all."""
-        self._events: Backlog[Event] = Backlog(MAX_FEED_BYTES)
-        self._stirred = asyncio.Event()
+        self.inbox = Inbox(self._scope.name, [MISSED], lambda: self._runner is None or self._runner.done())
         self._held: set[str] = set()
         self._runner: asyncio.Task[None] | None = None
-        self._error: Exception | None = None
         self._retries = Retries(self._scope, all_feeds.link)
 
     def call(self) -> Call:
@@ -68,12 +68,11 @@ class Feed:
         await self._all.link.ready(self._call)
         self._all.feeds.add(self)
         self._runner = runner = self._scope.spawn(self._run())
-        runner.add_done_callback(lambda _: self._stirred.set())
+        runner.add_done_callback(lambda _: self.inbox.stir())
         try:
-            while self.agreed is None and not runner.done():
-                await self._stir()
+            await self.inbox.wait_until(lambda: self.agreed is not None or runner.done())
             if self.agreed is None:
-                raise self._error or closed_error(self._scope.name)
+                raise self.inbox.error or closed_error(self._scope.name)
         except BaseException:
             self.stop()
             raise
@@ -92,7 +91,7 @@ class Feed:
             except McpError as error:
                 is_passing = isinstance(error, TransportError | RequestTimeoutError) or (era and era.ended.is_set())
                 if self.agreed is None or not is_passing or link.is_given_up:
-                    self._error = None if self._scope.closing.is_set() else error
+                    self.inbox.error = None if self._scope.closing.is_set() else error
                     return
                 logger.debug("The subscription was dropped: %s", error)
             failures = 0 if monotonic() - since > 1 else failures + 1
@@ -105,41 +104,22 @@ class Feed:
         await self._all.requests.result(methods.SUBSCRIBE, {"uri": uri}, self.call())
 
     def go_live(self, agreed: SubscriptionFilter) -> None:
-        if self.agreed is not None:
+        if self.agreed is None:
+            self._all.cache.on_subscribed(agreed)
+        else:
             self._all.on_missed()
-            self.add(MISSED)
+            self.inbox.add(MISSED)
         self.agreed, self._retries = agreed, Retries(self._scope, self._all.link)
-        self._stirred.set()
+        self.inbox.stir()
 
     def offer(self, method: str, params: Json) -> None:
         if method in names.LIST_CHANGES:
             if self.wanted._wire.get(names.LIST_CHANGES[method]):
-                self.add(Event(method))
+                self.inbox.add(Event(method))
         elif method == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
             is_ours = not self.hears_all_changes or uri in self._held
             if is_ours or any(covers(each, uri) for each in self._held):
-                self.add(Event(method, uri))
-
-    def add(self, event: Event) -> None:
-        self._events.add(event, len(event.uri or ""))
-        self._stirred.set()
-
-    async def _stir(self) -> None:
-        self._stirred.clear()
-        await self._stirred.wait()
-
-    async def take(self, timeout: float | None) -> list[Event]:
-        """All events that wait, as soon as there is one. None are left once the feed has ended."""
-        try:
-            async with asyncio.timeout(timeout):
-                while not self._events and self._runner is not None and not self._runner.done():
-                    await self._stir()
-        except TimeoutError:
-            raise RequestTimeoutError(f"{self._scope.name}: no event came within {timeout:g} s.") from None
-        events, dropped = self._events.take()
-        if not events and self._error is not None:
-            raise self._error
-        return [MISSED, *events] if dropped else events
+                self.inbox.add(Event(method, uri))
 
     def stop(self) -> None:
         self._all.feeds.discard(self)

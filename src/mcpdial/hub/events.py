@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from .._session.backlog import Backlog
-from .._session.subscriptions import MAX_FEED_BYTES, MISSED, Feed
-from ..errors import ConfigError, McpError, RequestTimeoutError
+from .._session.inbox import Inbox
+from .._session.subscriptions import MISSED, Feed
+from ..errors import ConfigError, McpError
 from ..subscription import AsyncSubscription, Subscription
 from ..transports.channel import logger
 from ..types import SubscriptionFilter
@@ -35,8 +35,8 @@ class HubFeed:
         self._changes = [f"notifications/{kind}/list_changed" for key, kind in _LISTS.items() if getattr(lists, key)]
         self._members = group.members if self._changes else list(self._uris)
         self.agreed: SubscriptionFilter | None = None
-        self._events: Backlog[HubEvent] = Backlog(MAX_FEED_BYTES)
-        self._stirred = asyncio.Event()
+        missed = [HubEvent(member.name, *MISSED) for member in self._members]
+        self.inbox = Inbox("The hub", missed, lambda: self._tasks[0].done())
         self._feeds: dict[Member, Feed] = {}
         self._tasks: list[asyncio.Task[object]] = []
 
@@ -77,10 +77,10 @@ class HubFeed:
                         if not tried.done():
                             tried.set_result(None)
                     if self.agreed is not None:  # it is late, so something may have changed unseen
-                        self._add(HubEvent(member.name, *MISSED))
-                    while events := await feed.take(None):
-                        for event in events:
-                            self._add(HubEvent(member.name, *event))
+                        self.inbox.add(HubEvent(member.name, *MISSED))
+                    while await feed.inbox.fill(None):
+                        while feed.inbox.ready:
+                            self.inbox.add(HubEvent(member.name, *feed.inbox.ready.popleft()))
                 except McpError as error:
                     logger.info("No change events for now from %s", error)
                 finally:
@@ -89,22 +89,7 @@ class HubFeed:
 
     def _on_presence(self, member: Member) -> None:
         for method in self._changes:
-            self._add(HubEvent(member.name, method))
-
-    def _add(self, event: HubEvent) -> None:
-        self._events.add(event, len(event.uri or ""))
-        self._stirred.set()
-
-    async def take(self, timeout: float | None) -> list[HubEvent]:
-        try:
-            async with asyncio.timeout(timeout):
-                while not (self._events or self._tasks[0].done()):
-                    self._stirred.clear()
-                    await self._stirred.wait()
-        except TimeoutError:
-            raise RequestTimeoutError(f"No event came from the hub within {timeout:g} s.") from None
-        events, dropped = self._events.take()
-        return [HubEvent(member.name, *MISSED) for member in self._members if dropped] + events
+            self.inbox.add(HubEvent(member.name, method))
 
     def _stop(self) -> None:
         for member in self._members:
@@ -112,7 +97,7 @@ class HubFeed:
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
-        self._stirred.set()
+        self.inbox.stir()
 
     async def close(self) -> None:
         self._stop()

@@ -1,0 +1,59 @@
+"""A subscription's events, on their way from the engine to consumers in any thread or task."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from ..errors import RequestTimeoutError
+from .backlog import Backlog
+
+MAX_INBOX_BYTES = 8 << 20
+
+
+class _Event(Protocol):
+    @property
+    def uri(self) -> str | None: ...
+
+
+E = TypeVar("E", bound=_Event)
+
+
+class Inbox(Generic[E]):
+    """A consumer pops from `ready` itself. An event that came as a wait's result would be lost if it was cancelled."""
+
+    def __init__(self, name: str, missed: Sequence[E], has_ended: Callable[[], bool]) -> None:
+        self.ready: deque[E] = deque()
+        self.error: Exception | None = None
+        """Why it has ended. It is raised after the last event."""
+        self._name, self._missed, self._has_ended = name, missed, has_ended
+        self._backlog: Backlog[E] = Backlog(MAX_INBOX_BYTES)
+        self._stirred = asyncio.Event()
+
+    def add(self, event: E) -> None:
+        self._backlog.add(event, len(event.uri or ""))
+        self.stir()
+
+    def stir(self) -> None:
+        self._stirred.set()
+
+    async def wait_until(self, condition: Callable[[], object]) -> None:
+        while not condition():
+            self._stirred.clear()
+            await self._stirred.wait()
+
+    async def fill(self, timeout: float | None) -> bool:
+        """Wait until events are ready. False if no more will come."""
+        try:
+            async with asyncio.timeout(timeout):
+                # Another wait, even one that was just cancelled, may have filled `ready` since the caller looked.
+                await self.wait_until(lambda: self.ready or self._backlog or self._has_ended())
+        except TimeoutError:
+            raise RequestTimeoutError(f"{self._name}: no event came within {timeout:g} s.") from None
+        if self.ready:
+            return True
+        events, dropped = self._backlog.take()
+        if not events and self.error is not None:
+            raise self.error
+        self.ready.extend([*self._missed, *events] if dropped else events)
+        return bool(events)
