@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcpdial import AsyncClient, RequestTimeoutError, Stdio, TransportError
+from mcpdial import AsyncClient, AsyncHub, RequestTimeoutError, Stdio, TransportError
 from tests.support import eventually
 from tests.support.processes import living, noted_pids, run_program, start_program, unruly
 from tests.support.runtimes import Driven
@@ -65,17 +65,24 @@ def test_a_cancelled_connect_ends_the_tree(runtime, pids):
     eventually(lambda: not living(tree), 5)
 
 
-@pytest.mark.parametrize("turns", range(8))
-def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, turns):
+@pytest.mark.parametrize("turns", range(16))
+@pytest.mark.parametrize("is_hub", [False, True])
+@pytest.mark.parametrize("ending", ["cancelled connect", "close"])
+def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, ending, is_hub, turns):
     async def main():
-        connecting = asyncio.create_task(client.connect())
+        tasks = [asyncio.create_task(client.connect())]
         tree = await asyncio.to_thread(noted_pids, pids, 4)
-        connecting.cancel()
+        if ending == "close":
+            await tasks[0]
+            tasks.append(asyncio.create_task(client.aclose()))
+        else:
+            tasks[0].cancel()
         for _ in range(turns):
             await asyncio.sleep(0)
         return tree
 
-    client = AsyncClient(unruly(f"pids={pids}", "helpers", "mute"))
+    target = unruly(f"pids={pids}", "helpers", *([] if ending == "close" else ["mute"]))
+    client = AsyncHub({"only": target}) if is_hub else AsyncClient(target)
     tree = asyncio.run(main())
     eventually(lambda: not living(tree), 5)
 

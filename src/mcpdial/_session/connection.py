@@ -238,6 +238,7 @@ class Connection:
 
     async def close(self) -> None:
         try:
+            await asyncio.sleep(0)  # for start_closer
             await self.deliver()
         finally:
             if self.failure is None and self.scope.closing.is_set():

@@ -7,7 +7,7 @@ from copy import copy
 from time import monotonic
 from typing import Protocol
 
-from .._bridge import Home, Tenant, closed_error
+from .._bridge import Home, Tenant, closed_error, start_closer
 from .._wire import versions
 from .._wire.codec import Json
 from ..errors import McpError, RequestTimeoutError, ServerError, TransportError, with_news
@@ -128,7 +128,7 @@ class Link(Tenant):
     def _drop_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            closer = self._scope.loop.create_task(connection.close())
+            closer = start_closer(self._scope.loop, connection.close())
             self._closers.add(closer)
             closer.add_done_callback(self._closers.discard)
 
