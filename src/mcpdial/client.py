@@ -213,7 +213,7 @@ class AsyncClient(BaseClient, AsyncFront):
     @operation
     async def task_result(self, task: Task | str, **options: Unpack[CallOptions]) -> CallToolResult:
         """Wait for a task, and answer its requests for input. Giving up the wait leaves the task running."""
-        return await self._session.task_result(task, self._session.scope.new_call(options))
+        return await self._session.tools.result_of(task, self._session.scope.new_call(options))
 
     @operation
     async def cancel_task(self, task: Task | str, **options: Unpack[CallOptions]) -> None:

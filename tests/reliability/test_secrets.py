@@ -1,13 +1,14 @@
 """Secrets stay put."""
 
 import logging
+import pickle
 import re
 import traceback
 from urllib.parse import quote
 
 import pytest
 
-from mcpdial import Client, ConfigError, Http, McpError, Stdio, TransportError
+from mcpdial import Client, ConfigError, Http, McpError, Stdio, ToolError, TransportError
 from mcpdial._secrets import MAX_PASSING, Secrets
 from tests.support import LEGACY, free_port
 from tests.support.processes import unruly
@@ -30,6 +31,14 @@ def told(error):
 def with_secrets(url):
     url = url.replace("//", f"//user:pw-{MARK}@") + f"?key=q%2F{MARK}"
     return Http(url, {"X-Api-Key": f"h/{MARK}+=", "X-Debug": "1"})
+
+
+def test_a_failed_tool_that_quotes_a_secret(connect, stateless):
+    stateless.on("tools/call", text(said := f"401 for h/{MARK}+=") | {"isError": True})
+    result = connect(with_secrets(stateless.target)).call_tool("echo")
+    with pytest.raises(ToolError, match=r"401 for \*\*\*$") as caught:
+        result.raise_for_error()
+    assert MARK not in repr(caught.value) and pickle.loads(pickle.dumps(caught.value)).result.text == said
 
 
 def test_reprs_hold_no_secret():

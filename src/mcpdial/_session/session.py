@@ -82,12 +82,6 @@ class Session:
             return result
         return await self.tasks.see_through(self.requests.typed(Task, methods.CALL_TOOL, created), call)
 
-    async def task_result(self, task: Task | str, call: Call) -> CallToolResult:
-        result = self.requests.typed(CallToolResult, methods.CALL_TOOL, await self.tasks.result(task, call))
-        if isinstance(task, Task) and task.tool is not None and not result.is_error:
-            await self.tools.check(task.tool, result, call)
-        return result
-
     async def deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
         """A result, or the input that is pending if it is of the deferred kinds."""
         kinds = [kind for kind, _ in INPUTS.values()]

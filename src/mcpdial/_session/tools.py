@@ -54,10 +54,9 @@ class Tools:
             result = await self._tasks.see_through(task, call)
         typed = self._requests.typed(CallToolResult, methods.CALL_TOOL, result)
         if result.get("isError"):
-            if _is_unknown_tool(typed.text):
-                self._catalog.forget()
+            self._on_failure(typed)
         elif definition is UNLISTED:  # the listing may have come since
-            await self.check(name, typed, call)
+            await self._check(name, typed, call)
         elif _fault(definition, result):
             await self._check_anew(name, typed, call, definition)
         return typed
@@ -77,7 +76,20 @@ class Tools:
             return params | era.task_parameters(definition.task_support, is_wanted=not waits)
         return params
 
-    async def check(self, name: str, result: CallToolResult, call: Call) -> None:
+    async def result_of(self, task: Task | str, call: Call) -> CallToolResult:
+        result = self._requests.typed(CallToolResult, methods.CALL_TOOL, await self._tasks.result(task, call))
+        if result.is_error:
+            self._on_failure(result)
+        elif isinstance(task, Task) and task.tool is not None:
+            await self._check(task.tool, result, call)
+        return result
+
+    def _on_failure(self, result: CallToolResult) -> None:
+        result._quote = self._scope.secrets.quote  # type: ignore[attr-defined]
+        if _is_unknown_tool(result.text):
+            self._catalog.forget()
+
+    async def _check(self, name: str, result: CallToolResult, call: Call) -> None:
         definition = await self._catalog.find_for_result(name, call)
         if _fault(definition, result._wire):
             await self._check_anew(name, result, call, definition)

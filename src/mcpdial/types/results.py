@@ -37,6 +37,8 @@ class DiscoverResult(_Cacheable):
 class CallToolResult(Result):
     """A failed tool is a result too, because a model needs to read it."""
 
+    __slots__ = ("_quote",)  # the client's way to quote a server, which masks its secrets
+
     content: list[Content] = member(default=[])
     structured_content: Any = None
     is_error: bool = False
@@ -50,7 +52,8 @@ class CallToolResult(Result):
 
     def raise_for_error(self) -> Self:
         if self.is_error:
-            raise ToolError(f"The tool failed: {printable(self.text) or 'it gave no reason'}", self)
+            reason = getattr(self, "_quote", printable)(self.text)
+            raise ToolError(f"The tool failed: {reason or 'it gave no reason'}", self)
         return self
 
 
