@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpdial import AsyncClient, AsyncHub, RequestTimeoutError, Stdio, TransportError
+from mcpdial.transports import reaper
 from tests.support import eventually
 from tests.support.processes import living, noted_pids, run_program, start_program, unruly
 from tests.support.runtimes import Driven
@@ -39,6 +41,15 @@ def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(c
     tree = noted_pids(pids, 4)
     client.close()
     assert (living(tree), (tmp_path / "saved").exists()) == ([], True)
+
+
+def test_closing_reads_nothing_of_bystanders(connect, monkeypatch):
+    read, stat = set(), reaper._stat
+    monkeypatch.setattr(reaper, "_stat", lambda pid: read.add(pid) or stat(pid))
+    client = connect(unruly())
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
+        client.close()
+    assert read and bystander.pid not in read
 
 
 def test_a_crash_takes_the_helpers_with_it(connect, pids):
@@ -92,7 +103,7 @@ def test_a_client_that_is_dropped_ends_its_tree(runtime, pids):
     runtime.run(client.connect)
     tree = noted_pids(pids, 4)
     del client
-    eventually(lambda: (gc.collect(), not living(tree))[1], 5)
+    eventually(lambda: (gc.collect(), time.sleep(0.2), not living(tree))[-1])
 
 
 PROGRAM = """

@@ -28,10 +28,11 @@ class PosixTree:
         )
         self._files = cast(list[IO[bytes]], [self.popen.stdin, self.popen.stdout, self.popen.stderr])
         self._inodes = [os.fstat(file.fileno()).st_ino for file in self._files[1:]]
+        self._born = reaper.start_time(self.popen.pid)
         pid = str(self.popen.pid)
         # A frozen program's executable is the program itself.
         python = "false" if getattr(sys, "frozen", False) else sys.executable or "false"
-        script = [python, "-I", "-S", reaper.__file__, pid, *map(str, self._inodes)]
+        script = [python, "-I", "-S", reaper.__file__, pid, *map(str, [self._born, *self._inodes])]
         try:
             self._watcher = subprocess.Popen(
                 ["/bin/sh", "-c", _WATCHER, pid, *script],
@@ -56,7 +57,7 @@ class PosixTree:
                 self._lifeline.write(b"\n")
             close_input()
 
-        reaper.end_tree(self.popen.pid, self._inodes, release_input)
+        reaper.end_tree(self.popen.pid, self._born, self._inodes, release_input)
         self._watcher.kill()
         self._watcher.wait()
         _running.discard(self)

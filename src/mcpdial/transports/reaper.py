@@ -18,17 +18,20 @@ EXIT_GRACE, TERM_GRACE, KILL_GRACE = 2.0, 1.0, 1.0
 class Tree:
     """The leader's process group and, where /proc tells, every process that has left that group."""
 
-    def __init__(self, leader: int, pipes: Collection[int]) -> None:
+    def __init__(self, leader: int, born: int, pipes: Collection[int]) -> None:
         self._leader = leader
+        self._born = born
         self._pipes = {f"pipe:[{inode}]" for inode in pipes}
         self._has_proc = os.path.exists("/proc/self/stat")
-        self._seen: set[tuple[int, bytes]] = set()  # with start times, since process ids are reused
+        self._seen: set[tuple[int, int]] = set()  # with start times, since process ids are reused
+        self._is_old = {0: True, leader: False}  # by session; 0 is the kernel's, or one outside the container
 
     def members(self) -> list[int]:
         """What to signal. Processes found once are remembered, because they may lose their parent."""
         if not self._has_proc:
             return [-self._leader] if _exists(-self._leader) else []
-        table = {int(name): stat for name in os.listdir("/proc") if name.isdigit() and (stat := _stat(name))}
+        pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+        table = {pid: stat for pid in pids if not self._is_bystander(pid) and (stat := _stat(pid))}
         children: dict[int, list[int]] = {}
         for pid, (parent, _, _) in table.items():
             children.setdefault(parent, []).append(pid)
@@ -42,6 +45,16 @@ class Tree:
         self._seen.update((pid, table[pid][2]) for pid in queue)
         return list(set(queue))
 
+    def _is_bystander(self, pid: int) -> bool:
+        """Whether its session is older than the server. Few files are read, since each read may wait for the GIL."""
+        try:
+            session = os.getsid(pid)  # type: ignore[attr-defined, unused-ignore]
+        except OSError:
+            return True
+        if session not in self._is_old:
+            self._is_old[session] = (stat := _stat(session)) is not None and stat[2] < self._born
+        return self._is_old[session]
+
     def _writes_to_pipes(self, pid: int) -> bool:
         """A helper that has made itself a daemon usually still has the server's stdout or stderr."""
         for descriptor in (1, 2):
@@ -54,7 +67,7 @@ class Tree:
         return False
 
 
-def _stat(pid: str) -> tuple[int, int, bytes] | None:
+def _stat(pid: int) -> tuple[int, int, int] | None:
     """The parent, session and start time of a living process."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
@@ -62,7 +75,12 @@ def _stat(pid: str) -> tuple[int, int, bytes] | None:
         is_dead = fields[0] in (b"Z", b"X") and int(fields[17]) <= 1
     except (OSError, IndexError):
         return None
-    return None if is_dead else (int(fields[1]), int(fields[3]), fields[19])
+    return None if is_dead else (int(fields[1]), int(fields[3]), int(fields[19]))
+
+
+def start_time(pid: int) -> int:
+    """0 if it is not known, and then no process counts as older."""
+    return stat[2] if (stat := _stat(pid)) else 0
 
 
 def _exists(pid: int) -> bool:
@@ -84,9 +102,9 @@ def _wait_while(condition: Callable[[], object], seconds: float) -> bool:
     return True
 
 
-def end_tree(leader: int, pipes: Collection[int], close_input: Callable[[], None]) -> None:
-    """`pipes` are the inodes of the server's stdout and stderr."""
-    tree = Tree(leader, pipes)
+def end_tree(leader: int, born: int, pipes: Collection[int], close_input: Callable[[], None]) -> None:
+    """`born` is the server's start time, and `pipes` are the inodes of its stdout and stderr."""
+    tree = Tree(leader, born, pipes)
     tree.members()  # while the leader lives, and its children can still be traced to it
     close_input()
     _wait_while(lambda: _exists(leader), EXIT_GRACE)
@@ -103,4 +121,4 @@ def end_tree(leader: int, pipes: Collection[int], close_input: Callable[[], None
 
 
 if __name__ == "__main__":
-    end_tree(int(sys.argv[1]), [int(inode) for inode in sys.argv[2:]], lambda: os.close(1))
+    end_tree(int(sys.argv[1]), int(sys.argv[2]), [int(inode) for inode in sys.argv[3:]], lambda: os.close(1))
