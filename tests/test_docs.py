@@ -65,7 +65,8 @@ def test_python_examples(page, capsys, monkeypatch):
 
 
 @pages_with("console")
-def test_console_examples(page):
+def test_console_examples(page, monkeypatch):
+    monkeypatch.delenv("PYTHONASYNCIODEBUG")  # which reports the slow steps of a busy machine
     for block in blocks(page, "console"):
         for command, expected in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE):
             if re.match(r"mcpdial .*\bdemo\b", command) and "serve-demo" not in command:

@@ -1,6 +1,8 @@
 """What `listen()` returns."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import monotonic
 from typing import Self
 
 from ._base import BaseClient
@@ -22,6 +24,14 @@ class _Events:
             raise ConfigError("The subscription is not live yet. Enter it with `with` or `async with`.")
         return self._feed.agreed
 
+    @contextmanager
+    def _entering(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:  # a cancellation may strike after the engine has opened the feed
+            self._home.call_soon(self._feed.stop)
+            raise
+
     def _pop(self) -> Event | None:
         try:
             return self._feed.inbox.ready.popleft()
@@ -36,7 +46,8 @@ class AsyncSubscription(_Events):
     """Change events, in order. Iteration ends when the block is left or the client closes."""
 
     async def __aenter__(self) -> Self:
-        await self._home.visit(self._feed.open())
+        with self._entering():
+            await self._home.visit(self._feed.open())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -45,8 +56,9 @@ class AsyncSubscription(_Events):
 
     async def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
+        since = monotonic()
         while (event := self._pop()) is None:  # another consumer may be quicker
-            if not (self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout))):
+            if not (self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout, since))):
                 break
         return event
 
@@ -63,7 +75,8 @@ class Subscription(_Events):
     """Change events, in order. Iteration ends when the block is left or the client closes."""
 
     def __enter__(self) -> Self:
-        self._home.run(self._feed.open())
+        with self._entering():
+            self._home.run(self._feed.open())
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -72,8 +85,9 @@ class Subscription(_Events):
 
     def next(self, timeout: float | None = None) -> Event | None:
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
+        since = monotonic()
         while (event := self._pop()) is None:  # another consumer may be quicker
-            if not (self._may_wait() and self._home.run(self._feed.inbox.fill(timeout))):
+            if not (self._may_wait() and self._home.run(self._feed.inbox.fill(timeout, since))):
                 break
         return event
 

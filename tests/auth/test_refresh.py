@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import trio
 
 from mcpdial import AsyncClient, AuthError, Client, Http, RequestTimeoutError
 from mcpdial.auth import FileStore, OAuth, login, logout
@@ -99,6 +100,43 @@ def test_the_end_of_asyncio_run_loses_no_token(target, provider, held_refresh):
     assert asyncio.run(main()).cancelled()
     assert call(target).startswith("Bearer")
     assert (provider.grants("refresh_token"), provider.reuses) == (1, 0)
+
+
+def test_the_end_of_asyncio_run_at_any_step_after_the_answer_loses_no_token(target, provider, held_refresh):
+    async def main(turns):
+        client = await AsyncClient(target).connect()
+        provider.access_tokens.clear()
+        held_refresh.is_spent.clear(), held_refresh.release.clear()
+        task = asyncio.create_task(client.call_tool("echo"))
+        await asyncio.to_thread(held_refresh.is_spent.wait, 10)
+        held_refresh.release.set()
+        time.sleep(0.05)  # so that the answer is there on the next turn
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        return task
+
+    for turns in range(8):
+        asyncio.run(main(turns))
+        assert call(target).startswith("Bearer")
+        provider.once["/token"].append(held_refresh)
+    assert (provider.grants("refresh_token"), provider.reuses) == (8, 0)
+
+
+def test_the_end_of_trio_run_loses_no_token(target, provider, held_refresh):
+    async def main():
+        await client.connect()
+        provider.access_tokens.clear()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(client.call_tool, "echo")
+            await trio.to_thread.run_sync(held_refresh.is_spent.wait, 10)
+            nursery.cancel_scope.cancel()
+
+    client = AsyncClient(target)
+    trio.run(main)
+    held_refresh.release.set()
+    assert call(target).startswith("Bearer")
+    assert (provider.grants("refresh_token"), provider.reuses) == (1, 0)
+    trio.run(client.aclose)
 
 
 def test_a_token_that_cannot_be_saved_is_reported_and_not_lost(connect, target, provider, monkeypatch):

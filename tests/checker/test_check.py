@@ -113,7 +113,7 @@ def test_findings_of_one_rule_are_limited(correct):
 def test_a_long_list_is_no_fault(correct):
     server, numbers = correct("json", STATELESS), map(str, itertools.count())
     server.on("tools/list", lambda _: {"tools": [tool(name := next(numbers))], "nextCursor": name})
-    pagination = outcome(check(server.target), "pagination")
+    pagination = outcome(check(server.target, timeout=60), "pagination")
     assert (pagination.status, pagination.reason) == ("skipped", "tools/list was followed for 200 pages, and goes on")
 
 

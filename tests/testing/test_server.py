@@ -117,7 +117,8 @@ def test_schemas_come_from_the_types():
         assert client.call_tool("grow", {"tree": Tree([]), "times": 2}, into=Tree) == Tree([Tree([]), Tree([])])
 
 
-def test_print_stays_off_the_wire_and_the_end_of_input_ends_the_process():
+def test_print_stays_off_the_wire_and_the_end_of_input_ends_the_process(monkeypatch):
+    monkeypatch.delenv("PYTHONASYNCIODEBUG")  # which reports the slow steps of a busy machine
     program = "from mcpdial.testing import Server; s = Server(); s.tool(lambda: print('hi'), name='t'); s.run_stdio()"
     call = json.dumps(request("tools/call", name="t"))
     run = subprocess.run([sys.executable, "-c", program], input=call, capture_output=True, text=True, timeout=60)

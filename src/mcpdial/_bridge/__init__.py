@@ -7,16 +7,6 @@ there: errands, which are the user's handlers to run in the caller's own thread 
 from .errands import Errand, UserCall
 from .fronts import AsyncFront, BlockingFront, Front
 from .home import Home, closed_error
-from .tenant import Tenant, start_closer
+from .tenant import Tenant
 
-__all__ = [
-    "AsyncFront",
-    "BlockingFront",
-    "Errand",
-    "Front",
-    "Home",
-    "Tenant",
-    "UserCall",
-    "closed_error",
-    "start_closer",
-]
+__all__ = ["AsyncFront", "BlockingFront", "Errand", "Front", "Home", "Tenant", "UserCall", "closed_error"]

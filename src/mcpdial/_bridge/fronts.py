@@ -3,7 +3,8 @@
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Self
 
 from ..errors import TransportError
@@ -15,6 +16,7 @@ class Front(ABC):
     """Each connect after a close makes a new engine. A front that is collected closes its engine."""
 
     _home: Home
+    _farewell: "weakref.finalize[[Callable[[], None]], Front]"
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -38,13 +40,25 @@ class Front(ABC):
     def _engine(self, *, blocking: bool) -> Tenant:
         with self._connecting:
             tenant = self._tenant
-            if tenant is None or tenant.closing.is_set() or tenant.home.is_inherited:
+            if tenant is None or not self._farewell.alive or tenant.closing.is_set() or tenant.home.is_inherited:
                 tenant = self._new_engine(blocking=blocking)
                 tenant.home.tenant = tenant
                 self._farewell = weakref.finalize(self, tenant.home.call_soon, tenant.close_soon)
                 self._farewell.atexit = False
                 self._home, self._tenant = tenant.home, tenant
             return tenant
+
+    @contextmanager
+    def _opening(self, *, blocking: bool) -> Iterator[Tenant]:
+        tenant = self._engine(blocking=blocking)
+        try:
+            yield tenant
+        except BaseException:  # the engine may hear of a cancellation late, or after it has connected
+            if tenant is self._tenant:
+                self._farewell()
+            raise
+        finally:
+            tenant.home.join()
 
     def _start_closing(self) -> Tenant | None:
         if self._tenant is not None:
@@ -55,11 +69,8 @@ class Front(ABC):
 class AsyncFront(Front):
     async def connect(self) -> Self:
         """Start or reach the server, or all of a hub's side by side. A hub's failures show in `status()`."""
-        tenant = self._engine(blocking=False)
-        try:
+        with self._opening(blocking=False) as tenant:
             await tenant.home.visit(tenant.open())
-        finally:
-            tenant.home.join()
         return self
 
     async def aclose(self) -> None:
@@ -79,11 +90,8 @@ class AsyncFront(Front):
 class BlockingFront(Front):
     def connect(self) -> Self:
         """Start or reach the server, or all of a hub's side by side. A hub's failures show in `status()`."""
-        tenant = self._engine(blocking=True)
-        try:
+        with self._opening(blocking=True) as tenant:
             tenant.home.run(tenant.open())
-        finally:
-            tenant.home.join()
         return self
 
     def close(self) -> None:

@@ -12,6 +12,7 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
+from .._cancelling import primed
 from ..errors import ConfigError, McpError, TransportError
 from .errands import Errand
 from .runtimes import Asyncio, Mailbox, Threads, current_runtime, has_pipes, new_loop, next_from
@@ -160,18 +161,21 @@ class Home:
         self._is_woken = False
         while self._arrivals:
             visit = self._arrivals.popleft()
-            visit.task = self.loop.create_task(self._host(visit), context=visit.context)
+            visit.task = self.loop.create_task(primed(self._host(visit)), context=visit.context)
 
     async def _host(self, visit: _Visit) -> None:
-        task = asyncio.current_task()
-        self._by_task[task] = visit
+        task = None
         try:
+            await asyncio.sleep(0)  # primed
+            self._by_task[task := asyncio.current_task()] = visit
             visit.result = await visit.work
         except asyncio.CancelledError:
-            visit.error = closed_error(self._name)
+            visit.work.close()
+            visit.error = closed = closed_error(self._name)
+            closed.may_have_run = task is not None
         except BaseException as error:
             visit.error = error
-        del self._by_task[task]
+        self._by_task.pop(task, None)
         self._visits.discard(visit)
         visit.post(visit)
         if self.is_retired:
@@ -180,7 +184,7 @@ class Home:
     def _cancel(self, visit: _Visit) -> None:
         self._admit()  # Ctrl-C may have struck anywhere in `_submit`
         if visit.task is not None:
-            self.loop.call_soon(visit.task.cancel)  # after its first step, so that `_host` can tidy up
+            visit.task.cancel()
         else:
             visit.work.close()
             self._visits.discard(visit)

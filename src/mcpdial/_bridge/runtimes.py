@@ -61,8 +61,15 @@ class Trio:
         return self._trio.CancelScope(shield=True)  # type: ignore[no-any-return]
 
     def start(self, errand: Errand, done: Callable[[], None]) -> None:
+        def attempt(action: Callable[..., Any], *args: Any) -> None:
+            try:
+                action(*args)
+            except RuntimeError:  # `trio.run` has ended, but a token that was under way must still be saved
+                (workers := Threads()).start(errand, done)
+                workers.stop()
+
         spawn = partial(self._trio.lowlevel.spawn_system_task, context=contextvars.copy_context())
-        self.call_soon(spawn, _perform, self, errand, done)
+        attempt(self.call_soon, attempt, spawn, _perform, self, errand, done)
 
 
 AsyncRuntime: TypeAlias = Asyncio | Trio
@@ -127,7 +134,8 @@ def next_from(mailbox: SimpleQueue[Any]) -> Any:
         try:
             return mailbox.get(True, 0.1)
         except Empty:
-            pass
+            if threading.current_thread() is not threading.main_thread():  # which alone gets Ctrl-C
+                return mailbox.get()
 
 
 class Mailbox:

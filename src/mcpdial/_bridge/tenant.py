@@ -2,19 +2,9 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Coroutine
-from typing import Any
 
+from .._cancelling import primed
 from .home import Home
-
-
-def start_closer(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-    """A task that has already run up to the `await asyncio.sleep(0)` with which its `try` must begin.
-
-    The end of `asyncio.run` may cancel a task before its first step, and then not even its `finally` would run.
-    """
-    work.send(None)
-    return loop.create_task(work)
 
 
 class Tenant(ABC):
@@ -53,12 +43,12 @@ class Tenant(ABC):
 
     def _keep(self) -> asyncio.Task[None]:
         if self._keeper is None:
-            self._keeper = start_closer(self.home.loop, self._close_when_told())
+            self._keeper = self.home.loop.create_task(primed(self._close_when_told()))
         return self._keeper
 
     async def _close_when_told(self) -> None:
         try:
-            await asyncio.sleep(0)  # for start_closer
+            await asyncio.sleep(0)  # primed
             await self.closing.wait()
             await self._wind_up()
         except asyncio.CancelledError:

@@ -136,10 +136,11 @@ class Connection:
             if error is not flight.error:  # which interrupts a handler, and is for the retries to judge
                 raise
 
-    def tell(self, era: Era, method: Method, params: Json, call: Call | None = None) -> None:
-        """Send something whose outcome nobody needs."""
-        if self.failure is None:
-            self._follow_up(self.start(era, method, params, call or self.scope.background_call()))
+    def tell(self, era: Era, method: Method, params: Json, call: Call | None = None) -> asyncio.Task[None] | None:
+        """Send something whose outcome nobody needs. The task ends when the server has dealt with it."""
+        if self.failure is not None:
+            return None
+        return self._follow_up(self.start(era, method, params, call or self.scope.background_call()))
 
     def respond(self, response: Json, served: Flight | None = None) -> None:
         """`served` is the flight that cannot go on without it, if that is known."""
@@ -148,7 +149,7 @@ class Connection:
             call.headers = served.call.headers if served else None
             self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call), served)
 
-    def _follow_up(self, flight: Flight, served: Flight | None = None) -> None:
+    def _follow_up(self, flight: Flight, served: Flight | None = None) -> asyncio.Task[None]:
         async def see_through() -> None:
             with suppress(Exception):  # from on_message, which has no caller to raise in
                 await self.finish(flight)
@@ -161,6 +162,7 @@ class Connection:
         task = self.spawn(see_through())
         self._undelivered.add(task)
         task.add_done_callback(self._undelivered.discard)
+        return task
 
     def give_up(self, flight: Flight, error: McpError, reason: str = "The client gave up") -> None:
         if not flight.done:
@@ -238,7 +240,7 @@ class Connection:
 
     async def close(self) -> None:
         try:
-            await asyncio.sleep(0)  # for start_closer
+            await asyncio.sleep(0)  # primed
             await self.deliver()
         finally:
             if self.failure is None and self.scope.closing.is_set():

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
+from time import monotonic
 from typing import Generic, Protocol, TypeVar
 
 from ..errors import RequestTimeoutError
@@ -42,10 +43,10 @@ class Inbox(Generic[E]):
             self._stirred.clear()
             await self._stirred.wait()
 
-    async def fill(self, timeout: float | None) -> bool:
-        """Wait until events are ready. False if no more will come."""
+    async def fill(self, timeout: float | None = None, since: float = 0) -> bool:
+        """Wait until events are ready, for `timeout` from `since`. False if no more will come."""
         try:
-            async with asyncio.timeout(timeout):
+            async with asyncio.timeout(None if timeout is None else since + timeout - monotonic()):
                 # Another wait, even one that was just cancelled, may have filled `ready` since the caller looked.
                 await self.wait_until(lambda: self.ready or self._backlog or self._has_ended())
         except TimeoutError:

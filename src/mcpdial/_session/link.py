@@ -7,11 +7,12 @@ from copy import copy
 from time import monotonic
 from typing import Protocol
 
-from .._bridge import Home, Tenant, closed_error, start_closer
+from .._bridge import Home, Tenant, closed_error
+from .._cancelling import LastingTask, cancel_all, primed
 from .._wire import versions
 from .._wire.codec import Json
 from ..errors import McpError, RequestTimeoutError, ServerError, TransportError, with_news
-from ..transports.channel import Mishap, cancel_all, logger
+from ..transports.channel import Mishap, logger
 from .connection import Connection
 from .eras import Era, Legacy
 from .negotiation import Negotiation
@@ -128,7 +129,7 @@ class Link(Tenant):
     def _drop_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            closer = start_closer(self._scope.loop, connection.close())
+            closer = LastingTask(primed(connection.close()))
             self._closers.add(closer)
             closer.add_done_callback(self._closers.discard)
 

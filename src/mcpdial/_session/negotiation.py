@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NoReturn
 
+from .._cancelling import cancel_all
 from .._wire import methods, names, versions
 from .._wire.methods import Method
 from ..errors import AuthError, McpError, ProtocolError, ServerError, TransportError, UnsupportedVersionError, printable
-from ..transports.channel import Mishap, cancel_all
+from ..transports.channel import Mishap
 from .connection import Connection
 from .eras import Era, Legacy, Stateless
 from .flight import Flight, result_type

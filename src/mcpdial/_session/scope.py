@@ -8,9 +8,10 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from .._bridge import Errand, Home, UserCall, closed_error
+from .._cancelling import cancel_all
 from .._wire.codec import NotJsonError, encode
 from ..errors import ConfigError, RequestTimeoutError
-from ..transports.channel import cancel_all, logger
+from ..transports.channel import logger
 from ..transports.targets import Target, checked_headers, describe
 from .backlog import Backlog
 from .options import Call, CallOptions, Settings, check_positive
@@ -111,6 +112,8 @@ class Scope:
         """Run handlers for a call, in its caller's own thread or task."""
         call.errand = errand = Errand(calls, call.ceiling)
         self._errands.add(errand)
+        if self.closing.is_set():
+            self.interrupt_handlers()
         try:
             result = await self._home.perform(errand)
         except Exception as error:

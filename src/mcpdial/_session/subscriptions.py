@@ -6,10 +6,11 @@ from collections.abc import Callable
 from time import monotonic
 
 from .._bridge import closed_error
+from .._cancelling import cancel_all
 from .._wire import methods, names
 from .._wire.codec import Json
 from ..errors import McpError, ProtocolError, RequestTimeoutError, TransportError
-from ..transports.channel import cancel_all, logger
+from ..transports.channel import logger
 from ..types import Event, SubscriptionFilter
 from .cache import Cache, covers
 from .inbox import Inbox
@@ -35,6 +36,16 @@ class Subscriptions:
         self.feeds: set[Feed] = set()
         self.holders: Counter[str] = Counter()
         """How many feeds need each resource. A legacy session has one subscription for them all."""
+        self.leaving: dict[str, asyncio.Task[None]] = {}
+        """Unsubscriptions under way. Over HTTP, a later subscription could overtake one."""
+
+    def unsubscribe(self, uri: str, call: Call) -> None:
+        era = self.link.era
+        if era is None or not era.takes_requests or uri in self.link.subscribed:
+            return
+        if task := era.connection.tell(era, methods.UNSUBSCRIBE, {"uri": uri}, call):
+            self.leaving[uri] = task
+            task.add_done_callback(lambda _: self.leaving.get(uri) is task and self.leaving.pop(uri))
 
     def on_change(self, method: str, params: Json) -> None:
         for feed in self.feeds:
@@ -101,6 +112,8 @@ class Feed:
         if uri not in self._held:
             self._held.add(uri)
             self._all.holders[uri] += 1
+        if task := self._all.leaving.get(uri):
+            await asyncio.wait([task])
         await self._all.requests.result(methods.SUBSCRIBE, {"uri": uri}, self.call())
 
     def go_live(self, agreed: SubscriptionFilter) -> None:
@@ -125,14 +138,13 @@ class Feed:
         self._all.feeds.discard(self)
         if self._runner is not None:
             self._runner.cancel()
-        link, holders = self._all.link, self._all.holders
+        holders = self._all.holders
         while self._held:
             uri = self._held.pop()
             holders[uri] -= 1
             if not holders[uri]:
                 del holders[uri]
-                if link.era is not None and link.era.takes_requests and uri not in link.subscribed:
-                    link.era.connection.tell(link.era, methods.UNSUBSCRIBE, {"uri": uri}, self.call())
+                self._all.unsubscribe(uri, self.call())
 
     async def close(self) -> None:
         self.stop()

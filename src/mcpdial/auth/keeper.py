@@ -15,6 +15,7 @@ from aiohttp import ClientResponse
 from msgspec.structs import replace
 from yarl import URL
 
+from .._cancelling import uninterrupted
 from ..errors import AuthError, McpError
 from ..transports.auth import REFUSALS, Authorizer
 from ..transports.channel import Peer, logger
@@ -27,7 +28,6 @@ from .network import Network
 from .records import Login, Provider, Resource
 from .signing import Prover, new_dpop_key
 from .tokens import TokenEndpoint, nonce_of
-from .vault import uninterrupted
 
 # For one request.
 MAX_RESENDS, MAX_STEP_UPS = 10, 2

@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 
 from yarl import URL
 
-from ..transports.channel import cancel_all
+from .._cancelling import cancel_all
 from .host import Host, ask, failure
 
 T = TypeVar("T")

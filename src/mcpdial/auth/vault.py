@@ -7,21 +7,20 @@ Under that key there is a login for each issuer and resource, the latest first.
 import asyncio
 import hashlib
 import json
-from collections.abc import AsyncIterator, Callable, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
+from .._cancelling import uninterrupted
 from ..transports.channel import logger
 from .host import Host, ask, failure
 from .records import Login, Registration
 from .stores import Store
-
-T = TypeVar("T")
 
 FORMAT = 1
 MAX_LOGINS = 8
@@ -135,23 +134,3 @@ class Vault:
         finally:
             if is_held:
                 await uninterrupted(self._ask("unlocking", self._store.unlock, name))
-
-
-class _LastingTask(asyncio.Task[T]):
-    def cancel(self, msg: Any = None) -> bool:
-        # At its end, `asyncio.run` stops the loop, cancels every task, and waits for them.
-        return self.get_loop().is_running() and super().cancel(msg)
-
-
-async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:
-    """Put off a cancellation until the work has ended. The work must have its own deadline."""
-    task = _LastingTask(work)
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        while not task.done():
-            with suppress(asyncio.CancelledError):
-                await asyncio.wait([task])
-        task.exception()  # seen, so that asyncio does not log it
-        raise
-    return task.result()

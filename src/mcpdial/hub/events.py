@@ -1,7 +1,7 @@
 """A hub's `listen()`: every server's change events, and their own comings and goings, as one stream."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from .._session.inbox import Inbox
@@ -42,17 +42,18 @@ class HubFeed:
 
     async def open(self) -> None:
         loop = asyncio.get_running_loop()
-        tried = {member: loop.create_future() for member in self._members}
+        tried = {member: loop.create_future() for member in self._members}  # each ends by being cancelled
         self._tasks = [loop.create_task(self._group.closing.wait())]
-        self._tasks[0].add_done_callback(lambda _: self._stop())
+        self._tasks[0].add_done_callback(lambda _: self.stop())
         for member in self._members:
             member.watchers.add(self._on_presence)
-            self._tasks.append(loop.create_task(self._follow(member, tried[member])))
+            self._tasks.append(task := loop.create_task(self._follow(member, tried[member].cancel)))
+            task.add_done_callback(tried[member].cancel)
         try:
             if awaited := [tried[member] for member in self._members if member.is_ready]:
                 await asyncio.wait(awaited, timeout=min(self._patience, 3600))
         except BaseException:
-            self._stop()
+            self.stop()
             raise
         live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
         self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
@@ -63,7 +64,7 @@ class HubFeed:
             tools=lists.tools, prompts=lists.prompts, resource_list=lists.resource_list, resources=uris
         )
 
-    async def _follow(self, member: Member, tried: asyncio.Future[None]) -> None:
+    async def _follow(self, member: Member, on_tried: Callable[[], object]) -> None:
         session = member.session
         while True:
             next_state = member.next_state  # taken first: the server may be back before its old feed has closed
@@ -74,24 +75,24 @@ class HubFeed:
                     try:
                         await feed.open()
                     finally:
-                        if not tried.done():
-                            tried.set_result(None)
+                        on_tried()
                     if self.agreed is not None:  # it is late, so something may have changed unseen
                         self.inbox.add(HubEvent(member.name, *MISSED))
-                    while await feed.inbox.fill(None):
+                    while await feed.inbox.fill():
                         while feed.inbox.ready:
                             self.inbox.add(HubEvent(member.name, *feed.inbox.ready.popleft()))
                 except McpError as error:
                     logger.info("No change events for now from %s", error)
                 finally:
                     await feed.close()
+            on_tried()
             await next_state.wait()
 
     def _on_presence(self, member: Member) -> None:
         for method in self._changes:
             self.inbox.add(HubEvent(member.name, method))
 
-    def _stop(self) -> None:
+    def stop(self) -> None:
         for member in self._members:
             member.watchers.discard(self._on_presence)
         for task in self._tasks:
@@ -100,7 +101,7 @@ class HubFeed:
         self.inbox.stir()
 
     async def close(self) -> None:
-        self._stop()
+        self.stop()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2)
 

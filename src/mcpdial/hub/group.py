@@ -6,10 +6,11 @@ from copy import copy
 from typing import TypeVar
 
 from .._bridge import Home, Tenant
+from .._cancelling import cancel_all
 from .._session import paging
 from .._wire.codec import Json
 from ..errors import ConfigError, McpError, TransportError, printable
-from ..transports.channel import cancel_all, logger
+from ..transports.channel import logger
 from ..types import Value
 from .member import Listing, Member
 from .names import SEPARATOR, prefix_of

@@ -7,12 +7,13 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias
 
+from .._cancelling import cancel_all
 from .._session import paging
 from .._session.eras import Era
 from .._wire.codec import Json, decode, dump
 from .._wire.names import METHOD_NOT_FOUND
 from ..errors import AuthError, McpError, ServerError
-from ..transports.channel import cancel_all, logger
+from ..transports.channel import logger
 from .lent import AsyncHubClient
 from .names import prefix_of, public_names
 from .values import OWN_NAME, SERVER, ServerStatus, State

@@ -17,6 +17,7 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
+from .._cancelling import cancel_all
 from .._secrets import Secrets
 from .._wire import envelope, versions
 from .._wire.codec import Frame, Json, NotJsonError, decode
@@ -329,15 +330,6 @@ class TaskChannel(Channel):
 
     async def close(self) -> None:
         await cancel_all(self._carriers.values())
-
-
-async def cancel_all(tasks: Any, patience: float = 1) -> None:
-    """Cancel tasks and wait for them, but not for one that refuses to end."""
-    others = [task for task in tasks if task is not None and task is not asyncio.current_task()]
-    for task in others:
-        task.cancel()
-    if others:
-        await asyncio.wait(others, timeout=patience)
 
 
 def shrink_reads(transport: Any) -> None:

@@ -55,7 +55,12 @@ class _Connector(aiohttp.TCPConnector):
         return connection
 
     async def close(self, *, abort_ssl: bool = False) -> None:
-        await super().close(abort_ssl=abort_ssl)
+        try:
+            await super().close(abort_ssl=abort_ssl)
+        except asyncio.CancelledError:
+            # The end of `asyncio.run` may cancel just aiohttp's own task, and must not cost an answer that was read.
+            if (task := asyncio.current_task()) is None or task.cancelling():
+                raise
         # A TLS connection that was given up earlier waits for the server's goodbye, and would outlive the loop.
         for each in self._sockets:
             with suppress(OSError):

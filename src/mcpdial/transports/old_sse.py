@@ -6,11 +6,12 @@ from contextlib import aclosing
 from aiohttp import ClientResponse
 from yarl import URL
 
+from .._cancelling import cancel_all
 from .._wire import headers
 from .._wire.methods import INITIALIZE
 from .._wire.sse import EventParser, EventTooLargeError
 from ..errors import TransportError
-from .channel import Exchange, Mishap, Peer, cancel_all
+from .channel import Exchange, Mishap, Peer
 from .http_channel import EVENT_STREAM, POST_HEADERS, HttpChannel, media_type
 from .http_client import NETWORK_ERRORS, read_start, within_origin
 from .targets import Http
@@ -35,6 +36,7 @@ class OldSseChannel(HttpChannel):
                 raise self.client.status_error(response, await read_start(response))
         named = asyncio.get_running_loop().create_future()
         self._reader = self.peer.spawn(self._read(response, named))
+        self._reader.add_done_callback(lambda _: response.close())  # it may be cancelled before its first step
         await asyncio.wait([named, self._reader], timeout=ENDPOINT_WAIT, return_when=asyncio.FIRST_COMPLETED)
         if self._endpoint is None:
             raise self._failure
@@ -43,7 +45,7 @@ class OldSseChannel(HttpChannel):
         parser = EventParser(self.peer.max_message_size)
         error = TransportError(f"{self.peer.name}: the server closed the event stream.")
         try:
-            async with response, aclosing(self.events(response, parser)) as events:
+            async with aclosing(self.events(response, parser)) as events:
                 async for kind, data in events:
                     if kind == b"message":
                         self.route_shared(data)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from .._cancelling import uninterrupted
 from .._wire import envelope
 from .._wire.codec import Frame, NotJsonError, decode
 from .._wire.lines import LineSplitter, Overlong
@@ -78,6 +79,11 @@ class StdioChannel(Channel):
         self._tree = launch(self._target, self.peer.name)
         popen = self._tree.popen
         self._in_thread(lambda: self._on_loop(self._on_exit, popen.wait()))
+        # Cancelled midway, uvloop closes the descriptor but not its file, which would later close another's.
+        await uninterrupted(self._attach(self._tree))
+
+    async def _attach(self, tree: ProcessTree) -> None:
+        popen = tree.popen
         await self._loop.connect_read_pipe(lambda: self._stdout, popen.stdout)
         await self._loop.connect_read_pipe(lambda: self._stderr, popen.stderr)
         await self._loop.connect_write_pipe(lambda: self._stdin, popen.stdin)

@@ -11,12 +11,13 @@ from copy import copy
 from time import monotonic
 from typing import Any, Literal, TypeVar
 
+from ..._cancelling import cancel_all
 from ..._session.scope import Scope
 from ..._wire import envelope, methods, names, versions
 from ..._wire.codec import Frame, Json, NotJsonError, decode, dump
 from ..._wire.methods import Method
 from ...errors import RequestTimeoutError, TransportError
-from ...transports.channel import Exchange, Mishap, cancel_all
+from ...transports.channel import Exchange, Mishap
 from ...types import WireMessage
 from .taps import new_tap
 from .transcript import MAX_KEPT, Probe, Transcript

@@ -1,0 +1,206 @@
+"""A cancellation, a close or the end of the loop, at the worst moment. Most try each turn of the loop in turn."""
+
+import asyncio
+import gc
+import os
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import pytest
+import trio
+
+from mcpdial import AsyncClient, AsyncHub, Client, McpError, RequestTimeoutError, TransportError
+from mcpdial.testing import Server
+from mcpdial.testing.local import InProcess
+from tests.support import LEGACY, eventually
+from tests.support.processes import is_alive, unruly
+
+FORM = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"properties": {}}}}
+
+
+async def turns(count):
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+def in_own_loop(pool, work):
+    return pool.submit(asyncio.run, asyncio.wait_for(work, 30))
+
+
+def test_the_end_of_the_loop_lets_a_close_finish(scripted):
+    class Slow(InProcess):
+        async def aclose(self):
+            await asyncio.sleep(0.01)
+            closed.append(self)
+
+    async def main(target, count):
+        client = await AsyncClient(target).connect()
+        closing = asyncio.create_task(client.aclose())
+        await turns(count)
+        return closing
+
+    legacy, closed = scripted("json", LEGACY), []
+    for count in range(12):
+        asyncio.run(main(legacy.target, count))
+        asyncio.run(main(Slow(Server()), count))
+    assert len(closed) == 12
+    legacy.wait_for("DELETE", 12)
+
+
+def test_a_call_that_arrives_from_another_thread_as_the_loop_ends(scripted):
+    async def main():
+        client = await AsyncClient(server.target).connect()
+        job = in_own_loop(pool, client.call_tool("echo"))
+        eventually(lambda: client._home._arrivals)  # blocks, so that the loop's last turn admits the call
+        return job
+
+    server = scripted("json")
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TransportError, match="closed") as caught:
+        asyncio.run(main()).result()
+    assert not caught.value.may_have_run and not server.seen("tools/call")
+
+
+def test_a_call_from_another_thread_that_the_end_of_the_loop_cuts_short_may_have_run(scripted):
+    async def main():
+        client = await AsyncClient(server.target).connect()
+        job = in_own_loop(pool, client.call_tool("echo"))
+        await asyncio.to_thread(server.wait_for, "tools/call")
+        return job
+
+    server = scripted("json")
+    server.on("tools/call", lambda request: None)
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TransportError, match="closed") as caught:
+        asyncio.run(main()).result()
+    assert caught.value.may_have_run
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uvloop does not run there")
+def test_a_cancelled_connect_on_uvloop_closes_none_of_the_programs_files():
+    import uvloop
+
+    async def main(count):
+        client = AsyncClient(unruly())
+        connecting = asyncio.create_task(client.connect())
+        await turns(count)
+        connecting.cancel()
+        await asyncio.wait([connecting])
+        await client.aclose()
+        return [os.open(os.devnull, os.O_RDONLY) for _ in range(20)]
+
+    for count in range(8):
+        descriptors = uvloop.run(main(count))
+        gc.collect()
+        for descriptor in descriptors:
+            os.close(descriptor)  # raises if it has been closed already
+
+
+def test_connect_works_straight_after_a_cancelled_one():
+    async def main():
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await client.connect()
+        async with client:
+            await trio.sleep(0.05)
+            return await client.list_tools()
+
+    client = AsyncClient(unruly())
+    assert [tool.name for tool in trio.run(main)] == ["run"]
+
+
+async def cancelled_once_the_engine_is_done(enter, is_done):
+    class HoldUp(trio.abc.Instrument):
+        def after_task_step(self, task):
+            trio.lowlevel.remove_instrument(self)
+            eventually(is_done)
+            time.sleep(0.1)
+
+    trio.lowlevel.add_instrument(HoldUp())
+    with trio.CancelScope() as scope:
+        scope.cancel()
+        await enter()
+    assert scope.cancelled_caught
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="looks for a process with signal 0")
+def test_a_cancellation_that_strikes_after_the_engine_has_connected(scripted):
+    server = scripted("stdio")
+    client = AsyncClient(server.target)
+    trio.run(cancelled_once_the_engine_is_done, client.__aenter__, lambda: client._session.link.era)
+    eventually(lambda: not any(map(is_alive, server.listener.pids)))
+
+
+def test_a_cancellation_that_strikes_after_the_engine_has_subscribed():
+    async def main():
+        async with AsyncClient(server) as client:
+            events = client.listen(tools=True)
+            await cancelled_once_the_engine_is_done(events.__aenter__, lambda: events._feed.agreed)
+            eventually(lambda: not server.listeners)
+
+    server = Server()
+    trio.run(main)
+
+
+def test_no_handler_starts_after_a_close(stateless):
+    async def main(count):
+        client = await AsyncClient(stateless.target, on_elicitation=lambda _: asyncio.Event().wait()).connect()
+        await client.list_tools()
+        call = asyncio.create_task(client.call_tool("echo"))
+        for _ in range(count):
+            await asyncio.sleep(0)
+            time.sleep(0.01)  # so that the answer comes on the same turn each time
+        await client.aclose()
+        with pytest.raises(TransportError, match="closed"):
+            await asyncio.wait_for(call, 10)
+
+    stateless.on("tools/call", {"resultType": "input_required", "inputRequests": {"q": FORM}})
+    for count in range(8):
+        asyncio.run(main(count))
+
+
+def test_a_subscription_does_not_overtake_the_end_of_the_last_one(scripted):
+    async def main():
+        async with AsyncClient(server.target) as client:
+            first = await client.listen(resources=["x://a"]).__aenter__()
+            leaving = asyncio.create_task(first.__aexit__())
+            await turns(1)
+            async with client.listen(resources=["x://a"]):
+                await leaving
+                assert done == ["subscribe", "unsubscribe", "subscribe"]
+
+    server, done = scripted("json", LEGACY), []
+    server.on("resources/subscribe", lambda _: done.append("subscribe") or {})
+    server.on("resources/unsubscribe", lambda _: time.sleep(0.1) or done.append("unsubscribe") or {})
+    asyncio.run(main())
+
+
+def test_a_consumer_that_others_beat_to_every_event_still_times_out(monkeypatch):
+    def announce():
+        while not finished.wait(0.01):
+            server.changed("tools")
+
+    server, finished = Server(), threading.Event()
+    with ThreadPoolExecutor(1) as pool, Client(server) as client, client.listen(tools=True) as events:
+        monkeypatch.setattr(events, "_pop", events._feed.inbox.ready.clear)
+        pool.submit(announce)
+        try:
+            with pytest.raises(RequestTimeoutError):
+                events.next(2)
+        finally:
+            finished.set()
+
+
+@pytest.mark.parametrize("count", range(3))
+def test_entering_a_hubs_subscription_as_the_hub_closes(count):
+    async def main():
+        hub = await AsyncHub({"only": Server()}, patience=3600).connect()
+        closing = asyncio.create_task(hub.aclose())
+        await turns(count)
+        with suppress(McpError):
+            async with hub.listen(tools=True) as events:
+                assert await events.next() is None
+        await closing
+
+    asyncio.run(asyncio.wait_for(main(), 30))
