@@ -1,6 +1,7 @@
 """Cancelling asyncio tasks, and keeping clean-up from being cancelled.
 
-At its end, `asyncio.run` stops the loop, cancels every task at whatever step it is, and waits for them.
+At its end, `asyncio.run` stops the loop, cancels every task at whatever step it is, and waits for them. Many programs
+do the same from a task of their own.
 """
 
 import asyncio
@@ -30,10 +31,12 @@ def primed(work: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
 
 
 class LastingTask(asyncio.Task[T]):
-    """The end of `asyncio.run` waits for it, and does not cancel it. The work must have its own deadline."""
+    """Only its own timeouts cancel it, so the work must have a deadline."""
 
     def cancel(self, msg: Any = None) -> bool:
-        return self.get_loop().is_running() and super().cancel(msg)
+        loop = self.get_loop()
+        is_own = loop.is_running() and asyncio.current_task(loop) in (self, None)  # a timeout fires outside any task
+        return is_own and super().cancel(msg)
 
 
 async def uninterrupted(work: Coroutine[Any, Any, T]) -> T:

@@ -25,10 +25,10 @@ class _Events:
         return self._feed.agreed
 
     @contextmanager
-    def _entering(self) -> Iterator[None]:
+    def _stopped_if_interrupted(self) -> Iterator[None]:
         try:
             yield
-        except BaseException:  # a cancellation may strike after the engine has opened the feed
+        except BaseException:  # the engine may have opened the feed already, or not begun to close it
             self._home.call_soon(self._feed.stop)
             raise
 
@@ -46,12 +46,12 @@ class AsyncSubscription(_Events):
     """Change events, in order. Iteration ends when the block is left or the client closes."""
 
     async def __aenter__(self) -> Self:
-        with self._entering():
+        with self._stopped_if_interrupted():
             await self._home.visit(self._feed.open())
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        with suppress(TransportError):  # the client has closed
+        with suppress(TransportError), self._stopped_if_interrupted():  # the client may have closed
             await self._home.visit_to_clean_up(self._feed.close())
 
     async def next(self, timeout: float | None = None) -> Event | None:
@@ -75,12 +75,12 @@ class Subscription(_Events):
     """Change events, in order. Iteration ends when the block is left or the client closes."""
 
     def __enter__(self) -> Self:
-        with self._entering():
+        with self._stopped_if_interrupted():
             self._home.run(self._feed.open())
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(TransportError):  # the client has closed
+        with suppress(TransportError), self._stopped_if_interrupted():  # the client may have closed
             self._home.run(self._feed.close())
 
     def next(self, timeout: float | None = None) -> Event | None:

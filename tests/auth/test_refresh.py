@@ -13,6 +13,7 @@ import trio
 from mcpdial import AsyncClient, AuthError, Client, Http, RequestTimeoutError
 from mcpdial.auth import FileStore, OAuth, login, logout
 from tests.support import eventually
+from tests.support.turns import turns, turns_and_cancel_all
 
 
 @pytest.fixture
@@ -102,8 +103,9 @@ def test_the_end_of_asyncio_run_loses_no_token(target, provider, held_refresh):
     assert (provider.grants("refresh_token"), provider.reuses) == (1, 0)
 
 
-def test_the_end_of_asyncio_run_at_any_step_after_the_answer_loses_no_token(target, provider, held_refresh):
-    async def main(turns):
+@pytest.mark.parametrize("end", [turns, turns_and_cancel_all])
+def test_the_end_of_the_program_at_any_step_after_the_answer_loses_no_token(target, provider, held_refresh, end):
+    async def main(count):
         client = await AsyncClient(target).connect()
         provider.access_tokens.clear()
         held_refresh.is_spent.clear(), held_refresh.release.clear()
@@ -111,12 +113,11 @@ def test_the_end_of_asyncio_run_at_any_step_after_the_answer_loses_no_token(targ
         await asyncio.to_thread(held_refresh.is_spent.wait, 10)
         held_refresh.release.set()
         time.sleep(0.05)  # so that the answer is there on the next turn
-        for _ in range(turns):
-            await asyncio.sleep(0)
+        await end(count)
         return task
 
-    for turns in range(8):
-        asyncio.run(main(turns))
+    for count in range(8):
+        asyncio.run(main(count))
         assert call(target).startswith("Bearer")
         provider.once["/token"].append(held_refresh)
     assert (provider.grants("refresh_token"), provider.reuses) == (8, 0)

@@ -121,8 +121,8 @@ def old(legacy):
     legacy.endpoint = "/messages?id=1234"
 
     def stream(request):
-        request.stream(f": hello\n\nevent: endpoint\ndata: {legacy.endpoint}\n\n".encode())
         legacy.stream = request
+        request.stream(f": hello\n\nevent: endpoint\ndata: {legacy.endpoint}\n\n".encode())
 
     def post(request):
         if request.path == "/mcp":

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import signal
 import sys
 import threading
 import time
@@ -17,20 +18,17 @@ from mcpdial.testing import Server
 from mcpdial.testing.local import InProcess
 from tests.support import LEGACY, eventually
 from tests.support.processes import is_alive, unruly
+from tests.support.turns import turns, turns_and_cancel_all
 
 FORM = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"properties": {}}}}
-
-
-async def turns(count):
-    for _ in range(count):
-        await asyncio.sleep(0)
 
 
 def in_own_loop(pool, work):
     return pool.submit(asyncio.run, asyncio.wait_for(work, 30))
 
 
-def test_the_end_of_the_loop_lets_a_close_finish(scripted):
+@pytest.mark.parametrize("end", [turns, turns_and_cancel_all])
+def test_the_end_of_the_loop_lets_a_close_finish(scripted, end):
     class Slow(InProcess):
         async def aclose(self):
             await asyncio.sleep(0.01)
@@ -39,7 +37,7 @@ def test_the_end_of_the_loop_lets_a_close_finish(scripted):
     async def main(target, count):
         client = await AsyncClient(target).connect()
         closing = asyncio.create_task(client.aclose())
-        await turns(count)
+        await end(count)
         return closing
 
     legacy, closed = scripted("json", LEGACY), []
@@ -61,6 +59,19 @@ def test_a_call_that_arrives_from_another_thread_as_the_loop_ends(scripted):
     with ThreadPoolExecutor(1) as pool, pytest.raises(TransportError, match="closed") as caught:
         asyncio.run(main()).result()
     assert not caught.value.may_have_run and not server.seen("tools/call")
+
+
+def test_a_call_from_another_thread_that_wakes_the_loop_too_late(scripted, monkeypatch):
+    async def main():
+        client = await AsyncClient(scripted("json").target).connect()
+        loop, wake = asyncio.get_running_loop(), client._home.call_soon
+        monkeypatch.setattr(client._home, "call_soon", lambda *args: eventually(loop.is_closed) and wake(*args))
+        job = in_own_loop(pool, client.call_tool("echo"))
+        eventually(lambda: client._home._arrivals)
+        return job, client
+
+    with ThreadPoolExecutor(1) as pool, pytest.raises(TransportError, match="client is closed"):
+        asyncio.run(main())[0].result()
 
 
 def test_a_call_from_another_thread_that_the_end_of_the_loop_cuts_short_may_have_run(scripted):
@@ -141,6 +152,53 @@ def test_a_cancellation_that_strikes_after_the_engine_has_subscribed():
 
     server = Server()
     trio.run(main)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
+def test_ctrl_c_while_leaving_a_subscription():
+    def hold_up_the_engine():
+        eventually(lambda: client._home._arrivals)
+        signal.raise_signal(signal.SIGINT)
+        is_interrupted.wait(10)
+
+    server, is_interrupted = Server(), threading.Event()
+    with Client(server) as client:
+        with pytest.raises(KeyboardInterrupt), client.listen(tools=True):
+            client._home.call_soon(hold_up_the_engine)
+        is_interrupted.set()
+        eventually(lambda: not server.listeners)
+
+
+def test_a_call_that_fails_between_rounds_may_have_run(scripted):
+    async def crash_meanwhile(_):
+        server.seen("tools/call")[0].cut()
+        await client._session.link.last_era.ended.wait()
+        return {"action": "decline"}
+
+    async def main():
+        async with client:
+            await client.call_tool("echo")
+
+    server = scripted("stdio")
+    server.on("tools/call", {"resultType": "input_required", "inputRequests": {"q": FORM}})
+    client = AsyncClient(server.target, on_elicitation=crash_meanwhile, restart=False)
+    with pytest.raises(TransportError, match="restart=False") as caught:
+        asyncio.run(main())
+    assert caught.value.may_have_run
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="has no eager tasks")
+def test_eager_tasks(version):
+    async def main():
+        asyncio.get_running_loop().set_task_factory(asyncio.eager_task_factory)
+        async with AsyncClient(server, on_notification=notes.append) as client, client.listen(tools=True) as events:
+            for _ in range(3):
+                server.changed("tools")
+                assert await events.next(10)
+
+    server, notes = Server(versions=[version]), []
+    asyncio.run(main())
+    assert [note.method for note in notes].count("notifications/tools/list_changed") == 3
 
 
 def test_no_handler_starts_after_a_close(stateless):

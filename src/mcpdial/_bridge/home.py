@@ -6,8 +6,7 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Coroutine, Iterator, Sequence
 from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -111,8 +110,10 @@ class Home:
 
     def call_soon(self, callback: Callable[..., Any], *args: Any) -> None:
         if not self.is_inherited:
-            with suppress(RuntimeError):  # the loop has closed
+            try:  # noqa: SIM105  `suppress` would slow every blocking call
                 self.loop.call_soon_threadsafe(callback, *args)
+            except RuntimeError:  # the loop has closed
+                pass
 
     @property
     def is_reachable(self) -> bool:
@@ -131,7 +132,25 @@ class Home:
         self._arrivals.append(visit)
         if not self._is_woken:
             self._is_woken = True
-            self.loop.call_soon_threadsafe(self._admit)
+            self.call_soon(self._admit)
+        if self.is_retired:  # just now, and a loop that is the user's may never turn again
+            self._turn_away()
+            self.call_soon(self._stop_if_idle)
+
+    def _take_arrivals(self) -> Iterator[_Visit]:
+        """Any thread may take them, and each goes to one taker."""
+        try:
+            while self._arrivals:
+                yield self._arrivals.popleft()
+        except IndexError:
+            return
+
+    def _turn_away(self) -> None:
+        for visit in self._take_arrivals():
+            visit.work.close()
+            visit.error = closed_error(self._name)
+            self._visits.discard(visit)
+            visit.post(visit)
 
     def _refusal(self) -> McpError:
         if self.is_inherited:
@@ -159,9 +178,8 @@ class Home:
 
     def _admit(self) -> None:
         self._is_woken = False
-        while self._arrivals:
-            visit = self._arrivals.popleft()
-            visit.task = self.loop.create_task(primed(self._host(visit)), context=visit.context)
+        for visit in self._take_arrivals():
+            visit.task = asyncio.Task(primed(self._host(visit)), context=visit.context)
 
     async def _host(self, visit: _Visit) -> None:
         task = None
@@ -194,6 +212,7 @@ class Home:
         """Take no more visits, and end the private thread once those under way have ended."""
         self.is_retired = True
         _homes.discard(self)
+        self._turn_away()
         if isinstance(self._runtime, Threads):
             self._runtime.stop()
         self._stop_if_idle()
@@ -204,7 +223,7 @@ class Home:
 
     async def side_by_side(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
         """Run each in a task of its own, with its errands still going to the current task's caller."""
-        tasks = [self.loop.create_task(work) for work in works]
+        tasks = [asyncio.Task(work) for work in works]
         if (visit := self._by_task.get(asyncio.current_task())) is not None:
             self._by_task.update(dict.fromkeys(tasks, visit))
         try:

@@ -43,7 +43,7 @@ class Tenant(ABC):
 
     def _keep(self) -> asyncio.Task[None]:
         if self._keeper is None:
-            self._keeper = self.home.loop.create_task(primed(self._close_when_told()))
+            self._keeper = asyncio.Task(primed(self._close_when_told()))
         return self._keeper
 
     async def _close_when_told(self) -> None:

@@ -1,5 +1,7 @@
 """Takes one request to its final result: through retries, rounds of input, and the cache."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -7,7 +9,7 @@ from .._wire import names
 from .._wire.codec import Json, plain
 from .._wire.envelope import params_of
 from .._wire.methods import Method
-from ..errors import ProtocolError, ServerError
+from ..errors import ProtocolError, RequestTimeoutError, ServerError, TransportError
 from ..types import PendingInput, Value
 from . import inputs, telemetry
 from .cache import Cache, key_of
@@ -28,6 +30,16 @@ class Deferred(Exception):
 
     def __init__(self, pending: PendingInput) -> None:
         self.pending = pending
+
+
+@contextmanager
+def _between_rounds(has_begun: bool) -> Iterator[None]:
+    """A tool that has asked for input may have done part of its work."""
+    try:
+        yield
+    except (TransportError, RequestTimeoutError) as error:
+        error.may_have_run |= has_begun
+        raise
 
 
 class Requests:
@@ -69,7 +81,8 @@ class Requests:
         while True:
             era = link.era
             if era is None or link.lost_state is not None:
-                era = await link.ready(call)
+                with _between_rounds(call.round is not None):
+                    era = await link.ready(call)
             era.check(method)
             flight = await era.connection.finish(era.connection.start(era, method, params, call))
             if flight.error is None:
@@ -106,7 +119,8 @@ class Requests:
         if not asked:
             if state is None:
                 raise ProtocolError(f"{where} says that it needs input, but asks for none.")
-            await self._scope.sleep(min(0.01 * 2**rounds, 0.25, max(call.ceiling - monotonic(), 0)))
+            with _between_rounds(True):
+                await self._scope.sleep(min(0.01 * 2**rounds, 0.25, max(call.ceiling - monotonic(), 0)))
         answers, deferred = await self.answer(asked, call)
         params = {key: value for key, value in params.items() if key not in _ROUND_MEMBERS}
         if answers:

@@ -65,7 +65,7 @@ class Scope:
         return RequestTimeoutError(text + said, may_have_run=may_have_run)
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = self.loop.create_task(work)
+        task = asyncio.Task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

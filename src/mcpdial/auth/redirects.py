@@ -96,7 +96,7 @@ class _Browser(Redirect):
 
         runner = web.ServerRunner(web.Server(handle, access_log=None, max_line_size=1 << 16), shutdown_timeout=1)
         await runner.setup()
-        usher = asyncio.create_task(self._usher(url, offer))
+        usher = asyncio.Task(self._usher(url, offer))
         try:
             await web.SockSite(runner, self._listener.dup()).start()
             return await arrivals.get()

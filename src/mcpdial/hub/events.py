@@ -43,11 +43,11 @@ class HubFeed:
     async def open(self) -> None:
         loop = asyncio.get_running_loop()
         tried = {member: loop.create_future() for member in self._members}  # each ends by being cancelled
-        self._tasks = [loop.create_task(self._group.closing.wait())]
+        self._tasks = [asyncio.Task(self._group.closing.wait())]
         self._tasks[0].add_done_callback(lambda _: self.stop())
         for member in self._members:
             member.watchers.add(self._on_presence)
-            self._tasks.append(task := loop.create_task(self._follow(member, tried[member].cancel)))
+            self._tasks.append(task := asyncio.Task(self._follow(member, tried[member].cancel)))
             task.add_done_callback(tried[member].cancel)
         try:
             if awaited := [tried[member] for member in self._members if member.is_ready]:

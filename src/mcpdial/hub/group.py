@@ -41,7 +41,7 @@ class Group(Tenant):
 
     async def _connect(self) -> None:
         if not self._minders:
-            self._minders = [self.home.loop.create_task(member.keep_connected()) for member in self.members]
+            self._minders = [asyncio.Task(member.keep_connected()) for member in self.members]
         await self.home.side_by_side([member.settle() for member in self.members])
         self._check_open()
         for member in self.members:

@@ -214,7 +214,7 @@ async def _wait(event: asyncio.Event, seconds: float) -> None:
 
 
 async def _first_of(*waits: Coroutine[Any, Any, Any]) -> None:
-    tasks = [asyncio.create_task(wait) for wait in waits]
+    tasks = [asyncio.Task(wait) for wait in waits]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:

@@ -85,7 +85,7 @@ class Conversation:
             if (answer := self._asked.get(request_id)) and not answer.done():
                 answer.set_result(message)
         elif request_id is not None:
-            task = self._running[request_id] = self._loop.create_task(self._respond(message, emit))
+            task = self._running[request_id] = asyncio.Task(self._respond(message, emit))
             task.add_done_callback(lambda _: self._running.pop(request_id, None))
             await asyncio.wait([task])
             return None if task.cancelled() else task.result()

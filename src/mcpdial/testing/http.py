@@ -160,7 +160,7 @@ async def _converse(
 ) -> web.StreamResponse:
     """A JSON body, unless something has to go before the response."""
     outbox: asyncio.Queue[Any] = asyncio.Queue()
-    work = asyncio.create_task(conversation.handle(message, outbox.put_nowait))
+    work = asyncio.Task(conversation.handle(message, outbox.put_nowait))
 
     def finish(_: object) -> None:
         if not work.cancelled() and work.result() is not None:

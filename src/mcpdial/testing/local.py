@@ -48,7 +48,7 @@ async def serve_lines(server: Server, source: IO[bytes], sink: IO[bytes]) -> Non
             emit(response)
 
     def start(line: bytes) -> None:
-        running.add(task := loop.create_task(serve(line)))
+        running.add(task := asyncio.Task(serve(line)))
         task.add_done_callback(running.discard)
 
     def read_lines() -> None:

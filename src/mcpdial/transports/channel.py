@@ -306,7 +306,7 @@ class TaskChannel(Channel):
     async def carry(self, exchange: Exchange) -> None: ...
 
     def send(self, exchange: Exchange) -> None:
-        self._carriers[exchange.key] = asyncio.create_task(self._carry(exchange))
+        self._carriers[exchange.key] = asyncio.Task(self._carry(exchange))
 
     async def _carry(self, exchange: Exchange) -> None:
         try:
