@@ -41,6 +41,14 @@ class _Events:
     def _may_wait(self) -> bool:
         return bool(self.agreed) and not self._home.is_retired
 
+    @contextmanager
+    def _until_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except TransportError:
+            if not self._home.is_retired:  # which it may have become since `_may_wait`
+                raise
+
 
 class AsyncSubscription(_Events):
     """Change events, in order. Iteration ends when the block is left or the client closes."""
@@ -58,8 +66,10 @@ class AsyncSubscription(_Events):
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
         since = monotonic()
         while (event := self._pop()) is None:  # another consumer may be quicker
-            if not (self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout, since))):
-                break
+            with self._until_closed():
+                if self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout, since)):
+                    continue
+            break
         return event
 
     def __aiter__(self) -> Self:
@@ -87,8 +97,10 @@ class Subscription(_Events):
         """The next event, or None at the end. Raises RequestTimeoutError if none comes in time."""
         since = monotonic()
         while (event := self._pop()) is None:  # another consumer may be quicker
-            if not (self._may_wait() and self._home.run(self._feed.inbox.fill(timeout, since))):
-                break
+            with self._until_closed():
+                if self._may_wait() and self._home.run(self._feed.inbox.fill(timeout, since)):
+                    continue
+            break
         return event
 
     def __iter__(self) -> Self:

@@ -234,6 +234,12 @@ def test_a_subscription_does_not_overtake_the_end_of_the_last_one(scripted):
     asyncio.run(main())
 
 
+def test_iteration_ends_if_the_client_closes_just_as_a_wait_begins(monkeypatch):
+    with Client(Server()) as client, client.listen(tools=True) as events:
+        monkeypatch.setattr(events, "_may_wait", lambda: client.close() or True)
+        assert list(events) == []
+
+
 def test_a_consumer_that_others_beat_to_every_event_still_times_out(monkeypatch):
     def announce():
         while not finished.wait(0.01):
