@@ -1,5 +1,6 @@
 """What `listen()` returns."""
 
+from asyncio import _get_running_loop
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import monotonic
@@ -29,7 +30,10 @@ class _Events:
         try:
             yield
         except BaseException:  # the engine may have opened the feed already, or not begun to close it
-            self._home.call_soon(self._feed.stop)
+            if _get_running_loop() is self._home.direct_loop:
+                self._feed.stop()  # at once, or it would strike a retry
+            else:
+                self._home.call_soon(self._feed.stop)
             raise
 
     def _pop(self) -> Event | None:

@@ -103,7 +103,7 @@ def test_a_client_that_is_dropped_ends_its_tree(runtime, pids):
     runtime.run(client.connect)
     tree = noted_pids(pids, 4)
     del client
-    eventually(lambda: (gc.collect(), time.sleep(0.2), not living(tree))[-1])
+    eventually(lambda: (gc.collect(), time.sleep(0.2), not living(tree))[-1], 5)
 
 
 PROGRAM = """

@@ -234,6 +234,20 @@ def test_a_subscription_does_not_overtake_the_end_of_the_last_one(scripted):
     asyncio.run(main())
 
 
+def test_a_subscription_can_be_entered_straight_after_a_refusal(stateless):
+    async def main():
+        async with AsyncClient(stateless.target) as client:
+            events = client.listen(tools=True)
+            with pytest.raises(McpError, match="not yet"):
+                await events.__aenter__()
+            async with events:
+                assert events.agreed.tools
+            assert await events.next() is None
+
+    stateless.once("subscriptions/listen", lambda request: request.error(-32603, "not yet"))
+    asyncio.run(main())
+
+
 def test_iteration_ends_if_the_client_closes_just_as_a_wait_begins(monkeypatch):
     with Client(Server()) as client, client.listen(tools=True) as events:
         monkeypatch.setattr(events, "_may_wait", lambda: client.close() or True)

@@ -26,10 +26,7 @@ class Tenant(ABC):
         self._keep()
         try:
             await self._connect()
-        except asyncio.CancelledError:
-            self.close_soon()
-            raise
-        except Exception:
+        except Exception:  # after a cancellation, the front closes it
             await self.close()
             raise
 

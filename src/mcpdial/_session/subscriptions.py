@@ -76,17 +76,15 @@ class Feed:
         return Call(self._call.timeout, meta=self._call.meta, headers=self._call.headers, is_background=True)
 
     async def open(self) -> None:
+        """If it raises, the caller must stop the feed."""
         await self._all.link.ready(self._call)
+        self.inbox.error = None
         self._all.feeds.add(self)
         self._runner = runner = self._scope.spawn(self._run())
         runner.add_done_callback(lambda _: self.inbox.stir())
-        try:
-            await self.inbox.wait_until(lambda: self.agreed is not None or runner.done())
-            if self.agreed is None:
-                raise self.inbox.error or closed_error(self._scope.name)
-        except BaseException:
-            self.stop()
-            raise
+        await self.inbox.wait_until(lambda: self.agreed is not None or runner.done())
+        if self.agreed is None:
+            raise self.inbox.error or closed_error(self._scope.name)
 
     async def _run(self) -> None:
         link, failures = self._all.link, 0

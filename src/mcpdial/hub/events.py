@@ -49,12 +49,8 @@ class HubFeed:
             member.watchers.add(self._on_presence)
             self._tasks.append(task := asyncio.Task(self._follow(member, tried[member].cancel)))
             task.add_done_callback(tried[member].cancel)
-        try:
-            if awaited := [tried[member] for member in self._members if member.is_ready]:
-                await asyncio.wait(awaited, timeout=min(self._patience, 3600))
-        except BaseException:
-            self.stop()
-            raise
+        if awaited := [tried[member] for member in self._members if member.is_ready]:
+            await asyncio.wait(awaited, timeout=min(self._patience, 3600))
         live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
         self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
 
