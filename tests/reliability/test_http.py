@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from mcpdial import AsyncClient, ConfigError, Http, TransportError
-from mcpdial.transports import http_client
+from mcpdial.transports import http_client, http_sockets
 from tests.support import LEGACY, eventually
 from tests.support.scripted import text, tool
 from tests.support.sockets import cut
@@ -62,8 +62,8 @@ def test_connections_are_used_again(connect, stateless):
 
 
 def test_a_connection_that_the_server_may_be_closing_is_not_used(connect, stateless, monkeypatch):
-    assert http_client.IDLE_CONNECTION_LIFE < 2
-    monkeypatch.setattr(http_client, "IDLE_CONNECTION_LIFE", 0.1)
+    assert http_sockets.IDLE_CONNECTION_LIFE < 2
+    monkeypatch.setattr(http_sockets, "IDLE_CONNECTION_LIFE", 0.1)
     client = connect(stateless)
     client.call_tool("echo")
     idle = len(stateless.listener.connections)

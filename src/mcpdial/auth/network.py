@@ -25,12 +25,11 @@ from ..transports.http_client import (
     MAX_REDIRECTS,
     NETWORK_ERRORS,
     is_loopback,
-    new_session,
     proxy_for,
     read_all,
     same_origin,
-    tls_for,
 )
+from ..transports.http_sockets import new_session, tls_for
 from ..transports.targets import Http
 from .host import failure
 
