@@ -1,0 +1,242 @@
+"""Matches URIs to RFC 6570 templates, in time linear in the URI's length.
+
+The RFC defines only expansion. Where several sets of values give one URI, each variable in turn takes the least it can.
+"""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+from urllib.parse import unquote
+
+Value: TypeAlias = str | list[str] | dict[str, str]
+
+_EXPRESSION = re.compile(r"\{([^{}]*)\}")
+_NAME = r"(?:[\w-]|%[0-9A-Fa-f]{2})++"  # the RFC has no hyphen here, but servers do
+_VARIABLE = re.compile(rf"({_NAME}(?:\.{_NAME})*+)(?::([1-9][0-9]{{0,3}})|(\*))?", re.ASCII)
+# An escaped delimiter is data. It is held as a lone surrogate, so that it is one character, and not the delimiter.
+_STAND_INS = {f"%{ord(each):02X}": chr(0xD800 + ord(each)) for each in ":/?#[]@!$&'()*+,;="}
+_RESTORED = {ord(stand_in): unquote(escape) for escape, stand_in in _STAND_INS.items()}
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_CLIMBS = re.compile(r"\0|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
+_ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?[/\\]")
+
+
+class _Operator(NamedTuple):
+    first: str
+    separator: str
+    stops: str
+    """What a value cannot hold unescaped. The RFC has more, but people do not escape the @ of an address."""
+    is_named: bool = False
+
+
+_OPERATORS = {
+    "": _Operator("", ",", "/?#"),
+    "+": _Operator("", ",", ""),
+    "#": _Operator("#", ",", ""),
+    ".": _Operator(".", ".", "/?#"),
+    "/": _Operator("/", "/", "/?#"),
+    ";": _Operator(";", ";", "/?#", is_named=True),
+    "?": _Operator("?", "&", "#", is_named=True),
+    "&": _Operator("&", "&", "#", is_named=True),
+}
+
+
+class _Variable(NamedTuple):
+    name: str
+    prefix: int | None
+    is_exploded: bool
+
+
+class _Step(NamedTuple):
+    """A fixed `lead`, and then a run of `least` to `most` characters that are not `stops`."""
+
+    lead: str
+    most: float = 0
+    least: int = 0
+    stops: str = ""
+    skip: int = 0
+    """How many steps are left out if this one is. 0 if it must be there."""
+    operator: _Operator = _OPERATORS[""]
+    variables: Sequence[_Variable] = ()
+
+
+class UriTemplate:
+    """Raises ValueError, with the cause, if the template is malformed."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._steps: list[_Step] = []
+        for number, part in enumerate(_EXPRESSION.split(text)):
+            if number % 2:
+                self._add(*_parse(part))
+            elif brace := re.search("[{}]", part):
+                raise ValueError(f"the URI template has a {brace[0]!r} with no partner")
+            elif part:
+                self._steps.append(_Step(_normalize(part)))
+        self.variables = tuple(dict.fromkeys(each.name for step in self._steps for each in step.variables))
+
+    def __repr__(self) -> str:
+        return f"UriTemplate({self.text!r})"
+
+    def _add(self, operator: _Operator, variables: list[_Variable]) -> None:
+        if operator.is_named:  # one step for all of `{?a,b}{&c}`, since named values may come in any order
+            lead = operator.first
+            if self._steps and self._steps[-1].operator.is_named and self._steps[-1].operator.separator == lead:
+                before = self._steps.pop()
+                lead, variables = before.lead, [*before.variables, *variables]
+            self._steps.append(_Step(lead, math.inf, 0, operator.stops, 1, operator, variables))
+            return
+        for number, variable in enumerate(variables):
+            lead = operator.separator if number else operator.first
+            stops = operator.stops.replace(operator.separator, "") if variable.is_exploded else operator.stops
+            skip = 0 if not lead else 1 if operator.first == operator.separator else len(variables) - number
+            self._steps.append(
+                _Step(lead, variable.prefix or math.inf, int(not lead), stops, skip, operator, [variable])
+            )
+
+    def match(self, uri: str) -> dict[str, Value] | None:
+        """The decoded values of the variables that the URI has, or None if it does not fit.
+
+        An exploded variable gives a list, or a dict of the named values that no other variable takes. `{a}` and `{+a}`
+        cannot be empty. A URI does not fit if a value could lead out of a folder: one with NUL or a `..` segment, an
+        absolute path (except straight after `file://`), or outside the query a backslash or an escaped slash.
+        """
+        text = _normalize(uri)
+        if _SURROGATE.search(uri) or (
+            self._steps and not self._steps[0].skip and not text.startswith(self._steps[0].lead)
+        ):
+            return None
+        found: list[tuple[_Variable, Value]] = []
+        try:
+            for step, start, end in _split(self._steps, text):
+                may_be_absolute = start == len("file://") and text.startswith("file://")
+                found += _read(step, text[start:end], may_be_absolute)
+            return _reconcile(found)
+        except _Mismatch:
+            return None
+
+
+def could_match(template: str, uri: str) -> bool:
+    """Whether the URI has the template's fixed parts, in order, with any text for each expression.
+
+    It is for choosing a server, which then judges for itself. People write `file:///{path}` for paths with slashes,
+    and `{path:path}` too, so no template is refused.
+    """
+    first, *rest = map(_normalize, _EXPRESSION.split(template)[::2])
+    text, at = _normalize(uri), len(first)
+    for part in rest:
+        if (at := text.find(part, at)) < 0:
+            return False
+        at += len(part)
+    return text.startswith(first) and (text.endswith(rest[-1]) if rest else text == first)
+
+
+class _Mismatch(Exception):
+    pass
+
+
+def _parse(expression: str) -> tuple[_Operator, list[_Variable]]:
+    symbol = expression[:1] if expression[:1] in _OPERATORS else ""
+    variables = []
+    for each in expression[len(symbol) :].split(","):
+        if not (found := _VARIABLE.fullmatch(each)):
+            raise ValueError(
+                f"the URI template has {each[:40]!r} where a variable belongs: a name, then perhaps * or :1 to :9999"
+            )
+        variables.append(_Variable(found[1], int(found[2]) if found[2] else None, bool(found[3])))
+    return _OPERATORS[symbol], variables
+
+
+def _normalize(text: str) -> str:
+    """One spelling for `é`, `%C3%A9` and `%c3%a9`."""
+    held = re.sub("%[2-5][0-9A-Fa-f]", lambda found: _STAND_INS.get(found[0].upper(), found[0]), text)
+    return unquote(held, errors="surrogateescape")
+
+
+def _split(steps: list[_Step], text: str) -> Iterator[tuple[_Step, int, int]]:
+    """Where each step's run is. A pass from the back marks where the rest can match, so nothing is tried twice."""
+    viable = [bytearray(len(text) + 1) for _ in range(len(steps) + 1)]
+    viable[-1][-1] = True
+    for number, step in reversed(list(enumerate(steps))):
+        if step.skip:
+            viable[number][:] = viable[number + step.skip]
+        for start in _starts(step, text, viable[number + 1]):
+            viable[number][start] = True
+    if not viable[0][0]:
+        raise _Mismatch
+    at = number = 0
+    while number < len(steps):
+        step, ends = steps[number], viable[number + 1]
+        start = at + len(step.lead)
+        stops = [place for each in step.stops if (place := text.find(each, start)) >= 0]
+        limit = int(min(len(text), start + step.most, *stops))
+        find = ends.find if step.most == math.inf else ends.rfind  # a prefix is as long as it can be
+        if text.startswith(step.lead, at) and (end := find(True, start + step.least, limit + 1)) >= 0:
+            yield step, start, end
+            at, number = end, number + 1
+        else:
+            number += step.skip
+
+
+def _starts(step: _Step, text: str, ends: bytearray) -> Iterator[int]:
+    """The places from which a step reaches one of `ends`."""
+    nearest = None  # the first end that a run from here reaches
+    for at in range(len(text), -1, -1):
+        beyond = None if at == len(text) or text[at] in step.stops else nearest
+        nearest = at if ends[at] else beyond
+        end = beyond if step.least else nearest
+        if end is not None and end - at <= step.most and text.endswith(step.lead, 0, at):
+            yield at - len(step.lead)
+
+
+def _read(step: _Step, run: str, may_be_absolute: bool) -> Iterator[tuple[_Variable, Value]]:
+    separator = step.operator.separator
+    if separator != "&" and ("\\" in run or _STAND_INS["%2F"] in run):
+        raise _Mismatch
+    if step.operator.is_named:
+        yield from _read_named(step.variables, [each.partition("=")[::2] for each in run.split(separator) if each])
+        return
+    for variable in step.variables:
+        whole = _decode(run, may_be_absolute)
+        yield variable, [_decode(each) for each in run.split(separator)] if variable.is_exploded else whole
+
+
+def _read_named(variables: Sequence[_Variable], pairs: list[tuple[str, str]]) -> Iterator[tuple[_Variable, Value]]:
+    given: dict[str, list[str]] = {}
+    for name, value in pairs:
+        given.setdefault(_decode(name), []).append(_decode(value))
+    unfilled = []
+    for variable in {each.name: each for each in variables}.values():
+        if values := given.pop(unquote(variable.name), None):
+            yield variable, values if variable.is_exploded else _only(values)
+        elif variable.is_exploded:
+            unfilled.append(variable)
+    if given:
+        if not unfilled:
+            raise _Mismatch
+        yield unfilled[0], {name: _only(values) for name, values in given.items()}
+
+
+def _only(values: list[str]) -> str:
+    if len(values) > 1:
+        raise _Mismatch
+    return values[0]
+
+
+def _decode(run: str, may_be_absolute: bool = False) -> str:
+    value = run.translate(_RESTORED)
+    # A surrogate that is left is a byte that was not UTF-8.
+    if _SURROGATE.search(value) or _CLIMBS.search(value) or (_ABSOLUTE.match(value) and not may_be_absolute):
+        raise _Mismatch
+    return value
+
+
+def _reconcile(found: list[tuple[_Variable, Value]]) -> dict[str, Value]:
+    """A variable that is there twice, as in `{id:2}/{id}`, has one value."""
+    values = {each.name: value for each, value in sorted(found, key=lambda pair: pair[0].prefix or math.inf)}
+    for variable, value in found:
+        whole = values[variable.name]
+        if value != (whole[: variable.prefix] if isinstance(whole, str) else whole):
+            raise _Mismatch
+    return values
