@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mcpdial import AsyncClient, AsyncHub, RequestTimeoutError, Stdio, TransportError
+from mcpdial import AsyncClient, AsyncHub, Hub, RequestTimeoutError, Stdio, TransportError
 from mcpdial.transports import reaper
 from tests.support import eventually
 from tests.support.processes import living, noted_pids, run_program, start_program, unruly
@@ -50,6 +50,27 @@ def test_closing_reads_nothing_of_bystanders(connect, monkeypatch):
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         client.close()
     assert read and bystander.pid not in read
+
+
+def test_the_servers_of_a_hub_share_their_readings_of_the_process_table(pids, monkeypatch):
+    def slow_read(table, read=reaper.ProcessTable.read):
+        readings.append(table)
+        time.sleep(0.2)  # as with hundreds of processes
+        read(table)
+
+    readings = []
+    with Hub({f"s{number}": unruly(f"pids={pids}", "helpers") for number in range(20)}):
+        trees = noted_pids(pids, 80, 60)
+        monkeypatch.setattr(reaper.ProcessTable, "read", slow_read)
+    assert living(trees) == []
+    assert 0 < len(readings) < 20  # each server needs three
+
+
+def test_closing_one_server_spares_the_trees_of_older_and_younger_ones(connect, tmp_path):
+    clients = [connect(unruly(f"pids={tmp_path / name}", "helpers")) for name in "abc"]
+    older, closed, younger = (noted_pids(tmp_path / name, 4) for name in "abc")
+    clients[1].close()
+    assert living(older + closed + younger) == older + younger
 
 
 def test_a_crash_takes_the_helpers_with_it(connect, pids):

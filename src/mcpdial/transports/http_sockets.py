@@ -4,6 +4,7 @@ import asyncio
 import os
 import socket
 import ssl
+import sys
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -13,11 +14,14 @@ from aiohttp.abc import AbstractResolver
 
 from ..errors import ConfigError
 from .channel import shrink_reads
+from .forking import private_files
 from .targets import Http
 
 # Servers close idle connections after as little as 2 s. A request sent at that moment is lost, and nobody
 # can tell whether it ran, so the client always lets go first.
 IDLE_CONNECTION_LIFE = 1.5
+# Nothing else tells a quiet stream from one that a NAT or a balancer has dropped. Systems wait two hours by default.
+KEEPALIVE_IDLE, KEEPALIVE_INTERVAL, KEEPALIVE_PROBES = 30, 10, 3
 
 
 class _Connector(aiohttp.TCPConnector):
@@ -28,7 +32,10 @@ class _Connector(aiohttp.TCPConnector):
         )
 
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
-        self._sockets.add(new := socket.socket(*address[:3]))
+        with private_files() as private:
+            private.add(new := socket.socket(*address[:3]))
+        self._sockets.add(new)
+        _keep_alive(new)
         return new
 
     async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
@@ -51,6 +58,18 @@ class _Connector(aiohttp.TCPConnector):
             async with asyncio.timeout(0.1):
                 while any(each.fileno() >= 0 for each in self._sockets):
                     await asyncio.sleep(0.001)
+
+
+def _keep_alive(connection: socket.socket) -> None:
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"
+    for name, value in {
+        idle: KEEPALIVE_IDLE,
+        "TCP_KEEPINTVL": KEEPALIVE_INTERVAL,
+        "TCP_KEEPCNT": KEEPALIVE_PROBES,
+    }.items():
+        with suppress(AttributeError, OSError):  # not every system has each
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
 
 
 def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import IO, Any, cast
 
 from . import reaper
+from .forking import private_files
 
 assert sys.platform != "win32"
 
@@ -16,11 +17,14 @@ assert sys.platform != "win32"
 # the lifeline makes it let go. The end of the lifeline makes it run the reaper, or failing that, kill.
 _WATCHER = 'read x && exec >/dev/null && read x; "$@" & exec >/dev/null; wait $! || kill -s KILL -- "-$0"'
 
-_running: set["PosixTree"] = set()
-
 
 class PosixTree:
     def __init__(self, executable: str, argv: list[str], env: dict[str, str], cwd: str | None) -> None:
+        with private_files() as private:
+            self._start(executable, argv, env, cwd)
+            private.update([*self._files, self._lifeline])
+
+    def _start(self, executable: str, argv: list[str], env: dict[str, str], cwd: str | None) -> None:
         pipe = subprocess.PIPE
         common: dict[str, Any] = {"stdin": pipe, "bufsize": 0, "start_new_session": True}
         self.popen: subprocess.Popen[bytes] = subprocess.Popen(
@@ -47,7 +51,6 @@ class PosixTree:
                 os.killpg(self.popen.pid, 9)
             raise
         self._lifeline = cast(IO[bytes], self._watcher.stdin)
-        _running.add(self)
 
     def end(self, close_input: Callable[[], None]) -> None:
         """Blocks until the tree is gone."""
@@ -60,18 +63,7 @@ class PosixTree:
         reaper.end_tree(self.popen.pid, self._born, self._inodes, release_input)
         self._watcher.kill()
         self._watcher.wait()
-        _running.discard(self)
         self._lifeline.close()
 
 
-def _disown() -> None:
-    """A forked child must not hold the pipes open, or the server would outlive the parent."""
-    with open(os.devnull, "r+b") as null:
-        for tree in _running:
-            for file in (*tree._files, tree._lifeline):
-                if not file.closed:
-                    os.dup2(null.fileno(), file.fileno(), inheritable=False)
-    _running.clear()
-
-
-os.register_at_fork(after_in_child=_disown)
+os.register_at_fork(after_in_child=reaper.scanner.reset)

@@ -7,12 +7,82 @@ it imports only from the standard library.
 import os
 import signal
 import sys
+import threading
 import time
-from collections.abc import Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
 # Seconds allowed after closing stdin, after SIGTERM and after SIGKILL.
 EXIT_GRACE, TERM_GRACE, KILL_GRACE = 2.0, 1.0, 1.0
+
+
+class ProcessTable:
+    """One reading of /proc, indexed so that a tree finds its members without looking at the rest."""
+
+    def __init__(self) -> None:
+        self.since = sys.maxsize
+        """Sessions that began earlier are left out. Few files are read, since each read may wait for the GIL."""
+        self.is_ready = threading.Event()
+        self.is_whole = True
+        self.starts: dict[int, int] = {}
+        self.by_parent: dict[int, list[int]] = defaultdict(list)
+        self.by_session: dict[int, list[int]] = defaultdict(list)
+        self.by_pipe: dict[str, list[int]] = defaultdict(list)
+        self.session_starts: dict[int, int] = {}
+        """When the session of each process began."""
+
+    def read(self) -> None:
+        leaders: dict[int, tuple[int, int, int] | None] = {0: (0, 0, -1)}  # the kernel's, or one outside the container
+        for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
+            try:
+                session = os.getsid(pid)  # type: ignore[attr-defined, unused-ignore]
+            except OSError:
+                continue
+            if session not in leaders:
+                leaders[session] = _stat(session)
+            began = leader[2] if (leader := leaders[session]) else sys.maxsize
+            if began >= self.since and (stat := leader if pid == session else _stat(pid)):
+                parent, session, self.starts[pid] = stat
+                self.session_starts[pid] = began
+                self.by_parent[parent].append(pid)
+                self.by_session[session].append(pid)
+                for pipe in _output_pipes(pid):
+                    self.by_pipe[pipe].append(pid)
+
+
+class Scanner:
+    """Lets trees that end at the same time share readings of /proc, or closing a hub would be quadratic."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        """Also for a forked child, which may have inherited a held lock."""
+        self._joining, self._reading = threading.Lock(), threading.Lock()
+        self._next: ProcessTable | None = None
+
+    def scan(self, since: int) -> ProcessTable:
+        """A table whose reading began after this call."""
+        with self._joining:
+            is_first = self._next is None
+            table = self._next = self._next or ProcessTable()
+            table.since = min(table.since, since)
+        if is_first:
+            with self._reading:  # others join while the last reading is under way
+                with self._joining:
+                    self._next = None
+                try:
+                    table.read()
+                except OSError:
+                    table.is_whole = False
+                finally:
+                    table.is_ready.set()
+        table.is_ready.wait()
+        return table
+
+
+scanner = Scanner()
 
 
 class Tree:
@@ -21,50 +91,36 @@ class Tree:
     def __init__(self, leader: int, born: int, pipes: Collection[int]) -> None:
         self._leader = leader
         self._born = born
-        self._pipes = {f"pipe:[{inode}]" for inode in pipes}
+        self._pipes = [f"pipe:[{inode}]" for inode in pipes]
         self._has_proc = os.path.exists("/proc/self/stat")
-        self._seen: set[tuple[int, int]] = set()  # with start times, since process ids are reused
-        self._is_old = {0: True, leader: False}  # by session; 0 is the kernel's, or one outside the container
+        self._seen: dict[int, int] = {}  # with start times, since process ids are reused
 
     def members(self) -> list[int]:
         """What to signal. Processes found once are remembered, because they may lose their parent."""
-        if not self._has_proc:
+        if not (self._has_proc and (table := scanner.scan(self._born)).is_whole):
             return [-self._leader] if _exists(-self._leader) else []
-        pids = map(int, filter(str.isdigit, os.listdir("/proc")))
-        table = {pid: stat for pid in pids if not self._is_bystander(pid) and (stat := _stat(pid))}
-        children: dict[int, list[int]] = {}
-        for pid, (parent, _, _) in table.items():
-            children.setdefault(parent, []).append(pid)
         queue = [
-            pid
-            for pid, (_, session, start) in table.items()
-            if session == self._leader or (pid, start) in self._seen or self._writes_to_pipes(pid)
+            *table.by_session.get(self._leader, ()),
+            *(pid for pid, start in self._seen.items() if table.starts.get(pid) == start),
+            *(pid for pipe in self._pipes for pid in table.by_pipe.get(pipe, ())),
         ]
+        found: dict[int, int] = {}
         for pid in queue:
-            queue += children.pop(pid, ())
-        self._seen.update((pid, table[pid][2]) for pid in queue)
-        return list(set(queue))
+            # A session that is older than the server is a bystander's, though an older tree may have asked for it.
+            if pid not in found and table.session_starts[pid] >= self._born:
+                found[pid] = table.starts[pid]
+                queue += table.by_parent.get(pid, ())
+        self._seen |= found
+        return list(found)
 
-    def _is_bystander(self, pid: int) -> bool:
-        """Whether its session is older than the server. Few files are read, since each read may wait for the GIL."""
-        try:
-            session = os.getsid(pid)  # type: ignore[attr-defined, unused-ignore]
-        except OSError:
-            return True
-        if session not in self._is_old:
-            self._is_old[session] = (stat := _stat(session)) is not None and stat[2] < self._born
-        return self._is_old[session]
 
-    def _writes_to_pipes(self, pid: int) -> bool:
-        """A helper that has made itself a daemon usually still has the server's stdout or stderr."""
-        for descriptor in (1, 2):
-            try:
-                path = f"/proc/{pid}/fd/{descriptor}"
-                if os.readlink(path) in self._pipes and os.lstat(path).st_mode & 0o200:
-                    return True
-            except OSError:
-                pass
-        return False
+def _output_pipes(pid: int) -> Iterator[str]:
+    """A helper that has made itself a daemon usually still has the server's stdout or stderr."""
+    for descriptor in (1, 2):
+        path = f"/proc/{pid}/fd/{descriptor}"
+        with suppress(OSError):
+            if (name := os.readlink(path)).startswith("pipe:") and os.lstat(path).st_mode & 0o200:
+                yield name
 
 
 def _stat(pid: int) -> tuple[int, int, int] | None:
