@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from mcpdial import ConfigError, RequestTimeoutError, Stdio, TransportError
+from mcpdial.transports import stdio
 from tests.support import eventually
 from tests.support.processes import is_alive, run_program, unruly
 from tests.support.scripted import text
@@ -51,9 +52,47 @@ def test_a_connect_that_times_out_quotes_the_prompt_that_the_server_waits_at(con
         connect(unruly("mute", "do=write(b'Ok to proceed? (y) ')"), connect_timeout=1.5)
 
 
-def test_a_timeout_quotes_the_answer_that_noise_has_spoilt(connect):
-    with pytest.raises(RequestTimeoutError, match=r'(?s)timed out.*Loading\.\.\.\{"jsonrpc"'):
-        run(connect(unruly()), "write(b'Loading...')", timeout=1)
+def answer_to(request, words):
+    return json.dumps({"jsonrpc": "2.0", "id": request.id, "result": text(words)}).encode()
+
+
+BANNERS = [b"Downloading... ", b"Server running on stdio", b" 50%|##  | {1/2}\r", b"\x1b]0;title\x07", b"Ready.\x1b[0m"]
+LABELS = [b"sent: ", b"DEBUG upstream ", b"reply=", b"[out]", b"\x1b[32m<--\x1b[0m", b'{"level":"info","reply":']
+
+
+def test_an_answer_that_is_glued_to_a_banner_is_delivered(connect, script, caplog):
+    script.on("tools/call", lambda r: r.emit(BANNERS[r.params["arguments"]["n"]] + answer_to(r, "private")))
+    client = connect(script)
+    jobs = [client.start("call_tool", "echo", {"n": n}, timeout=20) for n in range(len(BANNERS))]
+    assert [job.result().text for job in jobs] == ["private"] * len(BANNERS)
+    assert len(caplog.messages) == 1 and "private" not in caplog.text
+
+
+def test_a_banner_at_the_start_does_not_cost_the_connection(connect, version):
+    assert connect(unruly("do=write(b'Server ready')", version=version)).protocol_version == version
+
+
+def test_a_glued_answer_is_delivered_if_the_server_then_exits(connect, stateless):
+    stateless.on("tools/call", lambda request: (request.emit(b"Saving..." + answer_to(request, "ok")), request.cut()))
+    assert connect(stateless).call_tool("echo").text == "ok"
+
+
+def test_an_answer_on_its_own_line_wins_over_a_glued_one(connect, stateless):
+    stateless.on("tools/call", lambda request: (request.emit(b"Sending..." + answer_to(request, "log")), text("ok"))[1])
+    assert connect(stateless).call_tool("echo").text == "ok"
+
+
+def test_logged_text_is_never_an_answer_and_the_timeout_quotes_it(connect, stateless, monkeypatch):
+    def log(request):
+        for label in LABELS:
+            request.emit(label + answer_to(request, "log"))
+        request.emit(b"Got..." + request.body.strip())
+        request.emit(b"Sending..." + answer_to(request, "log") + b" to the client")
+
+    monkeypatch.setattr(stdio, "GLUED_ANSWER_WAIT", 0)
+    stateless.on("tools/call", log)
+    with pytest.raises(RequestTimeoutError, match=r'(?s)timed out.*sent: \{"jsonrpc"'):
+        connect(stateless).call_tool("echo", timeout=1)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,15 @@
 """Splits a byte stream into lines, in linear time and bounded memory."""
 
+import re
+
 from .codec import Frame
 from .envelope import EDGE
+
+_MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error)"')
+_TERMINAL_CODE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
+# A log sets its label apart from what it quotes, as in `sent: {` or `reply={`. A banner runs into the message, or
+# trails off in dots or a carriage return.
+_BANNER_END = re.compile(rb"(?:\A|[A-Za-z0-9.!%]|(?:\.\.\.|\xe2\x80\xa6|\r) *)\Z")
 
 
 class Overlong(bytes):
@@ -48,6 +56,15 @@ class LineSplitter:
         if self.overflowing or len(self._partial) > self._limit:
             self.overflowing = True
             self._partial = bytearray(_ends(self._partial))
+
+
+def split_banner(line: Frame) -> tuple[Frame, Frame] | None:
+    """Text that lacked its line feed, and the message after it. None if the text may be the label of a log."""
+    found = _MESSAGE_START.search(line)
+    if found is None or found.start() == 0 or type(line) is Overlong:
+        return None
+    text = line[: found.start()]
+    return (text, line[found.start() :]) if _BANNER_END.search(_TERMINAL_CODE.sub(b"", text[-EDGE:])) else None
 
 
 def _ends(line: Frame) -> Frame:

@@ -13,7 +13,7 @@ from typing import Any
 from .._cancelling import uninterrupted
 from .._wire import envelope
 from .._wire.codec import Frame, NotJsonError, decode
-from .._wire.lines import LineSplitter, Overlong
+from .._wire.lines import LineSplitter, Overlong, split_banner
 from ..errors import TransportError
 from .channel import Channel, Exchange, Mishap, Peer, shrink_reads
 from .launch import ProcessTree, launch
@@ -26,6 +26,8 @@ STDERR_LINES, STDERR_LINE_BYTES = 40, 8192
 LAST_OUTPUT_WAIT, EXIT_STATUS_WAIT = 0.1, 0.5
 # A line past the size limit costs only its own call if it ends within this time.
 OVERLONG_WAIT = 1.0
+# An answer that follows a banner on its line counts only if none comes on a line of its own within this time.
+GLUED_ANSWER_WAIT = 1.0
 USUAL_PIPE_SIZE, WIDE_PIPE_SIZE = 1 << 16, 1 << 20
 
 
@@ -70,6 +72,7 @@ class StdioChannel(Channel):
         self._noise: deque[Frame] = deque(maxlen=10)
         # Frames wait here, not in the pipe's buffer, so that an abandoned one is never written at all.
         self._outbox: dict[int, Exchange] = {}
+        self._glued: dict[int, tuple[Frame, asyncio.TimerHandle]] = {}
         self._is_widened = False
         self._exit_code: int | None = None
         self._dying: asyncio.TimerHandle | None = None
@@ -146,9 +149,31 @@ class StdioChannel(Channel):
             exchange.fail(self.too_large())
 
     def note_noise(self, frame: Frame) -> None:
+        if (parts := split_banner(frame)) and self._hold_glued(parts[1]):
+            frame = parts[0]
         if frame.strip():
             self._noise.append(frame[:STDERR_LINE_BYTES])
             super().note_noise(frame)
+
+    def _hold_glued(self, frame: Frame) -> bool:
+        """Keep a frame for later, if it is a valid answer to a request that waits."""
+        try:
+            message = decode(frame)
+        except NotJsonError:
+            return False
+        is_answer = envelope.is_response(message) and not envelope.fault(message)
+        if not (is_answer and (exchange := self.awaiting(message.get("id")))):
+            return False
+        if earlier := self._glued.get(exchange.key):
+            earlier[1].cancel()
+        self._glued[exchange.key] = frame, self._loop.call_later(GLUED_ANSWER_WAIT, self._deliver_glued, exchange.key)
+        return True
+
+    def _deliver_glued(self, key: int) -> None:
+        frame, timer = self._glued.pop(key)
+        timer.cancel()
+        if (exchange := self.awaiting(key)) and not exchange.done:
+            self.route_shared(frame)
 
     def _on_stderr(self, chunk: bytes) -> None:
         lines = self._stderr_lines.feed(chunk)
@@ -178,6 +203,8 @@ class StdioChannel(Channel):
         if self.is_lost:
             return
         self._read_unfinished_lines()
+        for key in list(self._glued):
+            self._deliver_glued(key)
         code = self._exit_code
         if code is None:
             what = f"closed its {'stdout' if self._stdout.has_ended else 'stdin'}"
@@ -251,7 +278,7 @@ class StdioChannel(Channel):
         for pipe, file in ((self._stdout, tree.popen.stdout), (self._stderr, tree.popen.stderr)):
             if owner := pipe.transport or file:
                 owner.close()
-        for timer in (self._dying, self._overlong):
+        for timer in (self._dying, self._overlong, *(timer for _, timer in self._glued.values())):
             if timer is not None:
                 timer.cancel()
 
