@@ -1,9 +1,10 @@
 """The blocks that tool results, prompts and sampled messages are made of."""
 
 import binascii
-from typing import Any, Literal, TypeAlias
+from collections.abc import Mapping
+from typing import Any, Literal, Self, TypeAlias
 
-from .._wire.codec import Json
+from .._wire.codec import Json, plain
 from ._value import Value, member
 
 Role: TypeAlias = Literal["user", "assistant"]
@@ -83,9 +84,28 @@ class EmbeddedResource(_Block):
 
 
 class UnknownContent(Value):
-    """A block of a type that mcpdial does not know, or a malformed one. `to_dict()` has all of it."""
+    """A block of a type that mcpdial does not know, or a malformed one. `to_dict()` has all of it.
+
+    One that is not even an object, such as null, shows as `{"value": ...}`. Its result keeps it as it came.
+    """
+
+    __slots__ = ("_is_wrapped",)
 
     type: Any = None
+
+    @classmethod
+    def from_dict(cls, wire: Any) -> Self:
+        if isinstance(wire, Mapping):
+            return super().from_dict(wire)
+        block = super().from_dict({"value": wire})
+        block._is_wrapped = True  # type: ignore[attr-defined]
+        return block
+
+    def to_dict(self) -> Json:
+        return plain(super().__wire__())  # type: ignore[no-any-return]
+
+    def __wire__(self) -> Any:
+        return self._wire["value"] if hasattr(self, "_is_wrapped") else super().__wire__()
 
 
 Content: TypeAlias = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent

@@ -39,7 +39,7 @@ class CallToolResult(Result):
 
     __slots__ = ("_quote",)  # the client's way to quote a server, which masks its secrets
 
-    content: list[Content] = member(default=[])
+    content: list[Content] = member(default=[], tolerant=True)
     structured_content: Any = None
     is_error: bool = False
 
@@ -48,7 +48,8 @@ class CallToolResult(Result):
         """The text blocks, joined with line feeds."""
         # Read from the wire form, which is quicker than making a value of each block.
         blocks = (self.to_dict() if self.__dict__ else self._wire).get("content") or ()
-        return "\n".join([b["text"] for b in blocks if b.get("type") == "text" and type(b.get("text")) is str])
+        texts = [each.get("text") for each in blocks if isinstance(each, dict) and each.get("type") == "text"]
+        return "\n".join([text for text in texts if type(text) is str])
 
     def raise_for_error(self) -> Self:
         if self.is_error:
@@ -58,7 +59,7 @@ class CallToolResult(Result):
 
 
 class ReadResourceResult(_Cacheable):
-    contents: list[ResourceContents] = member(default=[])
+    contents: list[ResourceContents] = member(default=[], tolerant=True)
 
     @property
     def text(self) -> str:
@@ -68,12 +69,12 @@ class ReadResourceResult(_Cacheable):
 
 class PromptMessage(Value):
     role: Role
-    content: Content
+    content: Content = member(tolerant=True)
 
 
 class GetPromptResult(Result):
     description: str | None = None
-    messages: list[PromptMessage] = member(default=[])
+    messages: list[PromptMessage] = member(default=[], tolerant=True)
 
 
 class Completion(Value):
