@@ -180,6 +180,19 @@ def test_output_of_text_and_of_a_failure(mcpdial, server):
     assert (mcpdial.folder / "a").read_text() == "ok"
 
 
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_failed_tool_does_not_show_the_key(mcpdial, scripted, flags):
+    server, key, long = scripted("json"), "sk-live-0123456789", " untouched\r\n" + "x" * 5000
+    in_text = {"content": [*text(f"{key} was refused")["content"], *text(long)["content"], None]}
+    server.once("tools/call", in_text | {"isError": True}, {"structuredContent": {key: [key]}, "isError": True})
+    runs = [mcpdial("call", server, "echo", "--header", f"X-Api-Key: {key}", *flags, status=1) for _ in range(2)]
+    assert "*** was refused" in runs[0].err and "x" * 5000 in runs[0].err and "***" in runs[1].err
+    assert not any(key in run.out + run.err for run in runs)
+    if flags:
+        assert runs[0].json["content"][1]["text"] == long
+        assert runs[1].json["structuredContent"] == {"***": ["***"]}
+
+
 def test_a_result_that_cannot_be_saved_is_printed(mcpdial, server):
     (folder := mcpdial.folder / "out").mkdir()
     server.on("tools/call", lambda _: folder.rmdir() or text("precious"))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from .. import (
     AudioContent,
+    CallToolResult,
     ConfigError,
     Content,
     EmbeddedResource,
@@ -19,6 +20,7 @@ from .. import (
     Result,
     TextContent,
 )
+from ..errors import printable
 from .output import as_json, counted, harmless, is_terminal, one_line, say, show, show_json, show_safe, status, write
 
 MAX_FILES = 1000
@@ -47,6 +49,24 @@ def part_of(block: Content | ResourceContents, role: str = "") -> Part:
     if isinstance(inner, TextContent | ResourceContents):
         return Part(inner.text or "", role=role)
     return Part(inner.uri if isinstance(inner, ResourceLink) else as_json(inner.to_dict()), role=role)
+
+
+def masked(failed: CallToolResult) -> CallToolResult:
+    """A copy without the client's secrets. A tool that fails often quotes the key that it was refused with."""
+    quote = getattr(failed, "_quote", printable)
+
+    def mask(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {mask(key): mask(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return list(map(mask, value))
+        if not isinstance(value, str):
+            return value
+        # Quoting also trims and escapes, which text with no secret in it is spared.
+        quoted = quote(value, sys.maxsize)
+        return value if quoted == printable(value.strip(), sys.maxsize) else quoted
+
+    return CallToolResult.from_dict(mask(failed.to_dict()))
 
 
 def check_destination(path: str | None) -> None:

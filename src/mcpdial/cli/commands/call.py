@@ -9,7 +9,7 @@ from ..arguments import Given
 from ..observing import show_progress
 from ..options import ALL, Options, output_option, server_argument, with_options
 from ..output import as_json, show_json, status
-from ..results import Part, check_destination, deliver, part_of
+from ..results import Part, check_destination, deliver, masked, part_of
 from ..schemas import Schema
 from ..server import find_server
 
@@ -61,6 +61,7 @@ def command(
             raise
         if result.is_error:
             status()
+            result = masked(result)
             if options.json:
                 show_json(result.to_dict())
             reason = result.text or "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
