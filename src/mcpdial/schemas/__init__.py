@@ -7,10 +7,11 @@ from functools import cache
 from itertools import islice
 from time import monotonic
 from typing import Any, Literal, NamedTuple
-from urllib.parse import unquote
 
-from ._wire.codec import Json, plain
-from .errors import ConfigError
+from .._wire.codec import Json, plain
+from ..errors import ConfigError
+from .patterns import in_strict_syntax
+from .pointers import follow, locate, pointer
 
 __all__ = ["Fault", "SchemaError", "Validator", "follow"]
 
@@ -22,6 +23,8 @@ MAX_BACKTRACKING = 100_000
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _SAME_VALUE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _UNAPPLIED = ("$defs", "definitions")
+_BY_NAME = ("properties", "patternProperties", "dependentSchemas", "dependencies", *_UNAPPLIED)
+_DATA = ("const", "enum", "default", "examples")
 
 
 class SchemaError(ConfigError):
@@ -70,17 +73,22 @@ class Validator:
 
             @cache
             def usable(pattern: str) -> str:
-                """One that is no pattern stays as it is: it may be only a member of an example or a default."""
+                """One that is no pattern stays as it is: it may be only a member of an unknown keyword."""
                 if monotonic() > deadline:
                     raise SchemaError("expensive", "its patterns are too expensive")
-                forms = (pattern, _in_strict_syntax(pattern))
-                return next((form for form in forms if _is_pattern(form, options)), pattern)
+                strict = in_strict_syntax(pattern)
+                return strict if _is_pattern(strict, options) else pattern
 
-            for node in self._survey.with_patterns:
+            for node in self._survey.subschemas:
+                # Annotations, which only under draft 7 the library would check, refusing Base64 with line breaks.
+                node.pop("contentEncoding", None)
+                node.pop("contentMediaType", None)
                 if isinstance(node.get("pattern"), str):
                     node["pattern"] = usable(node["pattern"])
                 if isinstance(by_pattern := node.get("patternProperties"), dict):
                     node["patternProperties"] = {usable(pattern): each for pattern, each in by_pattern.items()}
+            for node, key, reference in self._survey.respelled:
+                node[key] = reference
             self._validator = jsonschema_rs.validator_for(schema, mask=mask, **options)
         except RecursionError:
             raise SchemaError("expensive", "it is nested too deeply") from None
@@ -108,19 +116,6 @@ class Validator:
         return [Fault((), "it fits none of the schema's alternatives", value)]
 
 
-def follow(schema: Any, reference: Any) -> Any:
-    """The part that a reference such as `#/$defs/Point` points to. None if there is none, or it is no such pointer."""
-    if not isinstance(reference, str) or not f"{reference}/".startswith("#/"):
-        return None
-    node = schema
-    for step in unquote(reference).split("/")[1:]:
-        if isinstance(node, list) and re.fullmatch("[0-9]{1,9}", step) and int(step) < len(node):
-            node = node[int(step)]
-        else:
-            node = node.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(node, dict) else None
-    return node
-
-
 def _fault(error: Any) -> Fault:
     return Fault(tuple(error.instance_path), error.message, error.instance)
 
@@ -144,14 +139,6 @@ def _is_pattern(text: str, options: Json) -> bool:
     return True
 
 
-def _in_strict_syntax(pattern: str) -> str:
-    r"""JavaScript takes `[\w-.]` and a lone brace as plain characters, and servers' patterns rely on it."""
-    lax = r"\\[pPu]\{[^}]*\}|(\\[wdsWDS])-|\\.|\{\d+(?:,\d*)?\}|([{}])"
-    return re.sub(
-        lax, lambda found: found[1] + r"\-" if found[1] else "\\" + found[2] if found[2] else found[0], pattern
-    )
-
-
 def _children(node: Any) -> Iterable[Any]:
     return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
 
@@ -160,14 +147,21 @@ class _Survey:
     """What a schema would cost. It is near enough for that: the validator is what reads a schema properly."""
 
     def __init__(self, root: Json) -> None:
-        self.with_patterns: list[Json] = []
+        self.subschemas: list[Json] = []
+        """The objects that are schemas, as opposed to tables of them or data such as a `const`."""
+        self.respelled: list[tuple[Json, str, str]] = []
+        """Where a reference is not a proper URI, and how it should read."""
         self.has_alternatives = False
         self._named: dict[str, Any] = {}
         self._references: list[tuple[Json, str, Json]] = []
-        self._index(root, root)
+        self._index(root, root, "schema")
         self._targets: dict[int, list[Any]] = {}
-        for node, reference, resource in self._references:
-            self._targets.setdefault(id(node), []).append(self._resolve(reference, resource))
+        schemas = set(map(id, self.subschemas))
+        for node, key, resource in self._references:
+            target, reference = self._resolve(node[key], resource)
+            self._targets.setdefault(id(node), []).append(target)
+            if reference != node[key] and id(node) in schemas:
+                self.respelled.append((node, key, reference))
         self._loops = 0
         sizes: dict[int, float | None] = {}
         for node, _, _ in self._references:
@@ -177,7 +171,7 @@ class _Survey:
         if any(None in targets for targets in self._targets.values()):
             self._size = math.inf
 
-    def _index(self, node: Any, resource: Json) -> None:
+    def _index(self, node: Any, resource: Json, role: Literal["schema", "table", "data"]) -> None:
         if isinstance(node, dict):
             self.has_alternatives |= "anyOf" in node or "oneOf" in node
             for key, prefix in (("$id", ""), ("id", ""), ("$anchor", "#"), ("$dynamicAnchor", "#")):
@@ -186,11 +180,19 @@ class _Survey:
                     self._named[name] = None if name in self._named else node  # two of one name are not told apart
             if isinstance(node.get("$id"), str) and not node["$id"].startswith("#"):
                 resource = node
-            self._references += [(node, node[key], resource) for key in _REFERENCES if isinstance(node.get(key), str)]
-            if isinstance(node.get("pattern"), str) or isinstance(node.get("patternProperties"), dict):
-                self.with_patterns.append(node)
-        for child in _children(node):
-            self._index(child, resource)
+            self._references += [(node, key, resource) for key in _REFERENCES if isinstance(node.get(key), str)]
+            if role == "schema":
+                self.subschemas.append(node)
+            for key, child in node.items():
+                if not isinstance(child, dict | list):
+                    continue
+                if role == "schema":
+                    self._index(child, resource, "table" if key in _BY_NAME else "data" if key in _DATA else "schema")
+                else:
+                    self._index(child, resource, "schema" if role == "table" else "data")
+        else:
+            for child in _children(node):
+                self._index(child, resource, role)
 
     def _expand(self, node: Any, sizes: dict[int, float | None], keywords: Collection[str] | None) -> float:
         """The size with references written out: under these keywords, or under all that are applied."""
@@ -209,11 +211,13 @@ class _Survey:
         sizes[id(node)] = size
         return size
 
-    def _resolve(self, reference: str, resource: Json) -> Any:
+    def _resolve(self, reference: str, resource: Json) -> tuple[Any, str]:
+        """The target, and the proper spelling of the reference."""
         name, _, fragment = reference.partition("#")
         if fragment and not fragment.startswith("/"):
-            return self._named.get(f"#{fragment}")
-        return follow(self._named.get(name.rpartition("/")[2]) if name else resource, f"#{fragment}")
+            return self._named.get(f"#{fragment}"), reference
+        target, names = locate(self._named.get(name.rpartition("/")[2]) if name else resource, f"#{fragment}")
+        return target, reference if target is None or not names else name + pointer(names)
 
     def is_cheap_to_explain(self, value: Any) -> bool:
         """A full explanation holds every failed branch, and in a recursive schema those multiply by level."""
