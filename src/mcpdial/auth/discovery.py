@@ -13,6 +13,7 @@ from .records import Provider, Resource
 from .settings import Settings, same_issuer
 
 SLASH_HINT = "They differ only in a trailing slash; to accept that, pass ignore_issuer_slash=True."
+MAX_ALIASES = 4
 
 
 async def discover(
@@ -24,15 +25,40 @@ async def discover(
     if resource is None:
         resource = Resource(canonical(server))
     if not resource.authorization_servers:
-        # As of 2025-03-26, the server's origin is its provider. Nothing says how that one spells itself.
-        issuer = settings.issuer or str(server.origin())
-        return resource, await find_provider(network, issuer, ignore_slash=True, headers={VERSION: "2025-03-26"})
+        return resource, await _unnamed_provider(network, settings.issuer)
     named, wanted = resource.authorization_servers, settings.issuer or known_issuer or ""
-    issuer = next((each for each in named if same_issuer(each, wanted)), named[0])
-    if settings.issuer and not same_issuer(issuer, settings.issuer):
-        text = f"the server takes tokens from {', '.join(named)[:300]}, not from issuer={settings.issuer!r}."
-        raise failure(network.peer, f"{text} No credentials were sent.")
-    return resource, await require_provider(network, issuer, ignore_slash=settings.ignore_issuer_slash)
+    name = next((each for each in named if same_issuer(each, wanted)), None)
+    if name is None and settings.issuer:
+        return resource, await _provider_by_alias(network, named, settings.issuer)
+    name = name or named[0]
+    answer = await _require_metadata(network, name)
+    return resource, _checked(network, answer, name, settings.issuer, ignore_slash=settings.ignore_issuer_slash)
+
+
+async def _unnamed_provider(network: Network, issuer: str | None) -> Provider | None:
+    """As of 2025-03-26, the server's origin is its provider. Nothing says how that one spells itself."""
+    origin, headers = str(network.server.origin()), {VERSION: "2025-03-26"}
+    if issuer:
+        provider = await find_provider(network, issuer, headers)
+        if provider or not _has_origin_of(origin, issuer):
+            return provider
+    answer = await _metadata(network, origin, headers)
+    if answer is None:
+        return None
+    return _checked(network, answer, origin, issuer, ignore_slash=True, is_named=False)
+
+
+async def _provider_by_alias(network: Network, named: list[str], issuer: str) -> Provider:
+    """The server may know the user's provider by another name, such as Entra's /organizations."""
+    found = []
+    for name in [each for each in named if _has_origin_of(each, issuer)][:MAX_ALIASES]:
+        if (answer := await _metadata(network, name)) and answer.members["issuer"] != name:
+            found.append((answer, name))
+    if found:
+        answer, name = next((each for each in found if each[0].members["issuer"] == issuer), found[0])
+        return _checked(network, answer, name, issuer, ignore_slash=False)
+    text = f"the server takes tokens from {', '.join(named)[:300]}, not from issuer={issuer!r}."
+    raise failure(network.peer, f"{text} No credentials were sent.")
 
 
 def canonical(url: URL) -> str:
@@ -81,28 +107,71 @@ def covers(resource: str, server: URL) -> bool:
         return False
 
 
-async def require_provider(network: Network, issuer: str, *, ignore_slash: bool) -> Provider:
-    provider = await find_provider(network, issuer, ignore_slash=ignore_slash)
-    if provider is None:
-        tried = ", ".join(_metadata_addresses(network.parse(issuer)))
-        raise failure(network.peer, f"the authorization server has no metadata at any of {tried}.")
+async def require_provider(network: Network, issuer: str) -> Provider:
+    """The metadata of an issuer that no server has named."""
+    return _checked_own(network, await _require_metadata(network, issuer), issuer)
+
+
+async def find_provider(network: Network, issuer: str, headers: dict[str, str] | None = None) -> Provider | None:
+    """As `require_provider`, but None if there is no metadata."""
+    answer = await _metadata(network, issuer, headers)
+    return None if answer is None else _checked_own(network, answer, issuer)
+
+
+def _checked_own(network: Network, answer: Answer, issuer: str) -> Provider:
+    provider = _provider(network, answer)
+    if not same_issuer(provider.issuer, issuer):
+        advice = "Name an issuer whose own metadata agrees, such as that of one tenant."
+        raise failure(network.peer, f"{_mismatch(issuer, provider)} {advice}")
     return provider
 
 
-async def find_provider(
-    network: Network, issuer: str, *, ignore_slash: bool, headers: dict[str, str] | None = None
-) -> Provider | None:
-    answer = await _first_with("issuer", network, _metadata_addresses(network.parse(issuer)), headers)
-    if answer is None:
-        return None
+def _checked(
+    network: Network, answer: Answer, name: str, issuer: str | None, *, ignore_slash: bool, is_named: bool = True
+) -> Provider:
+    """The metadata that was found under the server's name for a provider. `issuer` is the user's name for it."""
+    provider = _provider(network, answer)
+    is_near = same_issuer(provider.issuer, name)
+    if provider.issuer == name or (is_near and ignore_slash):
+        return provider
+    # Anyone can claim to be an issuer, so only its own origin is believed. A redirect counts at both of its ends.
+    is_own = _has_origin_of(name, provider.issuer) and _has_origin_of(str(answer.url), provider.issuer)
+    if is_own and provider.issuer == issuer:
+        return provider
+    if is_own or not is_named:
+        advice = f"If that is your provider, pass issuer={provider.issuer[:200]!r}."
+    else:
+        advice = "That metadata did not come from its origin, so the server has to name it."
+    raise failure(network.peer, f"{_mismatch(name, provider)} {advice} {SLASH_HINT if is_near else ''}")
+
+
+def _mismatch(name: str, provider: Provider) -> str:
+    return f"the metadata of the issuer {name[:200]!r} says that it is {provider.issuer[:200]!r}."
+
+
+def _has_origin_of(address: str, issuer: str) -> bool:
+    try:
+        return same_origin(URL(address), URL(issuer))
+    except ValueError:
+        return False
+
+
+def _provider(network: Network, answer: Answer) -> Provider:
     provider = network.convert(answer, Provider)
-    is_near = same_issuer(provider.issuer, issuer)
-    if provider.issuer != issuer and not (is_near and ignore_slash):
-        text = f"the metadata of the issuer {issuer[:200]!r} says that it is {provider.issuer[:200]!r}."
-        hint = "If that is your provider, and the server names none, pass it as issuer=."
-        raise failure(network.peer, f"{text} {SLASH_HINT if is_near else hint}")
     network.parse(provider.token_endpoint)  # before anyone logs in for nothing
     return provider
+
+
+async def _require_metadata(network: Network, issuer: str) -> Answer:
+    answer = await _metadata(network, issuer)
+    if answer is None:
+        tried = ", ".join(_metadata_addresses(network.parse(issuer)))
+        raise failure(network.peer, f"the authorization server has no metadata at any of {tried}.")
+    return answer
+
+
+async def _metadata(network: Network, issuer: str, headers: dict[str, str] | None = None) -> Answer | None:
+    return await _first_with("issuer", network, _metadata_addresses(network.parse(issuer)), headers)
 
 
 def _metadata_addresses(issuer: URL) -> list[str]:

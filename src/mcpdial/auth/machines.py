@@ -107,7 +107,7 @@ class EnterpriseManaged(_Machine):
         return {*super().own_hosts, URL(self.idp_issuer).host or ""}
 
     async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]:
-        idp = await require_provider(endpoint.network, self.idp_issuer, ignore_slash=True)
+        idp = await require_provider(endpoint.network, self.idp_issuer)
         exchange = {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
             "requested_token_type": f"{_TOKEN_TYPE}id-jag",
