@@ -1,5 +1,6 @@
 import json
 import os
+import socket
 import webbrowser
 from contextlib import closing
 
@@ -28,6 +29,19 @@ def logins(monkeypatch, tmp_path):
 def no_proxy(monkeypatch):
     for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
+
+
+@pytest.fixture(autouse=True)
+def no_outside_names(monkeypatch):
+    """The stored fixtures name a provider at auth.example, which a logout would look up."""
+    resolve = socket.getaddrinfo
+
+    def getaddrinfo(host, *args, **options):
+        if str(host).endswith(".example"):
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return resolve(host, *args, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
 
 
 @pytest.fixture

@@ -267,7 +267,13 @@ def test_a_client_forgotten_in_mid_login_is_registered_again_once(call, provider
     assert len(provider.seen("/register")) == 2
 
 
-def test_a_mistyped_secret_loses_no_login(call, provider, person, age):
+@pytest.mark.parametrize("is_github", [False, True])
+def test_a_mistyped_secret_loses_no_login(call, provider, person, age, is_github):
+    def token(request):
+        status, answer = provider.token(request)
+        return (200, {"error": "incorrect_client_credentials"}) if is_github and status == 401 else (status, answer)
+
+    provider.routes["/token"] = token
     provider.clients["app"] = {"secret": "right"}
     call(client_id="app", client_secret="right", issuer=provider.issuer)
     age()

@@ -109,6 +109,7 @@ class Provider(Site):
             "authorization_endpoint": f"{self.origin}/authorize",
             "token_endpoint": f"{self.origin}/token",
             "registration_endpoint": f"{self.origin}/register",
+            "revocation_endpoint": f"{self.origin}/revoke",
             "code_challenge_methods_supported": ["S256"],
             "authorization_response_iss_parameter_supported": True,
         }
@@ -117,6 +118,7 @@ class Provider(Site):
             "/register": self.register,
             "/authorize": self.authorize,
             "/token": self.token,
+            "/revoke": self.revoke,
         }
 
     def grants(self, kind=None):
@@ -146,6 +148,8 @@ class Provider(Site):
             name, secret = map(unquote, base64.b64decode(basic.removeprefix("Basic ")).decode().split(":"))
         client = self.clients.get(name)
         if client and "key" in client:
+            if "client_assertion" not in form:
+                return False
             claims = verified(form["client_assertion"], client["key"])[1]
             return (claims["iss"], claims["sub"], claims["aud"]) == (name, name, client.get("aud", self.issuer))
         return client is not None and client.get("secret") == secret
@@ -167,6 +171,13 @@ class Provider(Site):
             self.refresh_tokens[refresh] = grant | {"dpop_jkt": thumbprint}
         kind = "DPoP" if thumbprint else "bearer"
         return 200, {"access_token": access, "token_type": kind, "expires_in": self.life, "refresh_token": refresh}
+
+    def revoke(self, request):
+        if not self._is_known_client(request):
+            return 401, {"error": "invalid_client"}
+        tokens = {"access_token": self.access_tokens, "refresh_token": self.refresh_tokens}
+        tokens[request.fields["token_type_hint"]].pop(request.fields["token"], None)
+        return 200, ""
 
     def _grant(self, form, thumbprint):
         match form["grant_type"]:

@@ -13,6 +13,7 @@ new Provider(`http://127.0.0.1:${port}`, {
     registration: { enabled: true },
     clientCredentials: { enabled: true },
     introspection: { enabled: true, allowedPolicy: () => true },
+    revocation: { enabled: true },
     dPoP: { enabled: true, nonceSecret: Buffer.alloc(32, 1), requireNonce: () => needsNonce },
     resourceIndicators: {
       enabled: true,

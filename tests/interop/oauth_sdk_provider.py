@@ -5,7 +5,7 @@ import sys
 import time
 
 from mcp.server.auth.provider import AccessToken, AuthorizationCode, RefreshToken, construct_redirect_uri
-from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
+from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions, RevocationOptions
 from mcp.shared.auth import OAuthToken
 
 ADDRESS = {"host": "127.0.0.1", "port": int(sys.argv[1])}
@@ -48,6 +48,9 @@ class Provider:
     async def load_access_token(self, token):
         return TABLES["access"].get(token)
 
+    async def revoke_token(self, token):
+        del TABLES["access" if isinstance(token, AccessToken) else "refresh"][token.token]
+
 
 def forget(tables: list[str]) -> str:
     for name in tables:
@@ -60,6 +63,7 @@ auth = AuthSettings(
     resource_server_url=f"{ORIGIN}/mcp",
     required_scopes=["tools"],
     client_registration_options=ClientRegistrationOptions(enabled=True, valid_scopes=["tools"]),
+    revocation_options=RevocationOptions(enabled=True),
     validate_token_resource=False,
 )
 options = {"auth": auth, "auth_server_provider": Provider(), "log_level": "ERROR"}

@@ -16,8 +16,8 @@ from types import SimpleNamespace
 import pytest
 from joserfc import jwk
 
-from mcpdial import Client, Http
-from mcpdial.auth import ClientCredentials, MemoryStore, OAuth
+from mcpdial import AuthError, Client, Http
+from mcpdial.auth import ClientCredentials, FileStore, MemoryStore, OAuth, login, logout
 from tests import peers
 from tests.auth.world import Protected, approve
 from tests.interop.servers import listening
@@ -110,6 +110,38 @@ def test_a_second_login_keeps_the_registered_client(url, user, tmp_path):
     first, second = logins
     assert first["client"] == second["client"] and first["access_token"] != second["access_token"]
     eventually(lambda: len(user.pages()) == 2, 30)
+
+
+def assert_logout_revokes(url, folder, caplog):
+    """A copy of the login works before the logout. After it, neither of its tokens does."""
+    target = Http(url, auth=OAuth(store=FileStore(folder), interactive=False))
+    with Client(target) as client:
+        client.list_tools()
+    (file,) = folder.glob("*.json")
+    record = json.loads(file.read_text())
+    assert record["logins"][0]["refresh_token"]
+    del record["logins"][0]["provider"]["revocation_endpoint"]  # as the first release stored it
+    file.write_text(json.dumps(record))
+    assert logout(target)
+    assert "not revoked" not in caplog.text
+    file.write_text(json.dumps(record))
+    with pytest.raises(AuthError, match="invalid_grant"):
+        Client(target).connect()
+
+
+def test_logout_revokes(url, user, tmp_path, caplog):
+    assert user.start(url)("whoami")[0] == "ann"
+    eventually(user.pages, 30)
+    assert_logout_revokes(url, tmp_path / "mcpdial" / "logins", caplog)
+
+
+@pytest.mark.parametrize("peer", ["mcp1.30", "mcp2"])
+def test_logout_revokes_at_the_sdks_own_provider(servers, peer, tmp_path, caplog):
+    port = free_port()
+    servers.enter_context(listening([peers.program(peer), HERE / "oauth_sdk_provider.py", str(port)], port))
+    url = f"http://127.0.0.1:{port}/mcp"
+    login(Http(url, auth=OAuth(store=FileStore(tmp_path), redirect=approve, redirect_uri="http://localhost:3000/back")))
+    assert_logout_revokes(url, tmp_path, caplog)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
-from typing import Unpack
+from typing import NamedTuple, Unpack
 
 from .._bridge import Home
 from .._session.options import ClientOptions, Settings
@@ -11,10 +11,13 @@ from ..blocking import Client
 from ..client import AsyncClient
 from ..errors import ConfigError
 from ..transports.auth import Auth, Authorizer
-from ..transports.channel import Peer
+from ..transports.channel import Peer, logger
 from ..transports.targets import Http, as_target
 from .keeper import Keeper
+from .network import Network
 from .oauth import OAuth
+from .revocation import revoke_all
+from .tokens import TokenEndpoint
 
 
 def login(server: str | Http, **options: Unpack[ClientOptions]) -> None:
@@ -29,26 +32,49 @@ async def alogin(server: str | Http, **options: Unpack[ClientOptions]) -> None:
         pass
 
 
-def logout(server: str | Http) -> bool:
-    """Forget the stored login, and say whether there was one. Needs no network."""
+def logout(server: str | Http, *, revoke: bool = True) -> bool:
+    """Forget the stored login, ask its provider to revoke the tokens, and say whether there was a login.
+
+    If the provider does not revoke them within 5 s, a warning is logged. Without `revoke`, nothing is sent.
+    """
+    return end_login(server, revoke=revoke).report()
+
+
+async def alogout(server: str | Http, *, revoke: bool = True) -> bool:
+    """As `logout`, under asyncio or trio."""
+    target, auth = _resolve(server)
+    home = Home(str(target), blocking=False)
+    return (await home.visit(_log_out(target, auth, home, revoke))).report()
+
+
+class Logout(NamedTuple):
+    had_login: bool
+    problems: list[str]
+    """What was not revoked, and why."""
+
+    def report(self) -> bool:
+        for problem in self.problems:
+            logger.warning("%s", problem)
+        return self.had_login
+
+
+def end_login(server: str | Http, *, revoke: bool) -> Logout:
+    """As `logout`, but leaves the reporting to its caller."""
     target, auth = _resolve(server)
     home = Home(str(target), blocking=True)
     try:
-        return home.run(_forget(target, auth, home))
+        return home.run(_log_out(target, auth, home, revoke))
     finally:
         home.join()
 
 
-async def alogout(server: str | Http) -> bool:
-    """As `logout`, under asyncio or trio."""
-    target, auth = _resolve(server)
-    home = Home(str(target), blocking=False)
-    return await home.visit(_forget(target, auth, home))
-
-
-async def _forget(target: Http, auth: OAuth, home: Home) -> bool:
+async def _log_out(target: Http, auth: OAuth, home: Home, revoke: bool) -> Logout:
     try:
-        return await auth.vault(Scope(target, Settings(), home), target.url).forget()
+        host = Scope(target, Settings(), home)
+        # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
+        logins = await auth.vault(host, target.url).forget()
+        endpoint = TokenEndpoint(Network(target, host, auth.own_hosts), auth)
+        return Logout(bool(logins), await revoke_all(endpoint, logins) if revoke else [])
     finally:
         home.retire()
 

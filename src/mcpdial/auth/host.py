@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol, TypeAlias
 
@@ -21,6 +22,10 @@ class Host(Protocol):
     secrets: Secrets
 
     async def call_user(self, function: Callable[..., Any], *args: Any) -> Any: ...
+
+
+class PausableHost(Host, Protocol):
+    def paused(self) -> AbstractContextManager[None]: ...
 
 
 def failure(host: Host, text: str, status: int | None = None) -> AuthError:

@@ -24,7 +24,7 @@ from .registration import earlier_port, register
 from .settings import checked_url, same_issuer
 from .signing import Prover, digest
 from .stores import FileStore, Store
-from .tokens import Refusal, TokenEndpoint, refusal
+from .tokens import WRONG_CLIENT, Refusal, TokenEndpoint, refusal
 from .vault import Vault
 
 
@@ -42,7 +42,7 @@ class OAuth(Grant):
     assume_pkce: bool = False
     """Log in although the provider's metadata does not mention PKCE."""
     offline_access: bool = True
-    """Ask for that scope, and so for consent, if the provider lists it. Many give no refresh token otherwise."""
+    """Ask for that scope if the provider lists it. Many give no refresh token otherwise."""
     client_name: str = "mcpdial"
     client_metadata_url: str | None = None
     """Your client ID metadata document, used as the client's id with providers that support those."""
@@ -95,11 +95,29 @@ class OAuth(Grant):
         if login.refresh_token is None:
             return "The provider gave no refresh token."
         try:
-            return await endpoint.redeem(login, {"grant_type": "refresh_token", "refresh_token": login.refresh_token})
+            return await self._refresh(endpoint, login, login.refresh_token)
         except Refusal as error:
-            if error.code == "invalid_client" and self.client_id:  # a new login would fail in the same way
+            if error.code in WRONG_CLIENT and self.client_id:  # a new login would fail in the same way
                 raise
             return str(error).removeprefix(f"{endpoint.network.peer.name}: ")
+
+    async def _refresh(self, endpoint: TokenEndpoint, login: Login, token: str) -> Login:
+        """Without `scope` a refresh should get what was granted, and some providers refuse that parameter.
+
+        But an Entra refresh token serves many APIs, and only a scope such as api://app/read says which one is meant.
+        """
+        grant, scope = {"grant_type": "refresh_token", "refresh_token": token}, " ".join(self._scopes(login))
+        if not scope:
+            return await endpoint.redeem(login, grant)
+        scoped, names_api = grant | {"scope": scope}, login.provider.is_entra or "/" in scope
+        first, second = (scoped, grant) if names_api else (grant, scoped)
+        try:
+            return await endpoint.redeem(login, first)
+        except Refusal as error:
+            # Entra, which its error codes show even behind a proxy, would go on to give a token for another API.
+            if error.code not in ("invalid_request", "invalid_scope") or (names_api and "AADSTS" in str(error)):
+                raise
+        return await endpoint.redeem(login, second)
 
     async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
         provider, peer = draft.provider, endpoint.network.peer
@@ -124,7 +142,7 @@ class OAuth(Grant):
             # The client was forgotten meanwhile.
             return await self._register_and_log_in(endpoint, replace(draft, client=None), page, redirect)
 
-    def _redirect(self, peer: Peer, draft: Login) -> AbstractContextManager[Redirect]:
+    def _redirect(self, peer: Host, draft: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
             return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
         return browser_redirect(peer, self.redirect_uri, earlier_port(draft.client))
@@ -165,8 +183,9 @@ class OAuth(Grant):
         }
         if scopes := self._scopes(draft):
             query["scope"] = " ".join(scopes)
-        if self.offline_access and "offline_access" in scopes:
-            query["prompt"] = "consent"  # OpenID Connect ignores that scope otherwise
+        # OpenID Connect ignores that scope without the prompt. Entra does not, and would set aside an admin's consent.
+        if self.offline_access and "offline_access" in scopes and not draft.provider.is_entra:
+            query["prompt"] = "consent"
         if self.send_resource:
             query["resource"] = draft.resource
         if draft.dpop_key is not None:
@@ -179,13 +198,13 @@ class OAuth(Grant):
             return list(dict.fromkeys([*draft.scopes, "offline_access"]))
         return draft.scopes
 
-    def _check_sender(self, peer: Peer, provider: Provider, answer: Mapping[str, str]) -> None:
+    def _check_sender(self, peer: Host, provider: Provider, answer: Mapping[str, str]) -> None:
         """RFC 9207. Nothing else in an answer from the wrong issuer may be used, or even shown."""
         sender = answer.get("iss")
         if sender is None:
             if provider.authorization_response_iss_parameter_supported:
                 raise failure(peer, f"the redirect lacks the iss parameter that {provider.issuer} promises.")
-        elif sender != provider.issuer:
+        elif not provider.is_issuer(sender):
             is_near = same_issuer(sender, provider.issuer)
             if not (is_near and self.ignore_issuer_slash):
                 text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."

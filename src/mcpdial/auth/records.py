@@ -1,5 +1,6 @@
 """The documents that servers send, and the login that is made from them. Field names are the wire's."""
 
+import re
 import time
 from typing import Any
 
@@ -23,6 +24,7 @@ class Provider(Struct, omit_defaults=True):
     token_endpoint: str
     authorization_endpoint: str | None = None
     registration_endpoint: str | None = None
+    revocation_endpoint: str | None = None
     scopes_supported: list[str] = []
     grant_types_supported: list[str] = []
     code_challenge_methods_supported: list[str] = []
@@ -30,6 +32,18 @@ class Provider(Struct, omit_defaults=True):
     dpop_signing_alg_values_supported: list[str] = []
     authorization_response_iss_parameter_supported: bool = False
     client_id_metadata_document_supported: bool = False
+    cloud_instance_name: str | None = None
+    """Only Microsoft Entra ID has this."""
+
+    @property
+    def is_entra(self) -> bool:
+        """The path is the same in each of Microsoft's clouds, and in metadata that a server has written for it."""
+        return self.cloud_instance_name is not None or self.token_endpoint.endswith("/oauth2/v2.0/token")
+
+    def is_issuer(self, name: str) -> bool:
+        """Entra's issuer for many tenants is a template, which a redirect can only name with a tenant filled in."""
+        pattern = re.escape(self.issuer).replace(re.escape("/{tenantid}/"), "/[0-9a-f-]{36}/")
+        return name == self.issuer or bool(re.fullmatch(pattern, name))
 
 
 class Registration(Struct, omit_defaults=True):

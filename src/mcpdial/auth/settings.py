@@ -27,6 +27,8 @@ class Settings:
     private_key: str | os.PathLike[str] | Mapping[str, Any] | None = None
     """PEM or a JWK, or the `Path` of a file with either, to prove who the client is with a signed JWT."""
     key_id: str | None = None
+    key_certificate: str | os.PathLike[str] | None = None
+    """The key's certificate as PEM, or its `Path`, for a provider that finds keys by thumbprint, as Entra does."""
     key_audience: str | None = None
     """The `aud` of that JWT, in place of the issuer."""
     algorithm: str | None = None
@@ -60,10 +62,17 @@ class Settings:
             raise ConfigError("Give client_secret or private_key, not both.")
         if (self.client_secret or self.private_key) and not self.client_id:
             raise ConfigError("A client_secret or a private_key needs its client_id.")
-        if self.private_key is not None:
-            Signer.load(self.private_key, self.algorithm, self.key_id)
+        if self.key_certificate is not None and self.private_key is None:
+            raise ConfigError("A key_certificate needs its private_key.")
+        self.signer()
         if self.dpop:
             require_joserfc("DPoP")
+
+    def signer(self) -> Signer | None:
+        """Files are read each time, since keys get replaced."""
+        if self.private_key is None:
+            return None
+        return Signer.load(self.private_key, self.algorithm, self.key_id, self.key_certificate)
 
     def _strip(self, *names: str) -> None:
         for name in names:

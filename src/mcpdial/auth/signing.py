@@ -25,7 +25,8 @@ _KEYS: dict[str, tuple[Any, Any]] = {
     "RS256": ("RSA", 2048),
     "PS256": ("RSA", 2048),
 }
-ASSERTION_LIFE = 300
+# Auth0 takes no longer life. It starts in the past, for a provider whose clock is behind.
+ASSERTION_LIFE, CLOCK_SKEW = 300, 60
 
 
 def require_joserfc(purpose: str) -> None:
@@ -36,7 +37,11 @@ def require_joserfc(purpose: str) -> None:
 
 
 def digest(text: str) -> str:
-    return base64.urlsafe_b64encode(hashlib.sha256(text.encode()).digest()).rstrip(b"=").decode()
+    return _base64url(hashlib.sha256(text.encode()).digest())
+
+
+def _base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
 class Signer:
@@ -50,16 +55,22 @@ class Signer:
 
     @classmethod
     def load(
-        cls, source: str | os.PathLike[str] | Mapping[str, Any], algorithm: str | None, key_id: str | None
+        cls,
+        source: str | os.PathLike[str] | Mapping[str, Any],
+        algorithm: str | None,
+        key_id: str | None,
+        certificate: str | os.PathLike[str] | None,
     ) -> Self:
         require_joserfc("private_key")
         from joserfc.errors import JoseError
 
-        key = _import(read_file(source, "private_key") if isinstance(source, os.PathLike) else source)
+        content = read_file(source, "private_key") if isinstance(source, os.PathLike) else source
+        key = _import(content)
         usual = next((name for name, (_, curve) in _KEYS.items() if curve == key.get("crv")), "RS256")
         header = {"typ": "JWT", "alg": algorithm or key.get("alg") or usual}
         if key_id := key_id or key.kid:
             header["kid"] = key_id
+        header |= _own_thumbprints(key, content) if certificate is None else _given_thumbprints(key, certificate)
         if header["alg"] == "none":
             raise ConfigError("private_key cannot sign with the algorithm none.")
         signer = cls(key, header)
@@ -74,8 +85,36 @@ class Signer:
         return self._serialize(self._header, dump(claims), self._key, registry=self._registry)
 
     def assertion(self, client_id: str, audience: str) -> str:
-        expiry = int(time.time()) + ASSERTION_LIFE
-        return self.sign({"iss": client_id, "sub": client_id, "aud": audience, "exp": expiry})
+        start = int(time.time()) - CLOCK_SKEW
+        life = {"nbf": start, "exp": start + ASSERTION_LIFE}
+        return self.sign({"iss": client_id, "sub": client_id, "aud": audience, **life})
+
+
+def _given_thumbprints(key: Any, certificate: str | os.PathLike[str]) -> dict[str, str]:
+    pem = read_file(certificate, "key_certificate") if isinstance(certificate, os.PathLike) else certificate
+    if thumbprints := _thumbprints(key, pem):
+        return thumbprints
+    raise ConfigError("key_certificate has no PEM certificate that belongs to private_key. For a file, pass a Path.")
+
+
+def _own_thumbprints(key: Any, content: object) -> dict[str, str]:
+    """A JWK may have thumbprints or certificates, and a PEM file may have certificates beside the key."""
+    if chain := key.get("x5c"):
+        content = f"-----BEGIN CERTIFICATE-----\n{chain[0]}\n-----END CERTIFICATE-----"
+    return _thumbprints(key, content) | {name: key.get(name) for name in ("x5t", "x5t#S256") if key.get(name)}
+
+
+def _thumbprints(key: Any, pem: Any) -> dict[str, str]:
+    """Of the key's own certificate, wherever in a chain that stands. Empty if there is none."""
+    from cryptography import x509
+    from cryptography.exceptions import UnsupportedAlgorithm
+    from cryptography.hazmat.primitives.hashes import SHA1, SHA256
+
+    with suppress(ValueError, TypeError, UnsupportedAlgorithm):
+        for each in x509.load_pem_x509_certificates(pem.encode() if isinstance(pem, str) else pem):
+            if each.public_key() == key.public_key:
+                return {"x5t": _base64url(each.fingerprint(SHA1())), "x5t#S256": _base64url(each.fingerprint(SHA256()))}
+    return {}
 
 
 def _import(source: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The token endpoint: proving who the client is, and reading tokens or a refusal from the answer."""
+"""The token and revocation endpoints: proving who the client is, and reading tokens or a refusal from the answer."""
 
 import time
 from collections.abc import Mapping
@@ -14,12 +14,14 @@ from ..errors import AuthError
 from .host import HEADER_SAFE, Host, failure
 from .network import Answer, Network, shown
 from .records import Login, Provider, Registration
-from .settings import Settings
+from .settings import Settings, same_issuer
 from .signing import Prover, Signer
 
 # A token is renewed this long before it expires, or with a quarter of its life left if that is later.
 RENEW_AHEAD = 60.0
 _LONGEST_LIFE = 1e10
+# The second is GitHub's word for the first.
+WRONG_CLIENT = ("invalid_client", "incorrect_client_credentials")
 _PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
 _SECRET_FIELDS = ("assertion", "client_assertion", "code", "code_verifier", "refresh_token", "subject_token")
 
@@ -39,7 +41,9 @@ def refusal(host: Host, what: str, members: Mapping[str, Any], status: int | Non
 
 
 def _hint(code: str, description: str) -> str:
-    if code in ("invalid_client", "unauthorized_client"):
+    if code in WRONG_CLIENT and ("certificate" in description or "thumbprint" in description):
+        return " If the provider finds a key by its certificate, pass key_certificate=."
+    if code in (*WRONG_CLIENT, "unauthorized_client"):
         return " Check client_id, and its secret or key. Some providers also need auth_method= or key_audience=."
     if "audience" in description:
         return " To name an audience, pass params={'audience': ...}."
@@ -70,12 +74,9 @@ class TokenEndpoint:
         form = {**settings.params, **grant}
         if settings.send_resource:
             form["resource"] = login.resource
-        client = login.client
-        if client is None and settings.client_id:
-            client = Registration(settings.client_id, settings.client_secret, settings.auth_method)
-        signer = settings.private_key and Signer.load(settings.private_key, settings.algorithm, settings.key_id)
+        client, signer = self._credentials(login)
         asked_at = time.time()
-        members = await self.post(login.provider, form, client, signer or None, login.dpop_key)
+        members = await self.post(login.provider, form, client, signer, login.dpop_key)
         is_bound = login.dpop_key is not None and str(members.get("token_type")).lower() == "dpop"
         if settings.dpop and not is_bound:
             raise failure(peer, f"{login.provider.issuer} gave a token that is not bound to a key, despite dpop=True.")
@@ -90,6 +91,30 @@ class TokenEndpoint:
             expires_at=life and asked_at + life,
         )
 
+    async def revoke(self, login: Login, address: str, token: str, kind: str) -> None:
+        """RFC 7009. `kind` is "refresh_token" or "access_token"."""
+        network, provider = self.network, login.provider
+        form = {"token": token, "token_type_hint": kind}
+        for blank in ({}, {"client_secret": ""}):
+            fields, headers = self._authenticate(provider, address, form | blank, *self._credentials(login))
+            answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
+            # Version 1 of the official Python SDK wants that field even from a client that has no secret.
+            if answer.status != 400 or "client_secret" not in str(answer.members.get("error_description")):
+                break
+        code = answer.members.get("error")
+        # Some providers answer invalid_token for a token that is dead already.
+        if code != "invalid_token" and (code or not 200 <= answer.status < 300):
+            raise refusal(network.peer, f"{shown(answer.url)} refused", answer.members, answer.status)
+
+    def _credentials(self, login: Login) -> tuple[Registration | None, Signer | None]:
+        settings = self._settings
+        if login.client is not None or not settings.client_id:
+            return login.client, None
+        # A logout also meets the stored logins of other issuers, which must not get the secret.
+        if not same_issuer(settings.issuer or "", login.provider.issuer):
+            return Registration(settings.client_id), None
+        return Registration(settings.client_id, settings.client_secret, settings.auth_method), settings.signer()
+
     async def post(
         self,
         provider: Provider,
@@ -101,7 +126,7 @@ class TokenEndpoint:
         """The members of an answer that has an access token."""
         network, address = self.network, provider.token_endpoint
         for _ in range(2):
-            fields, headers = self._authenticate(provider, dict(form), client, signer)
+            fields, headers = self._authenticate(provider, address, dict(form), client, signer)
             if dpop_key is not None:
                 headers["DPoP"] = Prover(dpop_key).proof("POST", network.parse(address), self._nonces.get(address))
             answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
@@ -113,7 +138,7 @@ class TokenEndpoint:
         return self._read(answer, form["grant_type"].rpartition(":")[2])
 
     def _authenticate(
-        self, provider: Provider, form: dict[str, str], client: Registration | None, signer: Signer | None
+        self, provider: Provider, address: str, form: dict[str, str], client: Registration | None, signer: Signer | None
     ) -> tuple[dict[str, str], dict[str, str]]:
         headers, secrets = {}, self.network.peer.secrets
         if client is not None:
@@ -128,6 +153,8 @@ class TokenEndpoint:
             if signer is not None:
                 form["client_assertion_type"] = "urn:ietf:params:oauth:client-assertion-type:jwt-bearer"
                 audience = self._settings.key_audience or provider.issuer
+                if audience == provider.token_endpoint:  # Okta wants the endpoint that is being called
+                    audience = address
                 form["client_assertion"] = signer.assertion(client.client_id, audience)
             for each in (secret, quote(secret, safe=""), *headers.values()):
                 secrets.add(each)

@@ -101,12 +101,14 @@ class Vault:
             await uninterrupted(self.save(replace(stored, client=replace(stored.client, registered_as=None))))
             return stored.client
 
-    async def forget(self) -> bool:
+    async def forget(self) -> list[Login]:
+        """Gives the logins that there were."""
         if not await self.load():
-            return False
+            return []
         async with self.locked():
+            logins = await self.load()  # a refresh may have ended during the wait for the lock
             await self._ask("deleting", self._store.delete, self._key)
-        return True
+        return logins
 
     @asynccontextmanager
     async def locked(self, purpose: str = "tokens", seconds: float | None = None) -> AsyncIterator[None]:
