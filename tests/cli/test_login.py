@@ -1,7 +1,15 @@
+import ast
+import re
 from contextlib import closing
+from dataclasses import fields
+from pathlib import Path
 
 import pytest
+from joserfc import jwk
 
+from mcpdial import AuthError, auth
+from mcpdial.cli.failures import message_of
+from tests.auth.entra import Certificate, Entra
 from tests.auth.world import Protected, Provider, approve, get
 
 
@@ -83,6 +91,79 @@ def test_advice_names_options(mcpdial, provider, url):
     assert "--timeout sets that" in mcpdial("login", url, "--timeout", "0.2", status=5).err
     del provider.metadata["registration_endpoint"]
     assert "--client-id" in mcpdial("login", url, status=5).err
+
+
+def test_every_option_that_an_error_names_is_one_of_login(mcpdial):
+    names = "|".join(each.name for each in fields(auth.OAuth))
+    flags, named = set(re.findall(r"--[\w-]+", mcpdial("login", "--help").out)), set()
+    # The other files have the errors of other classes, or those of OAuth's constructor.
+    for name in ("discovery", "grant", "keeper", "network", "oauth", "redirects", "registration", "tokens"):
+        tree = ast.parse(Path(auth.__file__).with_name(f"{name}.py").read_text())
+        texts = [str(each.value) for each in ast.walk(tree) if isinstance(each, ast.Constant)]
+        for text in texts:
+            # The command line has no redirect function, and no other store.
+            if re.search(rf"\b({names})=", text) and not re.search("redirect=|store=", text):
+                advice = message_of(AuthError(text))
+                assert not re.search(rf"(?<!--param )\b({names})=", advice)
+                named.update(re.findall(r"--[\w-]+", advice))
+    assert {"--no-offline-access", "--auth-method", "--key-audience"} <= named <= flags
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["--client-secret", "s3cret"], "A --client-secret or a --private-key needs its --client-id."),
+        (["--redirect-uri", "https://app.example/back"], "http:// --redirect-uri on loopback.\n"),
+        (["--client-id", "a", "--private-key", "issuer"], "issuer: No such file"),
+    ],
+)
+def test_mistaken_options_are_named_as_typed(mcpdial, url, words, message):
+    assert message in mcpdial("login", url, *words, status=2).err
+
+
+def test_offline_access_can_be_left_out_and_put_back(mcpdial, provider, url):
+    provider.metadata["scopes_supported"] = ["offline_access"]
+    for words in (["--scope", "files", "--no-offline-access"], [], ["--offline-access"]):
+        log_in(mcpdial, url, *words)
+    assert [each.fields["scope"] for each in provider.seen("/authorize")] == ["files", "files", "files offline_access"]
+
+
+def test_a_secret_can_go_in_the_body(mcpdial, provider, url):
+    provider.clients["mine"] = {"secret": "s3cret"}
+    client = ("--client-id", "mine", "--client-secret", "s3cret", "--issuer", provider.issuer)
+    log_in(mcpdial, url, *client, "--auth-method", "client_secret_post", "--dpop")
+    assert mcpdial("call", url, "echo").out.startswith("DPoP ")
+    assert mcpdial("logout", url, "--json").json["revoked"] is True
+    assert {each.fields["client_secret"] for each in provider.seen("/token") + provider.seen("/revoke")} == {"s3cret"}
+    assert not (provider.access_tokens or provider.refresh_tokens)
+
+
+def test_a_certificate_serves_later_commands_and_may_be_gone_at_logout(mcpdial, servers):
+    entra, key = servers.enter_context(closing(Entra())), jwk.generate_key("RSA", 2048)
+    url, audience = servers.enter_context(closing(Protected(entra))).url, entra.metadata["token_endpoint"]
+    entra.clients["app"] = {"key": key, "certificate": (certificate := Certificate(key)), "aud": audience}
+    (key_file := mcpdial.home / "key.pem").write_bytes(key.as_pem(private=True))
+    (certificate_file := mcpdial.home / "certificate.pem").write_text(certificate.pem)
+    client = ("--client-id", "app", "--issuer", entra.issuer, "--assume-pkce", "--no-resource", "--scope", "use")
+    proof = ("--private-key", str(key_file), "--key-certificate", str(certificate_file), "--key-audience", audience)
+    log_in(mcpdial, url, *client, *proof, "--algorithm", "PS256", "--key-id", "k1")
+    entra.access_tokens.clear()
+    mcpdial("call", url, "echo")
+    assert not any("PRIVATE" in each.read_text() for each in stored(mcpdial))
+    key_file.unlink()
+    assert str(key_file) in mcpdial("list", url, status=2).err
+    mcpdial("logout", url)
+    assert stored(mcpdial) == []
+
+
+def test_logout_says_what_it_has_not_revoked(mcpdial, provider, url):
+    log_in(mcpdial, url)
+    assert mcpdial("logout", url, "--no-revoke").err == "" and not provider.seen("/revoke")
+    log_in(mcpdial, url)
+    provider.close()
+    run = mcpdial("logout", url, "--json")
+    assert (run.json["hadLogin"], run.json["revoked"], stored(mcpdial)) == (True, False, [])
+    assert "has not revoked" in run.err
 
 
 def test_the_address_can_be_pasted(mcpdial, url):

@@ -64,10 +64,19 @@ _ADVICE = {
     "see send_resource and params": "see --no-resource and --param",
     "params={'audience': ...}": "--param audience=...",
     "as resource=": "as --resource",
-    "as issuer=": "as --issuer",
+    "not from issuer=": "not from --issuer ",
     "pass issuer=": "pass --issuer ",
     "pass scopes=": "pass --scope",
     "pass trusted_hosts=": "pass --trusted-host with ",
+    "If OAuth() must not add offline_access, pass offline_access=False": (
+        "To leave out offline_access, pass --no-offline-access"
+    ),
+    "Check client_id, and its": "Check --client-id, and its",
+    "need auth_method= or key_audience=": "need --auth-method or --key-audience",
+    "pass key_certificate=": "pass --key-certificate",
+    "despite dpop=True": "despite --dpop",
+    "or change redirect_uri": "or change --redirect-uri",
+    "It may want ClientCredentials.": "It may serve only machines: give a token with --header.",
     "login_timeout sets": "--timeout sets",
 }
 

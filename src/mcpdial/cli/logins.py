@@ -2,6 +2,7 @@
 
 import json
 from hashlib import sha256
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -9,6 +10,8 @@ from .. import AuthError, ConfigError, Http, Stdio
 from ..auth import FileStore, OAuth
 
 FORMAT_VERSION = 1
+# These are stored as the names of their files.
+KEY_FILES = ("private_key", "key_certificate")
 
 
 def over_http(target: Stdio | Http) -> Http:
@@ -22,7 +25,17 @@ def has_own_credentials(target: Http) -> bool:
 
 
 def stored_login(target: Http) -> OAuth | None:
-    return None if has_own_credentials(target) else OAuth(interactive=False, **recall(target))
+    return None if has_own_credentials(target) else make_oauth(recall(target), interactive=False)
+
+
+def make_oauth(options: dict[str, Any], **more: Any) -> OAuth:
+    files: dict[str, Any] = {name: Path(options[name]) for name in KEY_FILES if name in options}
+    return OAuth(**options | files | more)
+
+
+def without_key(options: dict[str, Any]) -> dict[str, Any]:
+    """A key file that has gone must not keep anyone from logging out, or in again."""
+    return {name: value for name, value in options.items() if name not in KEY_FILES}
 
 
 def recall(target: Http) -> dict[str, Any]:
@@ -30,7 +43,7 @@ def recall(target: Http) -> dict[str, Any]:
     try:
         record = json.loads(store.load(key) or "null") or {"version": FORMAT_VERSION, "options": {}}
         if record["version"] == FORMAT_VERSION:
-            OAuth(**record["options"])
+            OAuth(**without_key(dict(record["options"])))
             return dict(record["options"])
         problem = f"has format version {record['version']!r}, which this mcpdial does not know"
     except OSError as error:

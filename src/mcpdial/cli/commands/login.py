@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ import click
 from ... import ConfigError
 from ...auth import OAuth, login, logout
 from ..forms import ask_for_secret
-from ..logins import has_own_credentials, over_http, recall, remember
+from ..logins import KEY_FILES, has_own_credentials, make_oauth, over_http, recall, remember, without_key
 from ..options import OUTPUT, TLS, Options, server_argument, with_options
 from ..output import can_ask, show, show_json
 from ..server import find_server
@@ -25,6 +26,17 @@ from ..server import find_server
     metavar="SECRET",
     help="Its secret, which needs --issuer. - reads it from stdin, or asks.",
 )
+@click.option(
+    "--auth-method",
+    metavar="METHOD",
+    type=click.Choice(["client_secret_basic", "client_secret_post"]),
+    help="How to send the secret: client_secret_basic or client_secret_post.",
+)
+@click.option("--private-key", metavar="FILE", type=click.Path(), help="PEM or a JWK, in place of a secret.")
+@click.option("--key-certificate", metavar="FILE", type=click.Path(), help="The key's certificate, as Entra needs.")
+@click.option("--key-id", metavar="ID", help="The key's id at the provider.")
+@click.option("--key-audience", metavar="URL", help="The aud of what the key signs, in place of the issuer.")
+@click.option("--algorithm", metavar="NAME", help="What the key signs with, such as PS256.")
 @click.option("--client-metadata-url", metavar="URL", help="Your client ID metadata document.")
 @click.option("--redirect-uri", metavar="URL", help="The client's fixed address on loopback.")
 @click.option("--issuer", metavar="URL", help="The only provider to use.")
@@ -34,6 +46,8 @@ from ..server import find_server
 @click.option("--no-resource", is_flag=True, help="Leave out the resource parameter.")
 @click.option("--ignore-issuer-slash", is_flag=True, help="Take an issuer with or without its last slash.")
 @click.option("--assume-pkce", is_flag=True, help="Go on if the provider does not mention PKCE.")
+@click.option("--offline-access/--no-offline-access", default=None, help="Whether to add that scope if it is listed.")
+@click.option("--dpop/--no-dpop", default=None, help="Insist on tokens that are bound to a key, or never ask for them.")
 def command(options: Options, server: str, **given: Any) -> None:
     """Log in to a server with OAuth, in your browser.
 
@@ -52,17 +66,27 @@ def command(options: Options, server: str, **given: Any) -> None:
     before, changes = recall(target), _settings(given)
     settings = changes if changes.keys() & {"client_id", "client_metadata_url"} else before | changes
     patience: dict[str, Any] = {"login_timeout": options.timeout} if options.timeout else {}
-    target.auth = OAuth(**settings, **patience)
+    target.auth = _checked(settings | patience)
     with _stdout_on_stderr():
         login(target, **found.options)
     remember(target, settings)
     if before.get("client_id") != settings.get("client_id"):  # or the other client's tokens would stay for good
-        target.auth = OAuth(**before)
-        logout(target)
+        target.auth = make_oauth(without_key(before))
+        logout(target, revoke=False)  # a provider may end the new tokens with the old
     if options.json:
         show_json({"server": str(target), "loggedIn": True})
     else:
         show(f"Logged in to {target}.")
+
+
+def _checked(settings: dict[str, Any]) -> OAuth:
+    try:
+        return make_oauth(settings)
+    except ConfigError as error:
+        text = str(error).replace(" For a file, pass a Path.", "").replace(" Pass redirect= too.", "")
+        flags = {each.name: each.opts[0] for each in command.params if each.name in OAuth.__dataclass_fields__}
+        # Whole words only, since the text may hold a file's name.
+        raise ConfigError(re.sub(r"(?<!\S)\w+(?=[.,]?( |$))", lambda word: flags.get(word[0], word[0]), text)) from None
 
 
 @contextmanager
@@ -87,4 +111,6 @@ def _settings(given: dict[str, Any]) -> dict[str, Any]:
         if not given["client_secret"]:
             raise ConfigError("--client-secret - got no secret.")
     departures = {"send_resource": False} if given.pop("no_resource") else {}
-    return {name: value for name, value in given.items() if value} | departures
+    switches = {name: given[name] for name in ("offline_access", "dpop") if given[name] is not None}
+    files = {name: os.path.abspath(os.path.expanduser(given[name])) for name in KEY_FILES if given[name]}
+    return {name: value for name, value in given.items() if value} | departures | switches | files

@@ -1,24 +1,39 @@
-from ...auth import OAuth, logout
-from ..logins import over_http, recall, remember
-from ..options import Options, server_argument, with_options
+import click
+
+from ... import AuthError, ConfigError
+from ...auth.commands import end_login
+from ..failures import message_of
+from ..logins import make_oauth, over_http, recall, remember, without_key
+from ..observing import logger
+from ..options import TLS, Options, server_argument, with_options
 from ..output import show, show_json
 from ..server import find_server
 
 
-@with_options("config", "json")
+@with_options("config", "header", *TLS, "json")
 @server_argument
-def command(options: Options, server: str) -> None:
-    """Forget the login to a server. This does not revoke it at the provider.
+@click.option("--no-revoke", is_flag=True, help="Only forget the login, and send nothing.")
+def command(options: Options, server: str, no_revoke: bool) -> None:
+    """Forget the login to a server, and ask its provider to revoke the tokens.
+
+    If the provider does not do that within 5 s, the login is forgotten all the same, with a warning.
 
     \b
     Example:
       mcpdial logout https://example.com/mcp
     """
     target = over_http(find_server(server, options, with_login=False).target)
-    target.auth = OAuth(**recall(target))
-    had_login = logout(target)
+    settings = recall(target)
+    try:
+        target.auth = make_oauth(settings)
+    except ConfigError:
+        target.auth = make_oauth(without_key(settings))
+    had_login, problems = end_login(target, revoke=not no_revoke)
     remember(target, {})
+    for problem in problems:
+        logger.warning("%s", message_of(AuthError(problem)))
     if options.json:
-        show_json({"server": str(target), "hadLogin": had_login})
+        is_revoked = had_login and not (no_revoke or problems)
+        show_json({"server": str(target), "hadLogin": had_login, "revoked": is_revoked})
     else:
         show(f"Logged out of {target}." if had_login else f"There was no login to {target}.")
