@@ -121,3 +121,19 @@ def test_an_input_is_asked_for_only_on_a_terminal(mcpdial, scripted):
     screen = mcpdial.terminal(*words).answer("Your key: ", "hunter2\n").answer("site: ", "2\n").finish()
     assert [server.requests[-1].headers[name] for name in ("X-Key", "X-Site")] == ["hunter2", "us"]
     assert "hunter2" not in screen.raw
+
+
+def test_servers_says_why_one_is_disabled(mcpdial):
+    mcpdial.configure(notes=MARKING)
+    for name, text in {
+        ".claude/settings.local.json": '{"disabledMcpjsonServers": ["notes"]}',
+        ".zed/settings.json": '{"context_servers": {"db": {"settings": {}}}}',
+    }.items():
+        (mcpdial.folder / name).parent.mkdir()
+        (mcpdial.folder / name).write_text(text)
+    assert "broken" not in mcpdial("trust").err
+    assert states(mcpdial("servers", "--ping", "--json")) == [("notes", "disabled"), ("db", "disabled")]
+    text = " ".join(mcpdial("servers").out.split())
+    assert "notes: it is under disabledMcpjsonServers" in text and "db disabled it is an extension" in text
+    assert "disabledMcpjsonServers" in mcpdial("list", "notes", "--config", ".mcp.json", status=2).err
+    assert not (mcpdial.folder / "started").exists()

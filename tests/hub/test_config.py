@@ -53,6 +53,47 @@ def expected(host, folder):
         },
         "zed": {"flat": local("flat-server", "-v"), "nested": local("nested-server", "-v")},
         "opencode": {"local": local("local-server", "--fast", env={"KEY": "t"}), "remote": "disabled"},
+        "copilot": {
+            "repo": ServerSetup(Stdio("repo-server", env={"TOKEN": "t"}), {"timeout": 45}, ["get_file"], []),
+            "wiki": ServerSetup(Http("https://wiki.example.com/mcp", {"X-Key": "t"}), {"timeout": 2}, ["*"], []),
+        },
+        "crush": {
+            "notes": ServerSetup(local("notes-server", "$5", env={"KEY": "t"}), {"connect_timeout": 120}, None, ["rm"]),
+            "api": Http("https://api.example.com/mcp", {"Authorization": "Bearer t"}),
+            "off": "disabled",
+        },
+        "gemini-extension": {
+            "lint": ServerSetup(
+                Stdio("node", f"{folder}{os.sep}lint.js", os.getcwd(), env={"KEY": "t"}, cwd=folder),
+                {"timeout": 5},
+                None,
+                ["fix_all"],
+            )
+        },
+        "roo": {"build": ServerSetup(local("deno", "./main.ts", str(folder)), {"timeout": 300}, None, ["clean"])},
+        "kiro": {
+            "docs": local("docs-server", env={"KEY": "t"}),
+            "power-maps-maps": Http("https://maps.example.com/mcp"),
+            "power-mail-mail": "disabled",
+        },
+        "goose": {
+            "developer": "disabled",
+            "shop": ServerSetup(
+                Stdio(
+                    "shop-server", "--price", "$PRICE", "1.10", env={"API_TOKEN": "t", "COUNTRY": "no", "PIN": "010"}
+                ),
+                {"timeout": 300},
+                ["find"],
+                [],
+            ),
+            "wiki": ServerSetup(Http("https://eu.example.com/mcp", {"X-Key": "t"}), {"timeout": 60}, None, []),
+            "off": "disabled",
+        },
+        "continue": {
+            "Café orders": ServerSetup(local("orders-server", "--key", "t"), {"connect_timeout": 30}, None, []),
+            "wiki": Http("https://wiki.example.com/mcp", {"X-Team": "7", "Authorization": "Bearer t"}),
+            "example/search": "disabled",
+        },
     }[host]
 
 
@@ -84,7 +125,13 @@ SAVED = {
 def test_each_sample_reads_as_its_host_would_however_it_is_saved(host, saved, tmp_path):
     shutil.copytree(SAMPLES / host, tmp_path / host)
     path = sample(host, tmp_path)
-    path.write_bytes(data := SAVED[saved](path.read_text("utf-8")))
+    text = path.read_text("utf-8")
+    if path.suffix == ".yaml" and "tabs" in saved:  # YAML forbids them
+        path.write_bytes(SAVED[saved](text))
+        with pytest.raises(ConfigError, match=r"line \d+, column 1.*Indent with spaces"):
+            read_config(path)
+        return
+    path.write_bytes(data := SAVED[saved](text))
     assert {name: reading(each) for name, each in read_config(path).entries.items()} == expected(host, tmp_path / host)
     assert path.read_bytes() == data
 
@@ -233,8 +280,17 @@ def test_a_bad_entry_names_its_cause_and_hides_no_other(write, raw, cause):
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.json", '{"mcpservers": {"a": {"command": "c"}}}', "has no servers"),
         ("a.json", '{"mcpServers": [{"command": "c"}]}', "must be an object"),
+        ("a.yaml", 'a:\n  b: "C:\\Data"', "line 2, column .*backslash"),
+        ("a.yaml", "a: 1\n b: 2", "line 2, column 3"),
+        ("a.yaml", "a: 1\nb: \x01", "line 2.*control characters"),
+        ("a.yaml", "[" * 2000, "nested too deeply"),
+        ("a.yaml", "- a", "must hold an object"),
+        ("a.yaml", "a: &a [*a]", "nested too deeply"),
+        ("a.yaml", "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)), "aliases"),
+        ("a.yaml", "a:\xa01\nb: 2", "Line 1 has a non-breaking space"),
+        ("a.yaml", "```yaml\na: 1\n```", "line 1, column 1.*Remove the ```"),
     ],
-    ids=range(10),
+    ids=range(19),
 )
 def test_a_bad_file_is_named_with_the_place(write, name, text, message):
     with pytest.raises(ConfigError, match=f"{name}.*{message}"):
@@ -280,9 +336,10 @@ def test_a_secret_that_is_filled_in_stays_out_of_the_targets_name(entry, monkeyp
 
 
 KEYS = "command args env url type transport headers cwd envFile timeout disabled enabled env_vars includeTools path"
-TEXT = st.lists(st.sampled_from(["${", "}", "A", ":-", "env:", "{file:", "http://h", "\0", "'", " ", "~", "["])).map(
-    "".join
-)
+KEYS += " tools cmd uri envs env_keys settings requestOptions apiKey connectionTimeout"
+PIECES = ["${", "}", "A", ":-", "env:", "{file:", "http://h", "\0", "'", " ", "~", "[", "$", "\\", "${{ secrets.A }}"]
+TEXT = st.lists(st.sampled_from(PIECES)).map("".join)
+NAMES = "a.json .cursor/mcp.json opencode.json .gemini/settings.json crush.json goose/config.yaml .continue/config.yaml"
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(KEYS.split()), inner, max_size=4),
@@ -290,7 +347,7 @@ VALUES = st.recursive(
 )
 
 
-@given(VALUES, st.sampled_from(["a.json", ".cursor/mcp.json", "opencode.json", ".gemini/settings.json"]))
+@given(VALUES, st.sampled_from(NAMES.split()))
 def test_any_entry_resolves_or_raises_a_config_error(write, raw, name):
     config = read_config(write({"mcpServers": {"s": raw}}, name))
     assert config.entry("s").display.isprintable()

@@ -44,7 +44,8 @@ def present(file: ConfigFile) -> None:
     say([(short_path(file.path), "bold"), (" lets mcpdial run or reach:", "")])
     for name, entry in file.entries.items():
         note = " (disabled)" if entry.is_disabled else ""
-        say([(f"  {one_line(name)}{note}: ", "cyan"), (entry.display or f"broken, as {entry.problem}", "")])
+        shown = entry.display or (f"broken, as {entry.problem}" if entry.problem else entry.disabled_reason or "")
+        say([(f"  {one_line(name)}{note}: ", "cyan"), (shown, "")])
     for path in file.included:
         say(f"  It also reads {short_path(path)}")
     say([("Read the file itself: a value that is masked here can change what runs.", "yellow")])

@@ -80,7 +80,8 @@ def _rows(files: list[ConfigFile], taken: set[str]) -> list[_Row]:
                 "broken": entry.problem,
                 "unapproved": is_unapproved,
             }
-            rows.append(_Row(entry, next((each for each in states if states[each]), "configured"), entry.problem))
+            state = next((each for each in states if states[each]), "configured")
+            rows.append(_Row(entry, state, entry.problem or entry.disabled_reason))
             taken.add(name)
     return rows
 
@@ -116,9 +117,9 @@ def _show(rows: list[_Row]) -> None:
         cells = list(map(_cells, group))
         table(list(zip(*filter(any, zip(*cells, strict=True)), strict=True)), indent=2)  # without empty columns
     for row in rows:
-        if row.state == "failed":
+        if row.problem and row.entry.display:  # otherwise it is in the table
             show()
-            paragraph([(f"{row.entry.name}: ", "red"), (row.problem or "", "")])
+            paragraph([(f"{row.entry.name}: ", _COLOURS.get(row.state, "dim")), (row.problem, "")])
 
 
 def _cells(row: _Row) -> list[Styled]:
@@ -127,5 +128,5 @@ def _cells(row: _Row) -> list[Styled]:
         "" if row.state == "configured" else [(row.state, _COLOURS.get(row.state, "dim"))],
         era_of(row.version) if row.version else "",
         f"{row.latency_ms} ms" if row.version else "",
-        row.entry.display or [(row.entry.problem or "", "dim")],
+        row.entry.display or [(row.problem or "", "dim")],
     ]

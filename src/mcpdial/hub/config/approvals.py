@@ -10,7 +10,8 @@ import msgspec
 from ..._files import data_folder, write_whole
 from ...errors import ConfigError
 from ...transports.targets import StrPath
-from .files import ConfigFile, absolute
+from .files import ConfigFile
+from .folders import absolute
 from .text import read_bytes
 
 FORMAT_VERSION = 1

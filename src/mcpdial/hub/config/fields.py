@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from .dialects import DENY_KEYS, KEYS, TIMEOUTS, Dialect, at, transport_of
+from .dialects import ALLOW_KEYS, DENY_KEYS, KEYS, RESTRICTING_KEY, TIMEOUTS, Dialect, at, transport_of
 from .text import check_backslashes
 
 
@@ -17,12 +17,16 @@ class Fields:
     env: dict[str, str | None] = field(default_factory=dict)
     env_file: str | None = None
     passed_variables: list[str] = field(default_factory=list)
+    needed_variables: list[str] = field(default_factory=list)
     url: str = ""
+    url_env: dict[str, str] = field(default_factory=dict)
     headers: dict[str, str] = field(default_factory=dict)
     timeouts: dict[str, float] = field(default_factory=dict)
     has_vague_timeout: bool = False
     allow: list[str] | None = None
     deny: list[str] = field(default_factory=list)
+    unapplied: list[str] = field(default_factory=list)
+    """Keys that seem to restrict something, and are not understood."""
 
     def texts(self) -> list[str]:
         return [each for each in (*self.words, self.cwd, *self.env.values(), self.url, *self.headers.values()) if each]
@@ -30,6 +34,10 @@ class Fields:
 
 def is_switched_off(raw: Any) -> bool:
     return isinstance(raw, dict) and (_switch(raw, "disabled") is True or _switch(raw, "enabled") is False)
+
+
+def has_target(raw: Any, dialect: Dialect) -> bool:
+    return isinstance(raw, dict) and any(_Reader(raw, dialect).find(each)[1] is not None for each in ("command", "url"))
 
 
 def _switch(raw: dict[str, Any], key: str) -> bool | None:
@@ -47,30 +55,50 @@ def read_fields(raw: Any, dialect: Dialect) -> Fields:
     for key in ("transport", "command"):  # newer Cline and older Zed files nest these settings
         if isinstance(inner := raw.get(key), dict):
             raw = raw | {key: inner.get("path")} | inner
-    entry = _Reader(raw)
-    deny = [tool for key in DENY_KEYS for tool in entry.list(key) or ()]
-    fields = Fields(_transport(entry, dialect), allow=entry.list("allow"), deny=deny)
+    entry = _Reader(raw, dialect)
+    fields = Fields(_transport(entry, dialect))
+    _read_tools(fields, raw, entry, dialect)
     if fields.transport == "stdio":
-        command = entry.list("command") if isinstance(raw["command"], list) else [entry.text("command") or ""]
+        command = entry.list("command") if isinstance(entry.find("command")[1], list) else [entry.text("command") or ""]
         fields.words = [*(command or ()), *(entry.list("args") or ())]
         fields.cwd, fields.env_file, fields.env = entry.text("cwd"), entry.text("envFile"), entry.table("env")
         fields.passed_variables = entry.list("env_vars", member="name") or []
+        fields.needed_variables = entry.list("needs") or []
     else:
         fields.url = entry.text("url") or ""
+        fields.url_env = {name: value for name, value in entry.table("url_env").items() if value is not None}
         headers = entry.table("headers")
+        if token := entry.text("token"):
+            headers.setdefault("Authorization", f"Bearer {token}")
         headers |= {name: f"${{env:{key}}}" for name, key in entry.table("env_http_headers").items() if key}
         if token := entry.text("bearer_token_env_var"):
             headers["Authorization"] = f"Bearer ${{env:{token}}}"
         fields.headers = {name: value for name, value in headers.items() if value is not None}
-    if raw.get("timeout") is not None and not isinstance(raw["timeout"], dict):
+    key, timeout = entry.find("timeout")
+    if timeout is not None and not isinstance(timeout, dict):
         if dialect.timeout_unit is None:
             fields.has_vague_timeout = True
-        elif (seconds := entry.number("timeout") * dialect.timeout_unit) >= dialect.least_timeout:
-            fields.timeouts["timeout"] = seconds
+        elif (seconds := entry.number(key) * dialect.timeout_unit) >= dialect.least_timeout:
+            fields.timeouts[dialect.timeout_option] = seconds
     for key, (option, unit) in TIMEOUTS.items():
         if at(raw, key) is not None:
             fields.timeouts[option] = entry.number(key) * unit
     return fields
+
+
+def _read_tools(fields: Fields, raw: dict[str, Any], entry: "_Reader", dialect: Dialect) -> None:
+    lists = {key: entry.list(key) for key in ALLOW_KEYS}
+    # For some hosts `tools` is something else, such as a table of settings.
+    if isinstance(tools := raw.get("tools"), str):
+        lists["tools"] = tools.replace(",", " ").split()
+    elif isinstance(tools, list) and all(isinstance(each, str) for each in tools):
+        lists["tools"] = tools
+    if given := [each for each in lists.values() if each or (each is not None and not dialect.empty_allows_all)]:
+        named = dict.fromkeys(tool for each in given for tool in each)
+        fields.allow = [tool for tool in named if all(tool in each or "*" in each for each in given)]
+    fields.deny = [tool for key in DENY_KEYS for tool in entry.list(key) or ()]
+    others = (key for key, value in raw.items() if value and key not in (*lists, *DENY_KEYS))
+    fields.unapplied = list(filter(RESTRICTING_KEY.match, others))
 
 
 def _transport(entry: "_Reader", dialect: Dialect) -> str:
@@ -89,13 +117,13 @@ def _transport(entry: "_Reader", dialect: Dialect) -> str:
 
 
 class _Reader:
-    def __init__(self, raw: dict[str, Any]) -> None:
+    def __init__(self, raw: dict[str, Any], dialect: Dialect) -> None:
         self._raw = raw
+        self._keys = {**KEYS, **dialect.keys}
 
     def find(self, setting: str) -> tuple[str, Any]:
-        present = (key for key in KEYS.get(setting, (setting,)) if self._raw.get(key) is not None)
-        key = next(present, setting)
-        return key, self._raw.get(key)
+        spelled = ((key, at(self._raw, key)) for key in self._keys.get(setting, (setting,)))
+        return next((pair for pair in spelled if pair[1] is not None), (setting, None))
 
     def text(self, setting: str) -> str | None:
         key, value = self.find(setting)

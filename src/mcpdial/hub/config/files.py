@@ -9,10 +9,12 @@ from typing import Any
 from ...errors import ConfigError, printable
 from ...transports.targets import StrPath
 from . import dialects
-from .dialects import KEYS, Dialect, at
+from .dialects import KEYS, Dialect, as_list, as_table, at
 from .entries import ConfigEntry
+from .folders import absolute
 from .origin import Origin
-from .text import parse, read_bytes
+from .restrictions import Restrictions, project_settings
+from .text import is_yaml, parse, read_bytes, unique
 
 
 class ConfigFile:
@@ -67,37 +69,49 @@ def read_config(path: StrPath, *, dialect: str | None = None, project: StrPath |
     data = read_bytes(file)
     document = parse(data, file)
     placed, holder = dialects.by_place(file) or (None, None)
-    chosen = dialects.named(dialect) if dialect else placed or dialects.by_content(document) or dialects.PLAIN
+    known = dialects.named(dialect) if dialect else placed or dialects.by_schema(document)
+    chosen = known or dialects.guess(document, is_yaml=is_yaml(file))
     is_project = holder is not None and holder != Path.home()
+    if holder == Path.home() and chosen.runs_in_project:
+        holder = None  # it is the user's file, though it is named like a project's
     origin = Origin(file, chosen, holder or (here if placed else file.parent), is_project, _inputs(document))
-    # Only here: any other file must read the same from every folder, since its approval holds for them all.
-    settings = _project_settings(document, here) if file.name == ".claude.json" else {}
-    servers = _servers(document, chosen, file, is_expected=placed is None) | _table(settings.get("mcpServers"))
-    if chosen.shared_timeout and (shared := _table(at(document, chosen.shared_timeout))) and not _is_entry(shared):
+    servers = _servers(document, chosen, file, is_expected=placed is None)
+    servers = servers | as_table(project_settings(document, file, here).get("mcpServers"))
+    if chosen.shared_timeout and (shared := as_table(at(document, chosen.shared_timeout))) and not _is_entry(shared):
         servers = {name: _with_timeout(raw, shared) for name, raw in servers.items() if raw is not shared}
-    allowed = at(document, "mcp.allowed")
-    excluded = _list(at(document, "mcp.excluded")) + _list(settings.get("disabledMcpServers"))
-    off = {name for name in servers if name in excluded or (isinstance(allowed, list) and name not in allowed)}
-    entries = {name: ConfigEntry(name, raw, origin, is_disabled=name in off) for name, raw in servers.items()}
+    restrictions = Restrictions(document, file, chosen, origin.folder)
+    entries = {
+        name: ConfigEntry(name, raw, origin, restrictions, is_excluded=_is_excluded(document, name))
+        for name, raw in servers.items()
+    }
     return ConfigFile(origin, data, entries)
-
-
-def absolute(path: StrPath) -> Path:
-    """Links are not followed: a project's file belongs to the folder that it was found in."""
-    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 def _servers(document: dict[str, Any], dialect: Dialect, path: Path, *, is_expected: bool) -> dict[str, Any]:
     servers = dialects.servers_in(document, dialect)
+    more = as_table(at(document, dialect.more_servers)) if dialect.more_servers else {}
     if servers is None:  # people paste one host's snippet into another's file
         servers = document.get("mcpServers", document.get("servers"))
     if servers is None and path.name != "settings.json" and any(map(_is_entry, document.values())):
         servers = {name: raw for name, raw in document.items() if isinstance(raw, dict)}  # as in a plugin's file
-    if servers is None and document and (is_expected or path.name.endswith("mcp.json")):
+    if servers is None and document and not more and (is_expected or path.name.endswith("mcp.json")):
         raise ConfigError(f'{path} has no servers. They belong under a key such as "{dialect.wrappers[0]}".')
+    if isinstance(servers, list) and dialect.lists_servers:
+        servers = unique(path, [(_name(raw, number), raw) for number, raw in enumerate(servers, 1)])
     if not isinstance(servers or {}, dict):
         raise ConfigError(f"{path}: {dialect.wrappers[0]} must be an object, with each server under its name.")
-    return servers or {}
+    return (servers or {}) | {name: raw for name, raw in more.items() if name not in (servers or {})}
+
+
+def _name(raw: Any, number: int) -> str:
+    name = at(raw, "name") or at(raw, "uses")
+    return name if isinstance(name, str) else f"server-{number}"
+
+
+def _is_excluded(document: dict[str, Any], name: str) -> bool:
+    """A fingerprint leaves out the files of these servers. For stored approvals' sake, no other key counts."""
+    allowed = at(document, "mcp.allowed")
+    return name in as_list(at(document, "mcp.excluded")) or (isinstance(allowed, list) and name not in allowed)
 
 
 def _is_entry(raw: Any) -> bool:
@@ -110,20 +124,6 @@ def _with_timeout(raw: Any, shared: dict[str, Any]) -> Any:
     return raw | {"timeout": shared | own}
 
 
-def _project_settings(document: dict[str, Any], here: Path) -> dict[str, Any]:
-    """What ~/.claude.json holds for the nearest project around a folder."""
-    projects = {Path(folder): settings for folder, settings in _table(document.get("projects")).items()}
-    return next((_table(projects[folder]) for folder in (here, *here.parents) if folder in projects), {})
-
-
 def _inputs(document: dict[str, Any]) -> dict[str, dict[str, Any]]:
-    declared = _list(document.get("inputs") or at(document, "mcp.inputs"))
+    declared = as_list(document.get("inputs") or at(document, "mcp.inputs"))
     return {str(each.get("id")): each for each in declared if isinstance(each, dict)}
-
-
-def _table(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []

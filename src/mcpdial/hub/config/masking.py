@@ -25,7 +25,7 @@ def display(fields: Fields) -> str:
         headers = "".join(f" [{name}: {_value(value)}]" for name, value in fields.headers.items())
         return _one_line(_masked(public_url(fields.url)) + headers)
     settings = [f"{name}={_value(value)}" for name, value in fields.env.items() if value is not None]
-    settings += [f"{name}=${{{name}}}" for name in fields.passed_variables]
+    settings += [f"{name}=${{{name}}}" for name in fields.passed_variables + fields.needed_variables]
     words = map(_word, ["", *fields.words], fields.words)
     notes = [f"({label} {value})" for label, value in (("in", fields.cwd), ("with", fields.env_file)) if value]
     return _one_line(" ".join([*settings, *words, *notes]))

@@ -8,6 +8,8 @@ from typing import Any
 
 from ...errors import ConfigError
 from .dialects import Dialect
+from .envfile import read_env
+from .folders import place
 from .text import read_bytes, to_text
 
 MAX_PULLED_BYTES = 1 << 20
@@ -41,6 +43,14 @@ class Origin:
         if isinstance(data := self.pulled[path], str):
             raise ValueError(data)
         return to_text(data, path)
+
+    def pull_env(self, name: str) -> dict[str, str]:
+        return read_env(self.pull(name), self.dialect.env_comment)
+
+    def variable_files(self) -> list[str]:
+        """Those of the env files in which the host looks up variables that exist, or did when they were read."""
+        paths = (place(each, project=self.folder, beside=self.path.parent) for each in self.dialect.variable_files)
+        return [str(path) for path in paths if path in self.pulled or (not self.is_sealed and os.path.isfile(path))]
 
     def locate(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)

@@ -1,5 +1,6 @@
 """Finds the configuration files of a project and of the user."""
 
+import glob
 import os
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,8 @@ from ...errors import ConfigError
 from ...transports.targets import StrPath
 from .approvals import Approvals
 from .dialects import DIALECTS, PLAIN
-from .files import ConfigFile, absolute, read_config
+from .files import ConfigFile, read_config
+from .folders import absolute, place, project_folders
 from .origin import Origin
 
 
@@ -17,7 +19,8 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
 
     A project's entries resolve only once the file is approved. A file that cannot be read is listed with its `error`.
     """
-    here, approvals, own = absolute(project or "."), approvals or Approvals(), _user_files()
+    here, approvals = absolute(project or "."), approvals or Approvals()
+    own = {path: each.name for each in DIALECTS for template in each.user_files for path in _matches(place(template))}
     in_project = [path for path in _project_files(here) if path not in own]
     found = []
     for path in filter(os.path.isfile, in_project + list(own)):
@@ -35,33 +38,10 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
 
 
 def _project_files(here: Path) -> list[Path]:
-    """In the folder and, inside a Git work tree, in those above it up to the top."""
-    folders = [here, *here.parents]
-    top = next((n for n, folder in enumerate(folders) if os.path.exists(folder / ".git")), 0)
-    return [folder / name for folder in folders[: top + 1] for dialect in DIALECTS for name in dialect.project_files]
+    patterns = [each for dialect in DIALECTS for each in dialect.project_files]
+    return [path for folder in project_folders(here) for each in patterns for path in _matches(folder / each)]
 
 
-def _user_files() -> dict[Path, str]:
-    """Each with its dialect."""
-    from platformdirs import user_config_path
-
-    home, apps = Path.home(), user_config_path(roaming=True)
-    xdg = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
-    dotted = apps if os.name == "nt" else xdg  # for hosts that use ~/.config on macOS too
-    code = apps / "Code" / "User"
-    return {
-        apps / "mcpdial" / "mcp.json": "plain",
-        absolute(os.environ.get("CLAUDE_CONFIG_DIR") or home) / ".claude.json": "claude-code",
-        apps / "Claude" / "claude_desktop_config.json": "claude-desktop",
-        home / ".cursor" / "mcp.json": "cursor",
-        code / "mcp.json": "vscode",
-        dotted / "devin" / "mcp_config.json": "windsurf",
-        home / ".codeium" / "windsurf" / "mcp_config.json": "windsurf",
-        home / ".gemini" / "settings.json": "gemini",
-        home / ".cline" / "data" / "settings" / "cline_mcp_settings.json": "cline",
-        code / "globalStorage" / "saoudrizwan.claude-dev" / "settings" / "cline_mcp_settings.json": "cline",
-        absolute(os.environ.get("CODEX_HOME") or home / ".codex") / "config.toml": "codex",
-        dotted / "zed" / "settings.json": "zed",
-        xdg / "opencode" / "opencode.json": "opencode",
-        xdg / "opencode" / "opencode.jsonc": "opencode",
-    }
+def _matches(pattern: Path) -> list[Path]:
+    """Only the file's name may have a `*`."""
+    return [pattern.parent / name for name in sorted(glob.glob(pattern.name, root_dir=pattern.parent))]

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Collection, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
@@ -33,10 +34,11 @@ InputHandler: TypeAlias = Callable[[ConfigInput], str | None]
 class Expander:
     """Raises ValueError, with the cause. `secrets` collects the values that must not be shown."""
 
-    def __init__(self, origin: Origin, on_input: InputHandler | None = None) -> None:
+    def __init__(self, origin: Origin, on_input: InputHandler | None = None, *, is_process: bool = False) -> None:
         self._origin = origin
         self._on_input = on_input
-        self._pattern = re.compile(f"{_BRACED}|{origin.dialect.variables}", re.ASCII)
+        forms = _BRACED if is_process and not origin.dialect.expands else f"{_BRACED}|{origin.dialect.variables}"
+        self._pattern = re.compile(forms, re.ASCII)
         self._answers: dict[str, str] = {}
         self.secrets: list[str] = []
         self.own: Mapping[str, str] = {}
@@ -46,6 +48,8 @@ class Expander:
         folder = str(origin.folder)
         self._built_in = {
             **dict.fromkeys(("workspaceFolder", "workspaceRoot", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"), folder),
+            "workspacePath": folder,
+            "extensionPath": str(origin.path.parent),
             "workspaceFolderBasename": origin.folder.name,
             "userHome": str(Path.home()),
             "pathSeparator": os.sep,
@@ -66,9 +70,19 @@ class Expander:
         return os.path.join(self._origin.path.parent, os.path.expanduser(name))
 
     def _fill(self, found: re.Match[str]) -> str:
-        kind, name = _parts(found.groupdict())
-        if kind == "input":
+        groups = found.groupdict()
+        kind, name = _parts(groups)
+        if groups.get("escaped"):
+            return found["escaped"]
+        if groups.get("foreign"):
+            raise ValueError(f"{found[0]} starts something that only its host can fill in. Use a variable instead")
+        if groups.get("required") and not self._look_up(name):
+            raise ValueError(f"the environment variable {name} is not set, or is empty")
+        if kind in ("input", "inputs"):
             return self._input(name)
+        if kind == "secrets":
+            self.secrets.append(value := self.variable(name))
+            return value
         if kind == "file":
             self.secrets.append(value := self._origin.pull(self._beside(name)).strip())
             return value
@@ -78,12 +92,16 @@ class Expander:
             return found[0]
         if kind not in (None, "env"):
             raise ValueError(f"${{{kind}:{name}}} is something that only its editor can fill in")
-        if found["default"] is not None and not self.own.get(name, os.environ.get(name)):
+        if found["default"] is not None and not self._look_up(name):
             return self(found["default"])
         return self.variable(name)
 
+    def _look_up(self, name: str) -> str | None:
+        tables = chain([self.own], map(self._origin.pull_env, self._origin.variable_files()), [os.environ])
+        return next((table[name] for table in tables if name in table), None)
+
     def variable(self, name: str) -> str:
-        value = self.own.get(name, os.environ.get(name))
+        value = self._look_up(name)
         if value is None:
             raise ValueError(f"the environment variable {name} is not set")
         if re.search(rf"{SECRET_NAME}(?![A-Za-z])", name):
@@ -119,4 +137,5 @@ class Expander:
 
 
 def _parts(groups: Mapping[str, str]) -> tuple[str | None, str]:
-    return groups["kind"] or groups.get("kind2"), groups["name"] or groups.get("name2") or groups["bare"]
+    name = next(filter(None, map(groups.get, ("name", "name2", "bare", "required"))), "")
+    return groups["kind"] or groups.get("kind2"), name
