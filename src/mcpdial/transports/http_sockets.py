@@ -1,17 +1,22 @@
 """The sockets under HTTP: their pool, their TLS settings, and their end."""
 
 import asyncio
+import errno
+import math
 import os
 import socket
 import ssl
 import sys
 from contextlib import suppress
+from contextvars import ContextVar
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
 import aiohttp
 from aiohttp.abc import AbstractResolver
 
+from .._wire.codec import NotJsonError, decode
 from ..errors import ConfigError
 from .channel import shrink_reads
 from .forking import private_files
@@ -22,11 +27,20 @@ from .targets import Http
 IDLE_CONNECTION_LIFE = 1.5
 # Nothing else tells a quiet stream from one that a NAT or a balancer has dropped. Systems wait two hours by default.
 KEEPALIVE_IDLE, KEEPALIVE_INTERVAL, KEEPALIVE_PROBES = 30, 10, 3
+# Calls leave this many descriptors to the program, and to the messages that other calls wait for. A pool may take
+# its first few sockets even from those, so that one busy server cannot shut out the rest.
+SPARE_DESCRIPTORS, ASSURED_SOCKETS = 64, 4
+# Descriptors are freed all over the program, and nothing announces it.
+DESCRIPTOR_POLL = 0.005
+
+_may_take_spare: ContextVar[bool] = ContextVar("may_take_spare", default=False)
 
 
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, tls: ssl.SSLContext | bool, resolver: AbstractResolver | None) -> None:
         self._sockets: WeakSet[socket.socket] = WeakSet()
+        self._transports: WeakSet[asyncio.Transport] = WeakSet()
+        self._queue = asyncio.Lock()  # of the calls that wait for a descriptor
         super().__init__(
             limit=0, keepalive_timeout=IDLE_CONNECTION_LIFE, ssl=tls, resolver=resolver, socket_factory=self._new_socket
         )
@@ -34,14 +48,53 @@ class _Connector(aiohttp.TCPConnector):
     def _new_socket(self, address: aiohttp.AddrInfoType) -> socket.socket:
         with private_files() as private:
             private.add(new := socket.socket(*address[:3]))
+        if not (_may_take_spare.get() or self._may_keep(new)):
+            new.close()
+            raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
         self._sockets.add(new)
         _keep_alive(new)
         return new
 
-    async def connect(self, *args: Any, **options: Any) -> aiohttp.connector.Connection:
-        connection = await super().connect(*args, **options)
-        shrink_reads(connection.transport)
-        return connection
+    def _may_keep(self, new: socket.socket) -> bool:
+        """A new descriptor gets the lowest free number, which so tells how many are left."""
+        return new.fileno() < _descriptor_limit() - SPARE_DESCRIPTORS or self._count_sockets() < ASSURED_SOCKETS
+
+    def _count_sockets(self) -> int:
+        return sum(each.fileno() >= 0 for each in self._sockets)
+
+    def _has_room(self) -> bool:
+        if any(self._conns.values()):  # aiohttp's idle connections
+            return True
+        try:
+            with socket.socket() as probe:
+                return self._may_keep(probe)
+        except OSError:
+            return not _is_any_socket_open()  # with none to wait for, the attempt will say what is wrong
+
+    async def connect(self, req: aiohttp.ClientRequest, *args: Any, **options: Any) -> aiohttp.connector.Connection:
+        """Waits its turn when descriptors run short, for as long as the caller's deadline allows."""
+        is_short = self._queue.locked()
+        while True:
+            is_urgent = is_short and not await _is_call(req)
+            if is_short and not is_urgent:
+                async with self._queue:
+                    while not self._has_room():
+                        await asyncio.sleep(DESCRIPTOR_POLL)
+            token = _may_take_spare.set(is_urgent)
+            try:
+                connection = await super().connect(req, *args, **options)
+            except aiohttp.ClientConnectorError as error:
+                if error.errno not in (errno.EMFILE, errno.ENFILE) or (is_short and not _is_any_socket_open()):
+                    raise
+            else:
+                shrink_reads(transport := connection.transport)
+                if sys.platform == "win32" and transport is not None:
+                    self._transports.add(transport)
+                return connection
+            finally:
+                _may_take_spare.reset(token)
+            await asyncio.sleep(DESCRIPTOR_POLL if is_short else 0)
+            is_short = True
 
     async def close(self, *, abort_ssl: bool = False) -> None:
         try:
@@ -54,10 +107,33 @@ class _Connector(aiohttp.TCPConnector):
         for each in self._sockets:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
+        for transport in self._transports:  # on Windows a shutdown does not end a read that is under way
+            with suppress(AttributeError):  # from an older asyncio, if it has been closed twice
+                transport.abort()
         with suppress(TimeoutError):
             async with asyncio.timeout(0.1):
-                while any(each.fileno() >= 0 for each in self._sockets):
+                while self._count_sockets():
                     await asyncio.sleep(0.001)
+
+
+def _descriptor_limit() -> float:
+    limit = -1 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")  # type: ignore[attr-defined, unused-ignore]
+    return math.inf if limit < 0 else limit
+
+
+def _is_any_socket_open() -> bool:
+    """Of any client in this process."""
+    with private_files() as files:
+        return any(isinstance(each, socket.socket) and each.fileno() >= 0 for each in files)
+
+
+async def _is_call(request: aiohttp.ClientRequest) -> bool:
+    """Nothing else may queue: the open calls may all be waiting for a response or a cancellation of the client's."""
+    try:
+        message = decode(await request.body.as_bytes()) if isinstance(request.body, aiohttp.Payload) else None
+    except NotJsonError:
+        return False
+    return isinstance(message, dict) and "method" in message and "id" in message
 
 
 def _keep_alive(connection: socket.socket) -> None:
@@ -75,11 +151,32 @@ def _keep_alive(connection: socket.socket) -> None:
 def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
     """A session with every limit and deadline left to the caller."""
     return aiohttp.ClientSession(
-        connector=_Connector(tls, resolver),
+        connector=_Connector(_shared_system_tls() if tls is True and _has_system_store() else tls, resolver),
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=1 << 16,
     )
+
+
+def _has_system_store() -> bool:
+    """Whether the system, and not OpenSSL, should judge certificates.
+
+    On Linux OpenSSL's CAs are the system's, and truststore would only load them again for every connection.
+    """
+    is_overridden = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
+    return sys.platform in ("darwin", "win32") and not is_overridden
+
+
+def _system_tls() -> ssl.SSLContext:
+    """python.org's build for macOS has no CAs of its own, and a company's are in the Keychain or Windows' store."""
+    import truststore
+
+    context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.set_alpn_protocols(["http/1.1"])
+    return context
+
+
+_shared_system_tls = cache(_system_tls)
 
 
 def tls_for(target: Http) -> ssl.SSLContext | bool:
@@ -90,7 +187,7 @@ def tls_for(target: Http) -> ssl.SSLContext | bool:
         if isinstance(verify, ssl.SSLContext):
             context = verify
         elif isinstance(verify, bool):
-            context = ssl.create_default_context()
+            context = _system_tls() if verify and _has_system_store() else ssl.create_default_context()
             if not verify:
                 context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         elif os.path.isdir(verify):
