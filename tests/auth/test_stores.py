@@ -4,7 +4,9 @@ import pickle
 import shutil
 import stat
 import sys
+import threading
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -84,7 +86,7 @@ def test_a_file_that_an_editor_has_saved(server, file):
 
 
 def test_a_file_of_format_1_is_found_under_its_name(logins):
-    shutil.copytree(FORMAT_1.parent, logins)
+    shutil.copytree(FORMAT_1.parent, logins, copy_function=shutil.copyfile)  # wine 8 cannot run the default
     assert logout("https://mcp.example/mcp")
 
 
@@ -184,6 +186,33 @@ def test_a_folder_that_cannot_be_used_is_named(server, person, tmp_path):
     with pytest.raises(AuthError, match=r"the login in .*file.*failed"):
         call(server.url, store=FileStore(file / "logins"))
     assert person.pages == []
+
+
+def test_a_reader_and_a_writer_do_not_collide(tmp_path):
+    store, done = FileStore(tmp_path), threading.Event()
+
+    def read():
+        seen = set()
+        while not done.wait(0.001):
+            seen.add(store.load("key"))
+        return seen
+
+    with ThreadPoolExecutor(1) as pool:
+        reading = pool.submit(read)
+        try:
+            for _ in range(100):
+                store.save("key", "{}"), store.save("key", "{}"), store.delete("key")
+        finally:
+            done.set()
+    assert "{}" in reading.result()
+
+
+@pytest.mark.skipif(sys.platform != "win32", reason="an open file can be replaced")
+def test_the_wait_for_an_open_file_has_a_deadline_and_loses_nothing(tmp_path):
+    (store := FileStore(tmp_path)).save("key", "{}")
+    with open(store.describe("key")), pytest.raises(PermissionError):
+        store.save("key", '{"new": 1}')
+    assert store.load("key") == '{"new": 1}'
 
 
 def test_a_copy_of_a_memory_store_is_empty():

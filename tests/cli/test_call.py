@@ -82,7 +82,7 @@ def test_args(sent):
 def test_a_mistake_sends_nothing(mcpdial, server, sent, words, message):
     (mcpdial.folder / "a.png").write_bytes(PNG)
     run = mcpdial("call", server, "echo", *words, status=2)
-    assert message in run.err and run.out == ""
+    assert message in run.err.replace(os.linesep, "\n") and run.out == ""
     assert not server.seen("tools/call")
 
 
@@ -162,6 +162,7 @@ def test_an_example_call_holds_no_option_of_the_servers(mcpdial, server):
     assert server.seen("tools/call")[0].params["arguments"] == {"--output": "chosen"}
 
 
+@pytest.mark.skipif(os.name == "nt", reason="no link can lead to a device")
 def test_a_device_takes_every_part(mcpdial, server):
     (link := mcpdial.folder / "null").symlink_to(os.devnull)
     server.on("tools/call", {"content": [IMAGE, IMAGE]})

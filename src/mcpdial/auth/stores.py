@@ -7,7 +7,7 @@ from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any
 
-from .._files import data_folder, draft_of, write_whole
+from .._files import data_folder, draft_of, when_free, write_whole
 from ..errors import ConfigError
 from ..transports.targets import StrPath
 
@@ -91,12 +91,12 @@ class FileStore(Store):
         self.folder.mkdir(0o700, parents=True, exist_ok=True)
         path = self._path(key)
         if _is_whole(_read(draft_of(path))):
-            draft_of(path).replace(path)
+            when_free(draft_of(path).replace, path)
         write_whole(path, text)
 
     def delete(self, key: str) -> None:
-        draft_of(self._path(key)).unlink(missing_ok=True)
-        self._path(key).unlink(missing_ok=True)
+        when_free(draft_of(self._path(key)).unlink, missing_ok=True)
+        when_free(self._path(key).unlink, missing_ok=True)
 
     def try_lock(self, name: str) -> bool:
         from filelock import FileLock, Timeout
@@ -129,7 +129,7 @@ class FileStore(Store):
 def _read(path: Path) -> str | None:
     try:
         # Bytes that are not text come out as damage, which is reported with the file's name.
-        return path.read_text("utf-8-sig", errors="surrogateescape")
+        return when_free(path.read_text, "utf-8-sig", errors="surrogateescape")
     except FileNotFoundError:
         return None
 

@@ -1,5 +1,6 @@
 """The command line. Each command is a module in `commands`, and the modules here are what they share."""
 
+import errno
 import os
 import re
 import sys
@@ -70,11 +71,19 @@ def main() -> None:
         with suppress(OSError):
             status()
         sys.exit(failures.INTERRUPTED)
-    except BrokenPipeError:
+    except OSError as error:
+        if not _is_closed_pipe(error):
+            raise
         # Python would try to flush them again as it exits, and complain.
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         sys.exit(failures.PIPE_CLOSED)
+
+
+def _is_closed_pipe(error: Exception) -> bool:
+    """Windows reports a write to one as an invalid argument."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
 
 
 def _run(arguments: list[str]) -> int:
@@ -84,9 +93,9 @@ def _run(arguments: list[str]) -> int:
             return mcpdial.invoke(ctx) or 0
     except click.exceptions.Exit as end:
         return end.exit_code
-    except BrokenPipeError:
-        raise
     except (McpError, click.ClickException, OSError) as error:
+        if _is_closed_pipe(error):
+            raise
         if isinstance(error, click.UsageError) and any(re.fullmatch(r"stdio:\S*", each) for each in arguments[:-1]):
             error.add_note("A command line with arguments goes in quotes, as in 'stdio:python server.py'.")
         failures.report(error, is_json="--json" in arguments)

@@ -5,6 +5,7 @@ import secrets
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any
 from urllib.parse import urlsplit
@@ -28,18 +29,14 @@ def serving(server: Server, port: int) -> Iterator[str]:
         listener = socket.create_server(("127.0.0.1", port), backlog=1024)
     except OSError as error:
         raise ConfigError(f"Cannot listen on port {port}: {error}") from None
-    loop, stop = asyncio.new_event_loop(), asyncio.Event()
-
-    def run() -> None:
-        with asyncio.Runner(loop_factory=lambda: loop) as runner:
-            runner.run(_Endpoint(server).serve(listener, stop))
-
-    thread = threading.Thread(target=run, daemon=True)
+    stop: Future[None] = Future()
+    # The loop is made in that thread. In the main one, on Windows, it would take the signal wake-up descriptor.
+    thread = threading.Thread(target=asyncio.run, args=[_Endpoint(server).serve(listener, stop)], daemon=True)
     thread.start()
     try:
         yield f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
     finally:
-        loop.call_soon_threadsafe(stop.set)
+        stop.set_result(None)
         thread.join(5)
 
 
@@ -65,13 +62,13 @@ class _Endpoint:
         self._has_legacy = not all(map(versions.is_stateless, server.versions))
         self._has_stateless = any(map(versions.is_stateless, server.versions))
 
-    async def serve(self, listener: socket.socket, stop: asyncio.Event) -> None:
+    async def serve(self, listener: socket.socket, stop: Future[None]) -> None:
         app = web.Application(client_max_size=1 << 28)
         app.router.add_route("*", "/mcp", self._route)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.05)
         await runner.setup()
         await web.SockSite(runner, listener, backlog=1024).start()
-        await stop.wait()
+        await asyncio.wrap_future(stop)
         for session in self._sessions.values():
             session.end()
         await runner.cleanup()
