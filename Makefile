@@ -7,7 +7,11 @@ READY := $(VENV)/ready
 INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6))
 BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 fastmcp))
 
-.PHONY: demo test lint interop conformance soak fuzz bench bench-wide examples
+# The tests that touch processes, pipes, sockets and files.
+SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py) \
+	tests/auth/test_stores.py tests/cli/test_call.py tests/testing
+
+.PHONY: demo test test-windows test-lowest lint interop conformance soak fuzz bench bench-wide examples
 
 demo: $(READY)
 	$(BIN)/mcpdial list demo
@@ -15,6 +19,13 @@ demo: $(READY)
 
 test: $(READY)
 	$(BIN)/pytest -n 4 --ignore tests/interop --ignore tests/conformance
+
+# trio cannot start under wine, whose sockets lack a call that it needs.
+test-windows: .venv-windows/ready
+	.ci/wine .venv-windows -m pytest -k 'not trio' $(or $(ARGS),$(SYSTEM_TESTS))
+
+test-lowest: .venv-lowest/ready
+	.venv-lowest/bin/pytest $(or $(ARGS),-n 4 --ignore tests/interop --ignore tests/conformance)
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -49,6 +60,17 @@ bench-wide: $(READY) $(BENCH_PEERS)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --disable-pip-version-check -c constraints.txt -e '.[dev]'
+	touch $@
+
+.venv-windows/ready: .ci/wine $(READY)
+	PIP=$(BIN)/pip .ci/wine $(@D)
+	touch $@
+
+# Each `name>=version` of pyproject.toml becomes `name==version`.
+.venv-lowest/ready: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	grep -oE '"[a-z-]+>=[0-9.]+' $< | sed 's/"//; s/>=/==/' >$(@D)/lowest.txt
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -c $(@D)/lowest.txt -e '.[dev]'
 	touch $@
 
 .peers/node/ready: tests/peers/node/package.json
