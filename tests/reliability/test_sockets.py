@@ -44,6 +44,12 @@ def test_a_dropped_path_under_a_subscription_is_noticed(connect, script, monkeyp
         assert changes.next(10).missed
 
 
+def test_a_certificate_with_the_right_name_from_an_unknown_ca_is_refused(connect, stateless):
+    url = secure(stateless, trustme.CA(), name="localhost").replace("127.0.0.1", "localhost")
+    with pytest.raises(TransportError, match="not trusted"):
+        connect(url)
+
+
 def test_ssl_cert_file_is_honoured_on_every_system(stateless, tmp_path, monkeypatch):
     url = secure(stateless, authority := trustme.CA())
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")

@@ -161,14 +161,15 @@ def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = 
 def _has_system_store() -> bool:
     """Whether the system, and not OpenSSL, should judge certificates.
 
-    On Linux OpenSSL's CAs are the system's, and truststore would only load them again for every connection.
+    Only macOS needs it. On Linux and Windows `ssl` loads the system's CAs by itself. There truststore would load them
+    again for every connection, or, under wine, accept a certificate from an unknown CA.
     """
     is_overridden = os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")
-    return sys.platform in ("darwin", "win32") and not is_overridden
+    return sys.platform == "darwin" and not is_overridden
 
 
 def _system_tls() -> ssl.SSLContext:
-    """python.org's build for macOS has no CAs of its own, and a company's are in the Keychain or Windows' store."""
+    """python.org's build for macOS has no CAs of its own, and a company's are in the Keychain."""
     import truststore
 
     context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
