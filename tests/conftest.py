@@ -2,12 +2,14 @@
 
 import logging
 import signal
+import threading
 from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import LEGACY, STATELESS
+from mcpdial import AsyncHub, Hub
+from tests.support import LEGACY, STATELESS, eventually
 from tests.support.runtimes import RUNTIMES, Driven
 from tests.support.scripted import Scripted
 from tests.support.sockets import Relayed
@@ -116,3 +118,22 @@ def connect(runtime, servers):
             return clients.enter_context(Driven(runtime, runtime.client_type(target, **options)))
 
         yield connected
+
+
+@pytest.fixture
+def hub_type(runtime):
+    return AsyncHub if runtime.is_async else Hub
+
+
+@pytest.fixture
+def open_hub(runtime, hub_type, servers):
+    """Connects a hub of each runtime, and checks that its thread is gone after the test."""
+    before = set(threading.enumerate())
+    with ExitStack() as hubs:
+
+        def opened(given, **options):
+            make = hub_type if isinstance(given, dict) else hub_type.from_config
+            return hubs.enter_context(Driven(runtime, make(given, **options)))
+
+        yield opened
+    eventually(lambda: not [each for each in set(threading.enumerate()) - before if each.name == "mcpdial"])

@@ -130,7 +130,7 @@ class Run:
             with suppress(TransportError):
                 return self.client.list_tools(fresh=True)
 
-        session, loop = self.client.real._session, self.client.real._home.loop
+        session, loop = self.client.real._engine.own, self.client.real._home.loop
         for _ in range(2):  # the last kill may be under way
             eventually(works, PATIENCE + 10)
             time.sleep(0.2)

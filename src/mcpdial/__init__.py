@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ._session.options import CallOptions, ClientOptions
+from ._session.options import CallOptions, ClientOptions, UserOptions
 from ._version import __version__
 from .blocking import Client
 from .client import AsyncClient
@@ -90,6 +90,7 @@ if TYPE_CHECKING:
         HubResourceTemplate,
         HubSubscription,
         HubTool,
+        HubUserOptions,
         ServerOptions,
         ServerSetup,
         ServerStatus,
@@ -151,6 +152,7 @@ __all__ = [
     "HubResourceTemplate",
     "HubSubscription",
     "HubTool",
+    "HubUserOptions",
     "Icon",
     "ImageContent",
     "Implementation",
@@ -199,6 +201,7 @@ __all__ = [
     "TransportError",
     "UnknownContent",
     "UnsupportedVersionError",
+    "UserOptions",
     "Value",
     "WireMessage",
     "__version__",

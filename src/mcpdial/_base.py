@@ -1,51 +1,62 @@
 """What `Client` and `AsyncClient` share: options, properties, and the engine behind them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Unpack
 
 from ._bridge import Front, Home, Tenant
+from ._session.call import Caller
+from ._session.callers import own_caller, user_caller
+from ._session.engine import Engine
 from ._session.eras import Era
-from ._session.inputs import root_list
-from ._session.options import CallOptions, ClientOptions, Settings
-from ._session.session import Session
-from ._session.subscriptions import Feed
-from ._wire.codec import plain
-from .errors import ConfigError
+from ._session.listener import Listener
+from ._session.options import CallOptions, ClientOptions, Settings, UserOptions
+from .errors import ConfigError, TransportError
 from .transports.targets import Target, as_target, describe
 from .types import DiscoverResult, Implementation, ServerCapabilities, SubscriptionFilter
 
 
 class BaseClient(Front):
-    _session: Session
+    _engine: Engine
 
     def __init__(self, target: Target | str, **options: Unpack[ClientOptions]) -> None:
         self.target = as_target(target)
         super().__init__(describe(self.target)[0])
-        self._settings = settings = Settings(**options)
-        if settings.roots is not None and not callable(settings.roots):
-            settings.roots = root_list(settings.roots)
+        self._caller = self._own_caller = own_caller(self.target, Settings(**options))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._name}>"
 
     def _new_engine(self, *, blocking: bool) -> Tenant:
-        self._session = Session(self.target, self._settings, Home(self._name, blocking=blocking))
-        return self._session.link
+        self._engine = Engine(self.target, self._caller, Home(self._name, blocking=blocking))
+        return self._engine
 
-    @property
-    def _era(self) -> Era:
-        if (era := self._session.link.last_era) is None:
-            raise self._not_connected()
-        return era
+    def _view_parts(self, name: str, options: UserOptions) -> "ViewParts":
+        caller = user_caller(self._own_caller, name, options)
+        return self, lambda: self._engine, self.target, self._name, self._own_caller, caller
+
+    def _era_of(self, caller: Caller) -> Era | None:
+        session = self._engine.session_of(caller)
+        return session.link.last_era if session else None
+
+    def _unknown(self) -> TransportError:
+        if self._caller is self._own_caller:
+            return self._not_connected()
+        return TransportError(f"{self._name} has yet to describe itself to this user. Call discover() first.")
 
     @property
     def _server(self) -> DiscoverResult:
-        return DiscoverResult.from_dict(plain(self._era.server))
+        if (era := self._era_of(self._caller)) and (server := era.description(self._caller)):
+            return server.as_result()
+        if (era := self._era_of(self._own_caller)) and era.server.is_public:
+            return era.server.as_result()
+        raise self._unknown()
 
     @property
     def protocol_version(self) -> str:
         """The version in use."""
-        return self._era.version
+        if era := self._era_of(self._caller) or self._era_of(self._own_caller):
+            return era.version
+        raise self._unknown()
 
     @property
     def server_info(self) -> Implementation | None:
@@ -61,11 +72,37 @@ class BaseClient(Front):
         """The server's advice to a model on how to use it."""
         return self._server.instructions
 
-    def _feed(
+    def _listener(
         self, tools: bool, prompts: bool, resource_list: bool, resources: Iterable[str], options: CallOptions
-    ) -> Feed:
+    ) -> Listener:
         uris = [resources] if isinstance(resources, str) else list(dict.fromkeys(map(str, resources)))
         if not (tools or prompts or resource_list or uris):
             raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
         wanted = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list, resources=uris)
-        return Feed(self._session.subscriptions, wanted, self._session.scope.new_call(options))
+        return Listener(self._engine, self._caller, wanted, options)
+
+
+ViewParts = tuple[Front, Callable[[], Engine], Target, str, Caller, Caller]
+
+
+class BaseView(BaseClient):
+    """A client on the engine of another, or of a hub. It keeps that `owner` alive, and closes with it."""
+
+    def __init__(
+        self, owner: Front, engine: Callable[[], Engine], target: Target, name: str, own: Caller, caller: Caller
+    ) -> None:
+        self._owner, self._find_engine = owner, engine
+        self.target, self._name, self._own_caller, self._caller = target, name, own, caller
+
+    @property
+    def _engine(self) -> Engine:  # type: ignore[override]
+        return self._find_engine()  # which is a new one after the owner has connected again
+
+    @property
+    def _home(self) -> Home:  # type: ignore[override]
+        return self._find_engine().home
+
+    async def _reach(self) -> None:
+        timeout = self._caller.settings.connect_timeout
+        with await self._engine.begin(self._caller, {"timeout": timeout}) as (session, call):
+            await session.requests.description(call)

@@ -2,46 +2,62 @@
 
 import json
 import re
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, Literal, TypeAlias
 from urllib.parse import quote, unquote_plus, urlsplit
 
 from ._wire.codec import Frame
 from .errors import printable
 
 MASK = "***"
-# Tokens rotate and per-call headers vary, so only the latest of each are remembered.
-MAX_PASSING = 4096
+# Tokens rotate, sessions expire and per-call headers vary, so only the latest of each kind are remembered.
+MAX_PER_CLIENT, MAX_PER_USER = 2048, 64
+
+Kind: TypeAlias = Literal["configured", "token", "session", "header"]
+
+
+class _Secret:
+    def __init__(self, value: str) -> None:
+        self.value = value
+
+    @cached_property
+    def spellings(self) -> set[str]:
+        """Of the value and its pieces, like the token after `Bearer`, but not of plain ones like `1` or `debug`."""
+        return {form for piece in _pieces(self.value) if not _PLAIN.fullmatch(piece) for form in _spellings(piece)}
 
 
 class Secrets:
-    def __init__(self, configured: Iterable[str] = ()) -> None:
-        self._configured = {part for value in configured for part in _parts(value)}
-        self._learnt: dict[str, None] = {}
-        self._of_calls: dict[str, None] = {}
+    """A client's secrets, or with a `parent` one user's, which no number of other users can push out."""
 
-    def add(self, value: str, *, of_call: bool = False) -> None:
-        """Those of single calls are kept apart, so that no number of them can push a token out."""
-        latest = self._of_calls if of_call else self._learnt
-        for part in _parts(value):
-            latest.pop(part, None)
-            latest[part] = None
-        while len(latest) > MAX_PASSING:
+    def __init__(self, configured: Iterable[str] = (), parent: "Secrets | None" = None) -> None:
+        self._parent = parent
+        self._limit = MAX_PER_USER if parent else MAX_PER_CLIENT
+        self._kinds: dict[Kind, dict[str, _Secret]] = {"configured": {value: _Secret(value) for value in configured}}
+
+    def __iter__(self) -> Iterator[str]:
+        return (value for values in self._kinds.values() for value in values)
+
+    def add(self, value: str, kind: Kind = "token") -> None:
+        latest = self._kinds.setdefault(kind, {})
+        latest[value] = latest.pop(value) if value in latest else _Secret(value)
+        if len(latest) > self._limit and kind != "configured":
             del latest[next(iter(latest))]
+        if self._parent is not None:
+            self._parent.add(value, kind)
+
+    def _all(self) -> list[_Secret]:
+        """Made of copies, since any thread may mask while the engine adds."""
+        own = [secret for values in list(self._kinds.values()) for secret in list(values.values())]
+        return own + self._parent._all() if self._parent else own
 
     def mask(self, text: str) -> str:
-        present = [secret for secret in (*self._configured, *self._learnt, *self._of_calls) if secret in text]
-        for secret in sorted(present, key=len, reverse=True):
-            text = text.replace(secret, MASK)
-        return text
+        return self.mask_json(text)  # type: ignore[no-any-return]
 
     def mask_json(self, value: Any) -> Any:
         """A masked copy."""
-        if isinstance(value, dict):
-            return {self.mask(key): self.mask_json(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self.mask_json(item) for item in value]
-        return self.mask(value) if isinstance(value, str) else value
+        return _masked(value, {spelling for secret in self._all() for spelling in secret.spellings})
 
     def quote(self, text: str | Frame, limit: int = 2000) -> str:
         """A server's text, made fit for an error or a log."""
@@ -51,10 +67,29 @@ class Secrets:
         return printable(self.mask(text).strip(), limit)
 
 
-def _parts(value: str) -> set[str]:
-    """The value and its words, like the token after `Bearer`, but not plain ones like `1` or `debug`."""
-    parts = {value.strip(), *value.split(), *(url_secrets(value) if "://" in value else ())}
-    return {form for part in parts if not _PLAIN.fullmatch(part) for form in _spellings(part)}
+def _masked(value: Any, secrets: set[str]) -> Any:
+    if isinstance(value, dict):
+        return {_masked(key, secrets): _masked(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, secrets) for item in value]
+    if isinstance(value, str):
+        for secret in sorted([secret for secret in secrets if secret in value], key=len, reverse=True):
+            value = value.replace(secret, MASK)
+    return value
+
+
+def _pieces(value: str) -> set[str]:
+    """Its words, and the values in a URL, in JSON, or in `name=value; ...` as cookies and connection strings have."""
+    pieces = {value.strip(), *value.split(), *_ASSIGNED.findall(value), *(url_secrets(value) if "://" in value else ())}
+    for string in _JSON_VALUE.findall(value):
+        with suppress(ValueError):
+            pieces |= _pieces(json.loads(string or '""', strict=False))
+    return pieces
+
+
+_ASSIGNED = re.compile(r"""=\s*["']?([^\s;,&"']+)""")
+# The first branch passes over the names of members.
+_JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"\s*:|("(?:[^"\\]|\\.)*")')
 
 
 def _spellings(secret: str) -> tuple[str, ...]:

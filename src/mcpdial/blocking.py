@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
 
-from ._base import BaseClient
+from ._base import BaseClient, BaseView
 from ._bridge import BlockingFront
-from ._session.options import CallOptions
-from .client import Arguments, AsyncClient
+from ._session.options import CallOptions, UserOptions
+from ._session.params import Arguments
+from .client import AsyncClient
 from .subscription import Subscription
 from .types import CallToolResult
 
@@ -17,11 +18,10 @@ T = TypeVar("T")
 
 def blocking(operation: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -> Callable[Concatenate[Any, P], T]:
     """The blocking twin of an operation, with the same signature and documentation."""
-    body = operation.__wrapped__  # type: ignore[attr-defined]
 
-    @wraps(body)
+    @wraps(operation)
     def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._home.run(body(self, *args, **kwargs))  # type: ignore[no-any-return]
+        return self._home.run(operation(self, *args, **kwargs))  # type: ignore[no-any-return]
 
     method.__qualname__ = method.__qualname__.removeprefix("Async")
     return method
@@ -29,6 +29,10 @@ def blocking(operation: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -
 
 class Client(BaseClient, BlockingFront):
     """A blocking client for one MCP server. Any number of threads may share it."""
+
+    def for_user(self, name: str, **options: Unpack[UserOptions]) -> "Client":
+        """This client for one user, with their credentials, headers and handlers. It needs no closing."""
+        return ClientView(*self._view_parts(name, options))
 
     def listen(
         self,
@@ -40,7 +44,7 @@ class Client(BaseClient, BlockingFront):
         **options: Unpack[CallOptions],
     ) -> Subscription:
         """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
-        return Subscription(self, self._feed(tools, prompts, resource_list, resources, options))
+        return Subscription(self, self._listener(tools, prompts, resource_list, resources, options))
 
     if TYPE_CHECKING:  # a ParamSpec cannot carry overloads
 
@@ -86,3 +90,15 @@ class Client(BaseClient, BlockingFront):
     unsubscribe_resource = blocking(AsyncClient.unsubscribe_resource)
     send_progress = blocking(AsyncClient.send_progress)
     send_roots_list_changed = blocking(AsyncClient.send_roots_list_changed)
+
+
+class ClientView(BaseView, Client):
+    """What `for_user` and `hub[name]` give."""
+
+    def connect(self) -> Self:
+        """Wait until the server is connected for this user."""
+        self._home.run(self._reach())
+        return self
+
+    def close(self) -> None:
+        """Does nothing: the connection is its owner's."""

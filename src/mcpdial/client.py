@@ -3,17 +3,16 @@
 from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, Unpack, cast, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
 
-from ._base import BaseClient
+from ._base import BaseClient, BaseView
 from ._bridge import AsyncFront
 from ._session import paging
-from ._session.options import CallOptions, check_log_level
-from ._session.tasks import id_of
+from ._session.options import CallOptions, UserOptions, check_log_level
+from ._session.params import Arguments, as_object, named_params, prompt_params, reference
 from ._wire import methods
-from ._wire.codec import Json, NotJsonError, decode, encode
+from ._wire.codec import Json
 from ._wire.methods import Method
-from .errors import ConfigError
 from .subscription import AsyncSubscription
 from .types import (
     CallToolResult,
@@ -39,8 +38,6 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
-# A mapping, or an object that stands for one: a dataclass, a Struct or a Pydantic model.
-Arguments: TypeAlias = Mapping[str, Any] | Any
 
 
 def operation(body: F) -> F:
@@ -59,15 +56,21 @@ def operation(body: F) -> F:
 class AsyncClient(BaseClient, AsyncFront):
     """A client for one MCP server, under asyncio or trio. Any number of tasks may share it."""
 
+    def for_user(self, name: str, **options: Unpack[UserOptions]) -> "AsyncClient":
+        """This client for one user, with their credentials, headers and handlers. It needs no closing."""
+        return AsyncClientView(*self._view_parts(name, options))
+
     @operation
     async def discover(self, **options: Unpack[CallOptions]) -> DiscoverResult:
         """The server's versions, capabilities and identity. On a legacy server, what its handshake said."""
-        return await self._session.discover(self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return (await session.requests.discover(call)).as_result()
 
     @operation
     async def list_tools(self, **options: Unpack[CallOptions]) -> list[Tool]:
         """Every tool, from all pages."""
-        return await self._session.catalog.list_tools(self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.list_tools(call)
 
     @overload
     async def call_tool(
@@ -87,19 +90,20 @@ class AsyncClient(BaseClient, AsyncFront):
 
         With `into`, return the structured result as that type, and raise ToolError if the tool fails.
         """
-        session = self._session
-        result = await session.tools.call(_named(name, arguments), session.scope.new_call(options))
-        return result if into is None else session.tools.convert(name, result, into)
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.call_tool(named_params(name, arguments), call, into)
 
     @operation
     async def list_resources(self, **options: Unpack[CallOptions]) -> list[Resource]:
         """Every resource, from all pages."""
-        return await self._session.pager.collect(paging.RESOURCES, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.pager.collect(paging.RESOURCES, call)
 
     @operation
     async def list_resource_templates(self, **options: Unpack[CallOptions]) -> list[ResourceTemplate]:
         """Every resource template, from all pages."""
-        return await self._session.pager.collect(paging.TEMPLATES, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.pager.collect(paging.TEMPLATES, call)
 
     @operation
     async def read_resource(self, uri: str, **options: Unpack[CallOptions]) -> ReadResourceResult:
@@ -109,14 +113,15 @@ class AsyncClient(BaseClient, AsyncFront):
     @operation
     async def list_prompts(self, **options: Unpack[CallOptions]) -> list[Prompt]:
         """Every prompt, from all pages."""
-        return await self._session.pager.collect(paging.PROMPTS, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.pager.collect(paging.PROMPTS, call)
 
     @operation
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[CallOptions]
     ) -> GetPromptResult:
         """A prompt's messages, with the arguments filled in."""
-        return await _ask(self, GetPromptResult, methods.GET_PROMPT, _prompt(name, arguments), options)
+        return await _ask(self, GetPromptResult, methods.GET_PROMPT, prompt_params(name, arguments), options)
 
     @operation
     async def complete(
@@ -132,7 +137,7 @@ class AsyncClient(BaseClient, AsyncFront):
 
         `context` holds the arguments that are already chosen.
         """
-        params: Json = {"ref": _reference(ref), "argument": {"name": argument, "value": value}}
+        params: Json = {"ref": reference(ref), "argument": {"name": argument, "value": value}}
         if context:
             params["context"] = {"arguments": context}
         return await _ask(self, CompleteResult, methods.COMPLETE, params, options)
@@ -147,18 +152,19 @@ class AsyncClient(BaseClient, AsyncFront):
         **options: Unpack[CallOptions],
     ) -> AsyncSubscription:
         """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
-        return AsyncSubscription(self, self._feed(tools, prompts, resource_list, resources, options))
+        return AsyncSubscription(self, self._listener(tools, prompts, resource_list, resources, options))
 
     @operation
     async def request(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Json | None:
         """Send any request, with no capability check and no cache. None stands for an empty answer."""
-        params = None if params is None else _object(params)
-        return cast(Json | None, await self._session.request(method, params, self._session.scope.new_call(options)))
+        params = None if params is None else as_object(params)
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return cast(Json | None, await session.request(method, params, call))
 
     @operation
     async def notify(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> None:
         """Send any notification."""
-        await _tell(self, methods.notification(method), None if params is None else _object(params), options)
+        await _tell(self, methods.notification(method), None if params is None else as_object(params), options)
 
     # Input that the caller answers later. Stateless only.
 
@@ -167,7 +173,7 @@ class AsyncClient(BaseClient, AsyncFront):
         self, name: str, arguments: Arguments = None, *, defer: Iterable[InputKind], **options: Unpack[CallOptions]
     ) -> CallToolResult | PendingInput:
         """As `call_tool`, but input of the kinds in `defer` is handed back, to be answered with `resume()`."""
-        return await _defer(self, methods.CALL_TOOL, _named(name, arguments), defer, options)  # type: ignore[no-any-return]
+        return await _defer(self, methods.CALL_TOOL, named_params(name, arguments), defer, options)  # type: ignore[no-any-return]
 
     @operation
     async def try_read_resource(
@@ -186,14 +192,15 @@ class AsyncClient(BaseClient, AsyncFront):
         **options: Unpack[CallOptions],
     ) -> GetPromptResult | PendingInput:
         """As `get_prompt`, but input of the kinds in `defer` is handed back."""
-        return await _defer(self, methods.GET_PROMPT, _prompt(name, arguments), defer, options)  # type: ignore[no-any-return]
+        return await _defer(self, methods.GET_PROMPT, prompt_params(name, arguments), defer, options)  # type: ignore[no-any-return]
 
     @operation
     async def resume(
         self, pending: PendingInput, answers: Mapping[str, Any], **options: Unpack[CallOptions]
     ) -> CallToolResult | ReadResourceResult | GetPromptResult | PendingInput:
         """Carry on with an answer for each of `pending.requests`. Any client of the same server will do."""
-        return await self._session.resume(pending, dict(answers), self._session.scope.new_call(options))  # type: ignore[no-any-return]
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.resume(pending, dict(answers), call)  # type: ignore[no-any-return]
 
     # Tasks.
 
@@ -202,23 +209,26 @@ class AsyncClient(BaseClient, AsyncFront):
         self, name: str, arguments: Arguments = None, **options: Unpack[CallOptions]
     ) -> Task | CallToolResult:
         """Call a tool without waiting for its task. If the server makes none, this is the result itself."""
-        call = self._session.scope.new_call(options)
-        return await self._session.tools.call(_named(name, arguments), call, waits=False)  # type: ignore[no-any-return]
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.start_task(named_params(name, arguments), call)
 
     @operation
     async def get_task(self, task: Task | str, **options: Unpack[CallOptions]) -> Task:
         """The state of a task now."""
-        return await self._session.tasks.get(task, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.tasks.get(task, call)
 
     @operation
     async def task_result(self, task: Task | str, **options: Unpack[CallOptions]) -> CallToolResult:
         """Wait for a task, and answer its requests for input. Giving up the wait leaves the task running."""
-        return await self._session.tools.result_of(task, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await session.task_result(task, call)
 
     @operation
     async def cancel_task(self, task: Task | str, **options: Unpack[CallOptions]) -> None:
         """Ask the server to stop a task."""
-        await _tell(self, methods.CANCEL_TASK, {"taskId": id_of(task)}, options)
+        with await self._engine.begin(self._caller, options) as (session, call):
+            await session.cancel_task(task, call)
 
     # The Skills extension.
 
@@ -227,14 +237,16 @@ class AsyncClient(BaseClient, AsyncFront):
         """The entries of the skills that the server lists. No file is fetched."""
         from . import skills
 
-        return await skills.list_skills(self._session, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await skills.list_skills(session, call)
 
     @operation
     async def get_skill(self, uri: str, **options: Unpack[CallOptions]) -> "Skill":
         """The entry of a skill, listed or not, by the URI of its SKILL.md."""
         from . import skills
 
-        return await skills.get_skill(self._session, uri, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await skills.get_skill(session, uri, call)
 
     @operation
     async def read_skill(
@@ -243,14 +255,16 @@ class AsyncClient(BaseClient, AsyncFront):
         """One file of a skill, verified against the entry's size, digest and front matter."""
         from . import skills
 
-        return await skills.read_skill(self._session, skill, path, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await skills.read_skill(session, skill, path, call)
 
     @operation
     async def read_directory(self, uri: str, **options: Unpack[CallOptions]) -> list[Resource]:
         """The direct children of a directory resource, such as a skill's folder."""
         from . import skills
 
-        return await skills.read_directory(self._session, uri, self._session.scope.new_call(options))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            return await skills.read_directory(session, uri, call)
 
     # Legacy only. On the stateless wire each raises ProtocolError, which says what to use instead.
 
@@ -263,21 +277,21 @@ class AsyncClient(BaseClient, AsyncFront):
     async def set_logging_level(self, level: LogLevel, **options: Unpack[CallOptions]) -> None:
         """Ask a legacy server for log messages from this level up."""
         check_log_level(level)
-        await _tell(self, methods.SET_LEVEL, {"level": level}, options)
-        self._session.link.log_level = level
+        with await self._engine.begin(self._caller, options) as (session, call):
+            await session.requests.result(methods.SET_LEVEL, {"level": level}, call)
+            session.link.log_level = level
 
     @operation
     async def subscribe_resource(self, uri: str, **options: Unpack[CallOptions]) -> None:
         """Ask a legacy server for a resource's updates, which go to `on_notification`."""
-        await _tell(self, methods.SUBSCRIBE, {"uri": str(uri)}, options)
-        self._session.link.subscribed.add(str(uri))
+        with await self._engine.begin(self._caller, options) as (session, call):
+            await session.subscribe(str(uri), call)
 
     @operation
     async def unsubscribe_resource(self, uri: str, **options: Unpack[CallOptions]) -> None:
         """Undo `subscribe_resource`. An open `listen()` keeps its own subscription."""
-        self._session.link.subscribed.discard(str(uri))
-        if str(uri) not in self._session.subscriptions.holders:
-            await _tell(self, methods.UNSUBSCRIBE, {"uri": str(uri)}, options)
+        with await self._engine.begin(self._caller, options) as (session, call):
+            await session.unsubscribe(str(uri), call)
 
     @operation
     async def send_progress(
@@ -293,55 +307,34 @@ class AsyncClient(BaseClient, AsyncFront):
         await _tell(self, methods.ROOTS_CHANGED, None, {})
 
 
+class AsyncClientView(BaseView, AsyncClient):
+    """What `for_user` and `hub[name]` give."""
+
+    async def connect(self) -> Self:
+        """Wait until the server is connected for this user."""
+        await self._home.visit(self._reach())
+        return self
+
+    async def aclose(self) -> None:
+        """Does nothing: the connection is its owner's."""
+
+
 # Functions rather than methods, because `Client` borrows the operations and has no others.
 
 
-async def _tell(client: BaseClient, method: Method, params: Json | None, options: CallOptions) -> Any:
-    return await client._session.requests.result(method, params, client._session.scope.new_call(options))
+async def _tell(client: BaseClient, method: Method, params: Json | None, options: CallOptions) -> None:
+    with await client._engine.begin(client._caller, options) as (session, call):
+        await session.requests.result(method, params, call)
 
 
 async def _ask(client: BaseClient, kind: type[V], method: Method, params: Json, options: CallOptions) -> V:
-    return client._session.requests.typed(kind, method, await _tell(client, method, params, options))
+    with await client._engine.begin(client._caller, options) as (session, call):
+        return await session.ask(kind, method, params, call)
 
 
 async def _defer(
     client: BaseClient, method: Method, params: Json, defer: Iterable[InputKind], options: CallOptions
 ) -> Any:
     kinds: list[Any] = [defer] if isinstance(defer, str) else list(defer)
-    return await client._session.deferring(method.name, params, kinds, client._session.scope.new_call(options))
-
-
-def _named(name: str, arguments: Arguments) -> Json:
-    if not isinstance(name, str):
-        raise ConfigError(f"The name must be text, not {type(name).__name__}.")
-    return {"name": name, "arguments": arguments if type(arguments) is dict else _object(arguments)}
-
-
-def _prompt(name: str, arguments: Mapping[str, str] | None) -> Json:
-    params = _named(name, arguments)
-    for key, value in params["arguments"].items():
-        if not isinstance(value, str):
-            raise ConfigError(f"A prompt's arguments are text, but {key!r} is a {type(value).__name__}.")
-    return params
-
-
-def _object(arguments: Arguments) -> Json:
-    try:
-        converted = {} if arguments is None else decode(encode(arguments))
-    except NotJsonError as error:
-        raise ConfigError(f"The arguments cannot be sent: {error}.") from None
-    if not isinstance(converted, dict):
-        raise ConfigError(f"The arguments must be a mapping of names to values, not {type(arguments).__name__}.")
-    return converted
-
-
-def _reference(ref: str | Prompt | ResourceTemplate | Json) -> Json:
-    if isinstance(ref, Prompt):
-        return {"type": "ref/prompt", "name": ref.name}
-    if isinstance(ref, ResourceTemplate):
-        return {"type": "ref/resource", "uri": ref.uri_template}
-    if isinstance(ref, str):
-        return (
-            {"type": "ref/resource", "uri": ref} if "{" in ref or "://" in ref else {"type": "ref/prompt", "name": ref}
-        )
-    return ref
+    with await client._engine.begin(client._caller, options) as (session, call):
+        return await session.deferring(method.name, params, kinds, call)

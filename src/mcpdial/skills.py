@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import yaml
 
-from ._session.options import Call
+from ._session.call import Call
 from ._session.paging import Listing
 from ._session.session import Session
 from ._wire import methods

@@ -7,13 +7,13 @@ from time import monotonic
 from typing import Self
 
 from ._base import BaseClient
-from ._session.subscriptions import Feed
+from ._session.listener import Listener
 from .errors import ConfigError, TransportError
 from .types import Event, SubscriptionFilter
 
 
 class _Events:
-    def __init__(self, client: BaseClient, feed: Feed) -> None:
+    def __init__(self, client: BaseClient, feed: Listener) -> None:
         self._client = client  # which would close if it were collected
         self._home = client._home
         self._feed = feed
@@ -73,7 +73,7 @@ class AsyncSubscription(_Events):
             with self._until_closed():
                 if self._may_wait() and await self._home.visit(self._feed.inbox.fill(timeout, since)):
                     continue
-            break
+            return self._pop()  # closing hands over the last ones
         return event
 
     def __aiter__(self) -> Self:
@@ -104,7 +104,7 @@ class Subscription(_Events):
             with self._until_closed():
                 if self._may_wait() and self._home.run(self._feed.inbox.fill(timeout, since)):
                     continue
-            break
+            return self._pop()  # closing hands over the last ones
         return event
 
     def __iter__(self) -> Self:

@@ -20,7 +20,7 @@ def test_without_auth_a_401_says_what_to_do_and_opens_nothing(connect, server, p
     with pytest.raises(AuthError, match=r"mcpdial\.auth\.OAuth\(\)") as caught:
         connect(server.url)
     assert caught.value.status == 401
-    assert (person.pages, server.paths) == ([], ["/mcp"])
+    assert (person.pages, server.paths) == ([], ["/mcp"] * 2)
 
 
 @pytest.mark.parametrize("token", ["token-123", " token-123\r\n", "Bearer token-123"])
@@ -64,7 +64,9 @@ def test_a_refused_token_is_tried_again_only_if_it_has_changed(connect, server, 
     numbers = itertools.count()
     with pytest.raises(AuthError, match="did not accept"):
         connect(Http(server.url, auth=Bearer(token or (lambda: f"token-{next(numbers)}"))))
-    assert len(server.requests) == requests
+    assert [each.fields["method"] for each in server.requests] == ["server/discover"] * requests + [
+        "initialize"
+    ] * requests
 
 
 def test_a_failing_function_is_not_taken_for_the_network(connect, server):

@@ -268,7 +268,10 @@ def test_a_call_with_its_own_credentials_starts_no_login(connect, server, person
     server.once["/mcp"].append(server.answer)
     with pytest.raises(AuthError, match="did not accept"):
         connect(Http(server.url, auth=OAuth())).list_tools(headers={"authorization": "Bearer mine"})
-    assert (person.pages, len(server.requests)) == ([], 2)
+    assert (person.pages, [each.headers["Authorization"] for each in server.requests]) == (
+        [],
+        [None, *["Bearer mine"] * 2],
+    )
 
 
 def test_a_scope_that_is_withheld_is_asked_for_once(connect, server, provider, person):
@@ -352,7 +355,7 @@ def test_logging_in_and_out_on_demand(runtime, server, person):
     )
     with pytest.raises(AuthError, match=r"(?s)wants a login.*login\(\)") as caught:
         call(server, interactive=False)
-    assert (caught.value.status, server.paths) == (401, ["/mcp"])
+    assert (caught.value.status, server.paths) == (401, ["/mcp"] * 2)
     assert log_out(server.url) is False
 
     log_in(server.url)

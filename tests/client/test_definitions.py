@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from mcpdial import OutputValidationError, ServerError, TransportError
+from mcpdial._session import catalog
 from tests.support.scripted import notification, text, tool
 
 
@@ -58,12 +59,42 @@ def test_an_unlisted_tool_is_called_anyway(connect, script):
     assert calls(script) == ["list", "call", "call", "call"]
 
 
-@pytest.mark.parametrize("listing", [lambda request: request.error(-32603), {"tools": 5}, lambda request: None])
-def test_a_failed_listing_does_not_block_a_call(connect, script, listing):
+@pytest.mark.parametrize("listing", [lambda request: request.error(-32603), {"tools": 5}])
+def test_a_failed_listing_does_not_block_a_call(connect, script, listing, caplog):
     script.on("tools/list", listing)
     client = connect(script)
     assert [client.call_tool("echo", timeout=1).text for _ in range(2)] == ["ok"] * 2
     assert calls(script) == ["list", "call", "call"]
+    assert caplog.text.count("Results are not checked") == 1
+
+
+def test_a_result_waits_for_a_slow_listing(connect, script, monkeypatch):
+    monkeypatch.setattr(catalog, "LISTING_PATIENCE", 0.01)
+    script.tools = [tool("echo", outputSchema={"type": "string"})]
+    script.on("tools/list", lambda request: script.wait_for("tools/call").finished.wait(10) and script.default(request))
+    script.on("tools/call", {"structuredContent": 5})
+    with pytest.raises(OutputValidationError, match="not of type"):
+        connect(script).call_tool("echo")
+
+
+def test_a_result_that_cannot_be_checked_in_time_comes_with_the_error(connect, script):
+    script.on("tools/list", lambda request: None)
+    client = connect(script)
+    for limit in ("timeout", "max_time"):
+        with pytest.raises(OutputValidationError, match="too slow to list its tools") as caught:
+            client.call_tool("echo", **{limit: 0.6})
+        assert caught.value.result.text == "ok"
+    script.seen("tools/list")[0].result({"tools": script.tools})
+    assert client.call_tool("echo").text == "ok"
+    assert calls(script) == ["list", "call", "call", "call"]
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_one_failed_listing_lets_no_result_through_unchecked(connect, script):
+    script.tools = [tool("echo", outputSchema={"type": "string"})]
+    script.once("tools/list", lambda request: request.http(500))
+    with pytest.raises(OutputValidationError, match="no structuredContent"):
+        connect(script).call_tool("echo")
 
 
 def test_a_failed_validation_lists_again_and_never_calls_again(connect, script):

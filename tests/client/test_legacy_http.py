@@ -103,7 +103,7 @@ def test_a_stream_that_was_denied_opens_once_there_are_other_credentials(connect
         return legacy.default(request) if "member" in request.headers["Authorization"] else request.http(401)
 
     legacy.on("GET", members_only)
-    client = connect(Http(legacy.target, auth=Bearer(lambda: tokens[-1])), on_notification=notes.append)
+    client = connect(Http(legacy.target, auth=Bearer(lambda: tokens[-1], user="ada")), on_notification=notes.append)
     legacy.wait_for("GET").finished.wait(10)
     with client.listen(tools=True) as events:
         assert not events.agreed.tools
@@ -162,6 +162,24 @@ def test_old_sse_comes_back_after_its_stream_is_cut(connect, old):
         client.call_tool("echo")
     assert client.call_tool("echo").text == "ok"
     assert len(old.seen("server/discover")) == 1
+
+
+def test_a_cookie_from_the_old_sse_stream_goes_with_the_posts(connect, old):
+    def with_cookie(request):
+        request.response_headers["Set-Cookie"] = "replica=two; Path=/"
+        old.stream = request
+        request.stream(f"event: endpoint\ndata: {old.endpoint}\n\n".encode())
+
+    old.on("GET", with_cookie)
+    connect(Http(old.target, {"Cookie": "login=ada"})).call_tool("echo")
+    assert {each.headers["Cookie"] for each in old.requests if each.path == old.endpoint} == {"login=ada; replica=two"}
+
+
+def test_old_sse_posts_that_never_finish_hold_up_no_call(connect, old, monkeypatch):
+    monkeypatch.setattr("mcpdial.transports.http_client.MAX_OPEN_REQUESTS", 2)
+    old.on("tools/call", lambda request: old.stream.emit({"jsonrpc": "2.0", "id": request.id, "result": text("ok")}))
+    client = connect(old, timeout=10)
+    assert [client.call_tool("echo").text for _ in range(6)] == ["ok"] * 6
 
 
 def test_an_old_sse_endpoint_on_another_origin_is_refused(connect, old, scripted):

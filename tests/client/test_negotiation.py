@@ -51,15 +51,58 @@ def test_if_the_handshake_fails_too_its_error_mentions_the_probe(connect, legacy
     assert caught.value.code == -32603
 
 
+BODIES = [b"", b'{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"x"}}']
+
+
 @pytest.mark.parametrize("transport", ["json"])
-@pytest.mark.parametrize("status", [401, 403, 429, 500, 503])
-@pytest.mark.parametrize("body", [b"", b'{"jsonrpc":"2.0","id":null,"error":{"code":-32603,"message":"x"}}'])
-def test_some_statuses_say_nothing_of_the_era(connect, legacy, status, body):
-    legacy.on("server/discover", lambda request: request.http(status, body))
-    with pytest.raises(AuthError if status < 404 else McpError) as caught:
+@pytest.mark.parametrize("body", BODIES)
+def test_a_busy_server_says_nothing_of_its_era(connect, legacy, body):
+    legacy.on("server/discover", lambda request: request.http(429, body))
+    with pytest.raises(McpError) as caught:
         connect(legacy)
-    assert caught.value.status == status
-    assert len(legacy.requests) == 1
+    assert (caught.value.status, len(legacy.requests)) == (429, 1)
+
+
+@pytest.mark.parametrize("transport", ["json"])
+@pytest.mark.parametrize("status", [401, 403, 500, 503])
+@pytest.mark.parametrize("body", BODIES)
+def test_a_refusal_that_may_pass_leads_to_the_handshake_but_is_not_remembered(connect, legacy, status, body):
+    legacy.on("server/discover", lambda request: request.http(status, body))
+    client = connect(legacy)
+    legacy.sessions.clear()
+    assert (client.call_tool("echo").text, client.protocol_version) == ("ok", LEGACY)
+    assert len(legacy.seen("server/discover")) == len(legacy.seen("initialize")) == 2
+
+
+@pytest.mark.parametrize("transport", ["json"])
+@pytest.mark.parametrize(("probe", "handshake", "telling"), [(503, 400, 503), (401, 404, 401), (500, 401, 401)])
+def test_if_both_are_refused_the_more_telling_error_is_raised(connect, legacy, probe, handshake, telling):
+    legacy.on("server/discover", lambda request: request.http(probe))
+    legacy.on("initialize", lambda request: request.http(handshake))
+    legacy.on("GET", lambda request: request.http(405))
+    with pytest.raises(AuthError if telling == 401 else TransportError) as caught:
+        connect(legacy)
+    assert (caught.value.status, legacy.methods) == (telling, ["server/discover", "initialize"])
+
+
+@pytest.mark.parametrize("transport", ["json"])
+def test_a_stateless_server_whose_probe_failed_once_is_found(connect, stateless):
+    stateless.once("server/discover", lambda request: request.http(502))
+    assert connect(stateless).protocol_version == STATELESS
+
+
+@pytest.mark.parametrize("data", [{"supported": ["2024-11-05"], "requested": LEGACY}, {"expected": "2024-11-05"}])
+def test_a_handshake_that_is_refused_with_versions_is_tried_with_one(connect, scripted, transport, data):
+    script = scripted(transport, "2024-11-05")
+    script.once("initialize", lambda request: request.error(-32602, data=data))
+    assert connect(script).protocol_version == "2024-11-05"
+    assert [each.params["protocolVersion"] for each in script.seen("initialize")] == [LEGACY, "2024-11-05"]
+
+
+def test_a_handshake_that_is_refused_with_no_versions_names_the_option(connect, legacy):
+    legacy.on("initialize", lambda request: request.error(-32602, "Unsupported protocol version"))
+    with pytest.raises(ServerError, match="protocol_version"):
+        connect(legacy)
 
 
 def test_a_server_that_cannot_be_reached(connect):

@@ -239,3 +239,35 @@ def test_schemas_that_real_servers_write_are_not_refused():
 
 def test_an_expensive_schema_cannot_hide_behind_an_id():
     assert "parts" in compiled({"allOf": [{"$id": "urn:example:inner"} | doubling(60)]})
+
+
+@dataclass
+class Wrapper:
+    result: list[int]
+
+
+@dataclass
+class Lenient:
+    n: int = 0
+
+
+@pytest.mark.parametrize("validate_output", [True, False])
+@pytest.mark.parametrize(
+    ("value", "into", "expected"),
+    [
+        (5, int, 5),
+        (None, int | None, None),
+        ([{"n": 1}], list[Lenient], [Lenient(1)]),
+        ({"n": 1}, Lenient, Lenient(1)),
+        ([1], Wrapper, Wrapper([1])),
+        ([1], dict, {"result": [1]}),
+    ],
+)
+def test_into_takes_a_value_out_of_its_wrapper(connect, stateless, validate_output, value, into, expected):
+    wrapper = {"type": "object", "properties": {"result": {}}, "required": ["result"]}
+    stateless.tools = [tool("echo", outputSchema=wrapper), tool("bare")]
+    stateless.on("tools/call", {"structuredContent": {"result": value}})
+    client = connect(stateless, validate_output=validate_output)
+    assert client.call_tool("echo", into=into) == expected
+    with pytest.raises(OutputValidationError):
+        client.call_tool("bare", into=int)

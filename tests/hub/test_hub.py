@@ -12,6 +12,7 @@ from mcpdial import (
     AsyncClient,
     AsyncHub,
     AuthError,
+    CapabilityError,
     Client,
     ConfigError,
     Hub,
@@ -200,9 +201,10 @@ def test_an_http_server_that_is_down_for_a_while_rejoins(open_hub, scripted, ver
 def test_a_refused_login_is_tried_again_only_on_request(open_hub, scripted):
     script = scripted("json")
     script.once("server/discover", lambda request: request.http(401))
+    script.once("initialize", lambda request: request.http(401))
     hub = open_hub({"s": script.target})
     assert not threading.Event().wait(0.4)
-    assert (names(hub), type(hub.status()["s"].error), len(script.requests)) == ([], AuthError, 1)
+    assert (names(hub), type(hub.status()["s"].error), len(script.requests)) == ([], AuthError, 2)
     assert [each.name for each in hub.list_tools(fresh=True)] == ["s__echo"]
 
 
@@ -479,3 +481,19 @@ def test_events_resume_if_a_server_is_back_before_its_feed_has_closed(open_hub, 
     monkeypatch.setattr(Feed, "close", close_slowly)
     with hub.listen(tools=True):
         script.wait_for("subscriptions/listen", 2)
+
+
+def test_a_server_that_does_not_declare_its_tools_is_not_silently_empty(open_hub, stateless, caplog):
+    stateless.capabilities = {}
+    hub = open_hub({"s": stateless.target})
+    assert (hub.list_tools(), caplog.text.count("does not declare the tools capability")) == ([], 1)
+    with pytest.raises(CapabilityError, match="check_capabilities"):
+        hub.call_tool("s__echo")
+    assert not stateless.seen("tools/list")
+    assert open_hub({"s": stateless.target}, check_capabilities=False).call_tool("s__echo").text == "ok"
+
+
+def test_a_uri_finds_a_template_whose_fixed_part_is_escaped(open_hub, stateless):
+    stateless.on("resources/templates/list", {"resourceTemplates": [{"name": "n", "uriTemplate": "x://é b/{id}"}]})
+    stateless.on("resources/read", {"contents": [{"text": "found"}]})
+    assert open_hub({"s": stateless.target}).read_resource("x://%C3%A9%20b/1").text == "found"

@@ -163,7 +163,7 @@ def test_closing_does_not_leave_a_socket_waiting_for_the_servers_goodbye(connect
     held = threading.Event()
     legacy.on("GET", lambda request: (request.stream(), held.wait(30)))
     client = connect(Http(secure(legacy, trustme.CA()), verify=False))
-    sockets = list(client.real._session.link.era.connection.channel.client._session.connector._sockets)
+    sockets = list(client.real._engine.own.link.era.connection.channel.client.pool.session.connector._sockets)
     client.close()
     held.set()
     assert {each.fileno() for each in sockets} == {-1}

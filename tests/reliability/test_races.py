@@ -139,7 +139,7 @@ async def cancelled_once_the_engine_is_done(enter, is_done):
 def test_a_cancellation_that_strikes_after_the_engine_has_connected(scripted):
     server = scripted("stdio")
     client = AsyncClient(server.target)
-    trio.run(cancelled_once_the_engine_is_done, client.__aenter__, lambda: client._session.link.era)
+    trio.run(cancelled_once_the_engine_is_done, client.__aenter__, lambda: client._engine.own.link.era)
     eventually(lambda: not any(map(is_alive, server.listener.pids)))
 
 
@@ -172,7 +172,7 @@ def test_ctrl_c_while_leaving_a_subscription():
 def test_a_call_that_fails_between_rounds_may_have_run(scripted):
     async def crash_meanwhile(_):
         server.seen("tools/call")[0].cut()
-        await client._session.link.last_era.ended.wait()
+        await client._engine.own.link.last_era.ended.wait()
         return {"action": "decline"}
 
     async def main():

@@ -20,7 +20,7 @@ def crash(client):
 
 def kill_while_idle(client):
     client.call_tool("run", {"code": "import threading; threading.Timer(0.05, os._exit, [4]).start()"})
-    eventually(lambda: client.real._session.link.era is None)
+    eventually(lambda: client.real._engine.own.link.era is None)
 
 
 def test_the_call_after_a_crash_starts_the_server_again_with_a_warning(connect, version, caplog):

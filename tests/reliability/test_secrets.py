@@ -9,7 +9,7 @@ from urllib.parse import quote
 import pytest
 
 from mcpdial import Client, ConfigError, Http, McpError, Stdio, ToolError, TransportError
-from mcpdial._secrets import MAX_PASSING, Secrets
+from mcpdial._secrets import MAX_PER_CLIENT, Secrets
 from tests.support import LEGACY, free_port
 from tests.support.processes import unruly
 from tests.support.scripted import notification, text
@@ -152,6 +152,21 @@ def test_short_and_plain_values_are_left_alone():
 def test_no_number_of_per_call_headers_pushes_a_token_out():
     secrets = Secrets()
     secrets.add(f"token-{MARK}")
-    for number in range(MAX_PASSING * 2):
-        secrets.add(f"request-{number}", of_call=True)
+    for number in range(MAX_PER_CLIENT * 2):
+        secrets.add(f"request-{number}", "header")
     assert secrets.mask(f"token-{MARK} request-0 request-{number}") == "*** request-0 ***"
+
+
+@pytest.mark.parametrize(
+    "target",
+    [
+        Stdio("server", env={"HEADERS": '{"Authorization":"Bearer sk-0123456789","Version":"1"}'}),
+        Stdio("server", env={"CONFIG": '[{"inner": "{\\"key\\": \\"sk-0123456789\\"}"}]'}),
+        Stdio("server", env={"DATABASE": "Server=db;Password=sk-0123456789;Port=1"}),
+        Stdio("server", "--config", '{"apiKey":"sk-0123456789"}'),
+        Http("http://127.0.0.1:1", {"Cookie": "theme=dark; login=sk-0123456789"}),
+    ],
+)
+def test_a_secret_inside_a_larger_value_is_masked(target):
+    assert target.secrets().mask("Authorization: bad key sk-0123456789.") == "Authorization: bad key ***."
+    assert "sk-0123456789" not in repr(target)

@@ -141,7 +141,9 @@ def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, ve
     run(client, "")
     code = f"while not os.path.exists({str(go)!r}): time.sleep(0.01)\nwrite(b'out of disk\\n', 2); os._exit(9)"
     jobs = [client.start("call_tool", "run", {"code": code}) for _ in range(5)]
-    eventually(lambda: sum(each.sent for each in list(client.real._session.link.era.connection.pending.values())) == 5)
+    eventually(
+        lambda: sum(each.sent for each in list(client.real._engine.own.link.era.connection.pending.values())) == 5
+    )
     go.touch()
     for job in jobs:
         with pytest.raises(TransportError, match=r"(?s)status 9.*may have run.*out of disk") as caught:

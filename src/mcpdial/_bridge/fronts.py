@@ -16,7 +16,7 @@ class Front(ABC):
     """Each connect after a close makes a new engine. A front that is collected closes its engine."""
 
     _home: Home
-    _farewell: "weakref.finalize[[Callable[[], None]], Front]"
+    _farewell: "weakref.finalize[[Callable[[], object]], Front]"
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -30,14 +30,14 @@ class Front(ABC):
 
         def __getattr__(self, name):
             # These exist from the first connect() on, so no operation has to check for them.
-            if name in ("_home", "_session", "_group"):
+            if name in ("_home", "_engine", "_group"):
                 raise self._not_connected()
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
     def _not_connected(self) -> TransportError:
         return TransportError(f"{self._name} is not connected. Use `with`, or call connect().")
 
-    def _engine(self, *, blocking: bool) -> Tenant:
+    def _ensure_engine(self, *, blocking: bool) -> Tenant:
         with self._connecting:
             tenant = self._tenant
             if tenant is None or not self._farewell.alive or tenant.closing.is_set() or tenant.home.is_inherited:
@@ -50,7 +50,7 @@ class Front(ABC):
 
     @contextmanager
     def _opening(self, *, blocking: bool) -> Iterator[Tenant]:
-        tenant = self._engine(blocking=blocking)
+        tenant = self._ensure_engine(blocking=blocking)
         try:
             yield tenant
         except BaseException:  # the engine may hear of a cancellation late, or after it has connected

@@ -15,8 +15,8 @@ class Tenant(ABC):
         self.closing = closing
         self._keeper: asyncio.Task[None] | None = None
 
-    @abstractmethod
-    async def _connect(self) -> None: ...
+    async def _connect(self) -> None:  # noqa: B027
+        """What `open` waits for. A link has none: it connects when a call needs it."""
 
     @abstractmethod
     async def _wind_up(self) -> None:
@@ -30,13 +30,14 @@ class Tenant(ABC):
             await self.close()
             raise
 
-    def close_soon(self) -> None:
-        self._keep()
+    def close_soon(self) -> asyncio.Task[None]:
+        """The task ends when it has closed."""
         self.closing.set()
+        return self._keep()
 
     async def close(self) -> None:
-        self.close_soon()
-        await asyncio.wait([self._keep()])
+        if not (closer := self.close_soon()).done():
+            await asyncio.wait([closer])
 
     def _keep(self) -> asyncio.Task[None]:
         if self._keeper is None:

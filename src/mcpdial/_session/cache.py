@@ -1,88 +1,186 @@
 """Results that the server said may be used again. They are kept as bytes, so each caller gets its own copy."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from time import monotonic
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from .._wire import methods, names
 from .._wire.codec import Json, decode, dump
 from .._wire.methods import Method
-from ..transports.channel import Channel
 from ..types import SubscriptionFilter
+from .call import Call
 from .flight import Flight
-from .options import Call
-
-# The method, its URI, and the rest: the cursor, and the per-call `_meta` and headers, which may shape a result too.
-Key: TypeAlias = tuple[str, str, bytes]
 
 _OUTDATED_BY = {
     names.TOOLS_CHANGED: (methods.LIST_TOOLS.name,),
     names.PROMPTS_CHANGED: (methods.LIST_PROMPTS.name,),
     names.RESOURCES_CHANGED: (methods.LIST_RESOURCES.name, methods.LIST_TEMPLATES.name),
 }
-_ENTRY_OVERHEAD = 400
+_ENTRY_OVERHEAD = 800
+MAX_PARENT_URI = 2048
+
+
+def covering(uri: str) -> list[str]:
+    """The URI, and those of the resources that it may be a part of. An update may name a part."""
+    parents = [uri[:at] for at, character in enumerate(uri[:MAX_PARENT_URI]) if character == "/"]
+    return [uri, *parents, *(f"{parent}/" for parent in parents)]
+
+
+class Partition:
+    """The entries of one user, or the public ones."""
+
+    def __init__(self) -> None:
+        self.keys: dict[str, dict[str, set[Key]]] = {}
+        """By method and URI."""
+        self.generation = 0
+        """Counts invalidations. A result that was under way during one may already be out of date."""
+        self.remembered: dict[str, Any] = {}
+        """By method, what has been made of its result, whatever `ttlMs` says."""
+
+
+class Key(NamedTuple):
+    """Equal for requests that have the same answer."""
+
+    partition: Partition
+    method: str
+    uri: str
+    rest: bytes
 
 
 class _Entry(NamedTuple):
     frame: bytes
     expires: float
     size: int
-    is_private: bool
     credential: str | None
 
 
-def key_of(method: Method, params: Json | None, call: Call) -> Key:
-    params = params or {}
-    return method.name, params.get("uri", ""), dump([params.get("cursor"), call.meta, call.headers])
+class Read(Struct, eq=False):
+    """A request for a cacheable result, and the two keys that the result may go under."""
+
+    private: Key
+    public: Key
+    generation: int
+    is_overtaken: bool = False
 
 
-def covers(subscribed: str, uri: str) -> bool:
-    """An update may name a part of the resource that was subscribed to."""
-    return uri == subscribed or uri.startswith(subscribed.rstrip("/") + "/")
+class Store:
+    """The entries of all of a client's users, within one limit."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.entries: OrderedDict[Key, _Entry] = OrderedDict()
+        self.under_way: dict[Hashable, list[Read]] = {}
+        self._size = 0
+
+    def add(self, key: Key, entry: _Entry) -> None:
+        self.entries[key] = entry
+        key.partition.keys.setdefault(key.method, {}).setdefault(key.uri, set()).add(key)
+        self._size += entry.size
+        while self._size > self.limit:
+            self.remove(next(iter(self.entries)))
+
+    def remove(self, key: Key) -> None:
+        if entry := self.entries.pop(key, None):
+            self._size -= entry.size
+            by_uri = key.partition.keys[key.method]
+            by_uri[key.uri].remove(key)
+            if not by_uri[key.uri]:
+                del by_uri[key.uri]
+
+    def drop(self, partition: Partition, method_names: tuple[str, ...] = ()) -> None:
+        """Forget the results of these methods, or of all."""
+        partition.generation += 1
+        for name in method_names or [*partition.keys, *partition.remembered]:
+            partition.remembered.pop(name, None)
+            for key in [key for keys in partition.keys.get(name, {}).values() for key in keys]:
+                self.remove(key)
 
 
 class Cache:
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._entries: OrderedDict[Key, _Entry] = OrderedDict()
-        self._size = 0
-        self.generation = 0
-        """Counts invalidations. A result that was under way during one may already be out of date."""
+    """What one user may see of the store."""
 
-    async def get(self, key: Key, channel: Channel) -> tuple[Json, int] | None:
+    def __init__(self, store: Store, public: Partition) -> None:
+        self._store = store
+        self._private = Partition()
+        self.public = public
+        self._changes: Counter[str | None] = Counter()
+
+    def read_of(self, method: Method, params: Json | None, call: Call) -> Read:
+        params, caller = params or {}, call.caller
+        uri, rest = params.get("uri", ""), dump([params.get("cursor"), call.meta, caller.variant])
+        own = rest + dump([caller.credentials, call.guest]) if caller.credentials or call.guest else rest
+        return Read(
+            Key(self._private, method.name, uri, own), Key(self.public, method.name, uri, rest), self.generation
+        )
+
+    @property
+    def generation(self) -> int:
+        return self._private.generation + self.public.generation
+
+    async def get(self, read: Read, call: Call) -> tuple[Json, int] | None:
         """A result and its size."""
-        entry = self._entries.get(key)
-        if entry is None or monotonic() >= entry.expires:
-            return None
-        if entry.is_private and (entry.credential != await channel.credential() or key not in self._entries):
-            return None
-        self._entries.move_to_end(key)
-        return decode(entry.frame), len(entry.frame)
+        entries = self._store.entries
+        # The specification keeps private results apart by token, even for one user.
+        credential = await call.identity.credential() if call.identity and read.private in entries else None
+        for key in (read.private, read.public):
+            entry = entries.get(key)
+            if entry and monotonic() < entry.expires and (key is read.public or entry.credential == credential):
+                entries.move_to_end(key)
+                return decode(entry.frame), len(entry.frame)
+        return None
 
-    def put(self, key: Key, flight: Flight) -> None:
-        self._remove(key)
-        ttl = flight.result.get("ttlMs")
-        if type(ttl) not in (int, float) or ttl <= 0 or flight.size > self._limit:
+    @contextmanager
+    def under_way(self, read: Read) -> Iterator[None]:
+        reads = self._store.under_way.setdefault(read.public, [])
+        reads.append(read)
+        try:
+            yield
+        finally:
+            reads.remove(read)
+            if not reads:
+                del self._store.under_way[read.public]
+
+    def put(self, read: Read, flight: Flight) -> None:
+        store, is_public = self._store, flight.result.get("cacheScope") == "public"
+        for older in store.under_way.get(read.public, ()):
+            if older is read:
+                break
+            older.is_overtaken |= is_public or older.private == read.private
+        if read.is_overtaken or read.generation != self.generation:
             return
-        frame = dump(flight.result)
-        size = len(frame) + len(key[1]) + len(key[2]) + _ENTRY_OVERHEAD
-        is_private = flight.result.get("cacheScope") != "public"
-        self._entries[key] = _Entry(frame, monotonic() + min(ttl, 2**53) / 1000, size, is_private, flight.credential)
-        self._size += size
-        while self._size > self._limit and self._entries:
-            self._remove(next(iter(self._entries)))
+        store.remove(read.private)
+        store.remove(read.public)
+        ttl, key = flight.result.get("ttlMs"), read.public if is_public else read.private
+        if type(ttl) in (int, float) and ttl > 0 and flight.size <= store.limit:
+            frame = dump(flight.result)
+            size = len(frame) + len(key.uri) + len(key.rest) + _ENTRY_OVERHEAD
+            store.add(key, _Entry(frame, monotonic() + min(ttl, 2**53) / 1000, size, flight.credential))
 
     def has(self, method_name: str) -> bool:
-        return any(key[0] == method_name for key in self._entries)
+        return any(each.keys.get(method_name) for each in (self._private, self.public))
+
+    def changes_of(self, method: Method) -> int:
+        """Grows whenever the server says that this list has changed, or may have been unable to say so."""
+        return self._changes[method.name] + self._changes[None]
 
     def on_change(self, notification: str, params: Json) -> None:
         if notification in _OUTDATED_BY:
+            self._changes.update(_OUTDATED_BY[notification])
             self.drop(*_OUTDATED_BY[notification])
         elif notification == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
-            self.generation += 1
-            for key in [key for key in self._entries if key[0] == methods.READ_RESOURCE.name]:
-                if covers(key[1], uri):
-                    self._remove(key)
+            for partition in (self._private, self.public):
+                partition.generation += 1
+                by_uri = partition.keys.get(methods.READ_RESOURCE.name, {})
+                for key in [key for each in covering(uri) for key in by_uri.get(each, ())]:
+                    self._store.remove(key)
+
+    def on_missed(self) -> None:
+        self._changes[None] += 1
+        self.drop()
 
     def on_subscribed(self, agreed: SubscriptionFilter) -> None:
         """No event will tell of a change from before the subscription."""
@@ -94,10 +192,9 @@ class Cache:
 
     def drop(self, *method_names: str) -> None:
         """Forget the results of these methods, or of all."""
-        self.generation += 1
-        for key in [key for key in self._entries if not method_names or key[0] in method_names]:
-            self._remove(key)
+        self._store.drop(self._private, method_names)
+        self._store.drop(self.public, method_names)
 
-    def _remove(self, key: Key) -> None:
-        if entry := self._entries.pop(key, None):
-            self._size -= entry.size
+    def close(self) -> None:
+        """The user has gone, which changes nothing for the others."""
+        self._store.drop(self._private)

@@ -1,71 +1,121 @@
-"""Remembers what a call needs from each tool's definition, whatever `ttlMs` says, so a call is one request."""
+"""Remembers one user's tool definitions, whatever `ttlMs` says, so that a call is one request."""
 
 import asyncio
-from contextlib import suppress
+import math
 from time import monotonic
+from weakref import WeakValueDictionary
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._wire import headers, methods
-from .._wire.codec import Json, decode, dump
-from ..errors import McpError
-from ..schemas import Validator
+from .._wire.codec import dump
+from ..errors import AuthError, McpError, RequestTimeoutError, TransportError
 from ..transports.channel import logger
 from ..types import Tool
-from . import output, paging
+from . import paging
+from .cache import Cache
+from .call import Call, Headers, remember
+from .definitions import UNLISTED, Definition, ToolSet
 from .link import Link
-from .options import Call
+from .requests import Requests
 from .scope import Scope
 
-# A call waits this long for the listing, or half of its timeout if that is less, and then goes without.
+# A call waits this long for the listing, or half of its timeout if that is less. Then it is sent, and its result waits.
 LISTING_PATIENCE = 10.0
+# The listing outlasts a call with a short timeout, for the sake of the next one.
+MIN_LISTING_TIMEOUT = 120.0
 # A tool that is missing or unusable is looked up again, but not more often than this.
 RELIST_INTERVAL = 5.0
-MAX_DOUBTS = 1000
+MAX_MISSING = 1000
 
 
-class Definition(Struct):
-    mirrors: headers.Mirrors | None = None
-    schema: Validator | None = None
-    unusable: str | None = None
-    """Why the output schema cannot be used."""
-    task_support: str | None = None
+class SharedTools:
+    """What the catalogs of a client's users have in common."""
+
+    def __init__(self) -> None:
+        self.has_warned = False
+        self._by_size: WeakValueDictionary[int, ToolSet] = WeakValueDictionary()
+
+    def one_copy_of(self, tools: ToolSet) -> ToolSet:
+        """Most servers give everyone the same list, although they call it private."""
+        known = self._by_size.get(len(tools.frame))
+        if known is not None and (known.frame, known.mirrors_headers) == (tools.frame, tools.mirrors_headers):
+            return known
+        self._by_size[len(tools.frame)] = tools
+        return tools
 
 
-UNLISTED = Definition()
+class _Listed(Struct):
+    """What is known of the tools that calls with certain headers are shown."""
+
+    tools: ToolSet | None = None
+    generation: int = -1
+    """The catalog's when the list was asked for. The list is up to date while they are equal."""
+    asked_at: float = -math.inf
+    listing: asyncio.Task[McpError | None] | None = None
+    failure: McpError | None = None
+    """Of the latest listing that a call needed."""
+    relist_at: dict[str, float] = {}
+    """For the tools that the latest listing did not settle."""
 
 
 class Catalog:
-    def __init__(self, scope: Scope, link: Link, pager: paging.Pager) -> None:
+    """Lists the tools when a call needs its definition."""
+
+    def __init__(
+        self, scope: Scope, link: Link, requests: Requests, pager: paging.Pager, cache: Cache, shared: SharedTools
+    ) -> None:
         self._scope = scope
         self._link = link
+        self._requests = requests
         self._pager = pager
-        self.known: dict[str, Definition] = {}
-        # As bytes until needed: callers may change the tools that they were given.
-        self._listed: bytes | dict[str, Json] = {}
-        self._is_current = False
+        self._public = cache.public
+        self._shared = shared
+        self._variants: dict[Headers, _Listed] = {}
         self._generation = 0
-        self._doubts: dict[str, float] = {}
-        self._listing: asyncio.Task[None] | None = None
 
     def forget(self) -> None:
         self._generation += 1
-        self._is_current = False
-        self._listing = None
-        self.known.clear()
-        self._doubts.clear()
+        self._public.remembered.pop(methods.LIST_TOOLS.name, None)
+        for listed in self._variants.values():
+            listed.listing, listed.relist_at = None, {}
+
+    def known(self, name: str, call: Call) -> Definition | None:
+        """The definition, if no more is to be asked or checked before calling."""
+        listed = self._variants.get(call.caller.variant)
+        return (
+            listed.tools.usable.get(name) if listed and listed.tools and listed.generation == self._generation else None
+        )
+
+    @property
+    def _mirrors_headers(self) -> bool:
+        return self._link.last_era is not None and self._link.last_era.mirrors_headers
+
+    def _listed(self, call: Call) -> _Listed:
+        listed = self._variants.get(call.caller.variant) or remember(self._variants, call.caller.variant, _Listed())
+        if listed.tools is None and (public := self._public.remembered.get(methods.LIST_TOOLS.name)):
+            listed.tools, listed.generation = public, self._generation
+        return listed
 
     async def list_tools(self, call: Call) -> list[Tool]:
-        generation = self._generation
-        tools = await self._pager.collect(paging.TOOLS, call)
-        snapshot = dump([tool._wire for tool in tools])
-        era = self._link.last_era
-        if era and era.mirrors_headers and headers.ANNOTATION.encode() in snapshot:
+        return (await self._list(call))[0]
+
+    async def _list(self, call: Call) -> tuple[list[Tool], ToolSet]:
+        await self._link.ready(call)
+        generation, public_generation, asked_at = self._generation, self._public.generation, monotonic()
+        tools, _, is_public = await self._pager.pages(paging.TOOLS, call)
+        mirrors = self._mirrors_headers
+        frame = dump([tool._wire for tool in tools])
+        if mirrors and headers.ANNOTATION.encode() in frame:
             tools = [tool for tool in tools if self._has_valid_mirrors(tool)]
-        if generation == self._generation or not self._is_current:
-            self._listed, self._is_current = snapshot, generation == self._generation
-            self.known.clear()
-        return tools
+        tool_set = ToolSet(frame, mirrors_headers=mirrors, validates=self._scope.settings.validate_output)
+        tool_set, listed = self._shared.one_copy_of(tool_set), self._listed(call)
+        if asked_at >= listed.asked_at and not call.meta:  # which may have shaped the list for this call alone
+            listed.tools, listed.generation, listed.asked_at, listed.failure = tool_set, generation, asked_at, None
+            if is_public and (generation, public_generation) == (self._generation, self._public.generation):
+                self._public.remembered[methods.LIST_TOOLS.name] = tool_set
+        return tools, tool_set
 
     def _has_valid_mirrors(self, tool: Tool) -> bool:
         try:
@@ -75,72 +125,75 @@ class Catalog:
             return False
         return True
 
-    async def find(self, name: str, call: Call) -> Definition:
-        """Never fails for want of a listing: the server is the judge of what can be called."""
-        era = await self._link.ready(call)
-        era.check(methods.CALL_TOOL)
-        if not (self._scope.settings.validate_output or era.mirrors_headers or "tasks" in era.declared):
-            return UNLISTED
-        definition = self._read(name)
-        is_doubtful = not self._is_current or definition is UNLISTED or definition.unusable
-        if is_doubtful and monotonic() >= self._doubts.get(name, 0):
-            generation = self._generation
-            await self._wait_for_listing(call)
-            definition = self._read(name)
-            if generation == self._generation:
-                if len(self._doubts) >= MAX_DOUBTS:
-                    self._doubts.clear()
-                self._doubts[name] = monotonic() + RELIST_INTERVAL
-        if self._is_current and definition is not UNLISTED and not definition.unusable:
-            self.known[name] = definition
-        return definition
+    async def tools(self, call: Call, *, fresh: bool) -> ToolSet:
+        """The list as it was last seen, unless it may have changed."""
+        listed = self._listed(call)
+        if listed.tools is not None and listed.generation == self._generation and not fresh:
+            return listed.tools
+        listing = call.background_copy()
+        listing.fresh = fresh
+        return (await self._list(listing))[1]
 
-    async def find_for_result(self, name: str, call: Call) -> Definition:
-        """As `find`, but nothing that goes wrong now may cost the caller a result that it already has."""
-        try:
-            return await self.find(name, call.aside(monotonic()))
-        except McpError:
-            return self._read(name)
+    async def before_call(self, name: str, call: Call) -> Definition:
+        """Never fails for want of a listing: the server is the judge of what can be called."""
+        declared = (await self._requests.check(methods.CALL_TOOL, call)).declared
+        if not (self._scope.settings.validate_output or self._mirrors_headers or "tasks" in declared):
+            return UNLISTED
+        listed = self._listed(call)
+        await self._settle(listed, name, call, min(LISTING_PATIENCE, call.timeout / 2, call.max_time / 2))
+        return self._define(listed, name)
+
+    async def for_result(self, name: str, call: Call) -> Definition | None:
+        """None if the listing does not come within the call's time. No other failure costs the caller a result."""
+        listed = self._listed(call)
+        if not await self._settle(listed, name, call, call.timeout, is_last_chance=True):
+            return None
+        if listed.failure is not None and listed.tools is None and not self._shared.has_warned:
+            self._shared.has_warned = True
+            logger.warning("Results are not checked against their schemas, for want of the tools: %s", listed.failure)
+        return self._define(listed, name)
 
     async def fetch(self, name: str, call: Call) -> Definition | None:
         """The definition as the server gives it now, to this very caller. None if the listing fails."""
         self.forget()
-        own = call.aside(monotonic())
-        own.meta = call.meta
+        own = call.background_copy()
+        own.meta, own.fresh = call.meta, True
         try:
-            tools = await self.list_tools(own)
+            return (await self._list(own))[1].define(name)
         except McpError:
             return None
-        return self._define(next((tool._wire for tool in tools if tool.name == name), None))
 
-    async def _wait_for_listing(self, call: Call) -> None:
-        if self._listing is None or self._listing.done():
-            self._listing = self._scope.spawn(self._list_quietly(call.aside(monotonic(), self._scope.settings.timeout)))
-        await self._scope.wait([self._listing], min(LISTING_PATIENCE, call.timeout / 2, call.max_time / 2))
+    def _define(self, listed: _Listed, name: str) -> Definition:
+        definition = listed.tools.define(name) if listed.tools else UNLISTED
+        return definition if listed.generation == self._generation else replace(definition, is_certain=False)
 
-    async def _list_quietly(self, call: Call) -> None:
+    async def _settle(
+        self, listed: _Listed, name: str, call: Call, seconds: float, *, is_last_chance: bool = False
+    ) -> bool:
+        """List the tools if that might tell more about this one. Returns False if the server is too slow."""
+        definition, generation = self._define(listed, name), self._generation
+        if (definition.is_certain and not definition.unusable) or monotonic() < listed.relist_at.get(name, 0):
+            return True
+        if listed.listing is None or listed.listing.done():
+            timeout = max(MIN_LISTING_TIMEOUT, self._scope.settings.timeout, call.timeout)
+            listed.listing = self._scope.spawn(self._list_quietly(call.background_copy(timeout, math.inf)))
+        listing = listed.listing
+        if not await self._scope.wait([listing], seconds, call.ceiling):
+            return False
+        listed.failure = failure = None if listing.cancelled() else listing.result()
+        if isinstance(failure, RequestTimeoutError):
+            return False
+        may_pass = isinstance(failure, TransportError | AuthError) and not is_last_chance
+        if generation == self._generation and not may_pass:
+            if len(listed.relist_at) >= MAX_MISSING:
+                listed.relist_at.clear()
+            listed.relist_at[name] = monotonic() + RELIST_INTERVAL
+        return True
+
+    async def _list_quietly(self, call: Call) -> McpError | None:
+        call.fresh = True
         try:
-            await self.list_tools(call)
+            await self._list(call)
         except McpError as error:
-            logger.info("Calling without the tool's definition: %s", error)
-
-    def _read(self, name: str) -> Definition:
-        if isinstance(self._listed, bytes):
-            self._listed = {tool["name"]: tool for tool in decode(self._listed)}
-        return self._define(self._listed.get(name))
-
-    def _define(self, tool: Json | None) -> Definition:
-        era = self._link.last_era
-        if tool is None:
-            return UNLISTED
-        definition = Definition(task_support=(tool.get("execution") or {}).get("taskSupport"))
-        if era and era.mirrors_headers:
-            with suppress(ValueError):
-                definition.mirrors = headers.find_mirrors(tool["inputSchema"])
-        if self._scope.settings.validate_output and tool.get("outputSchema") is not None:
-            schema = output.compiled(dump(tool["outputSchema"]))
-            if isinstance(schema, str):
-                definition.unusable = schema
-            else:
-                definition.schema = schema
-        return definition
+            return error.with_traceback(None)
+        return None

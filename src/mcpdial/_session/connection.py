@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import Context
 from copy import copy
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Protocol
@@ -18,11 +18,13 @@ from .._wire.codec import Json, NotJsonError, decode, dump, encode
 from .._wire.methods import CANCELLED, DISCOVER, INITIALIZE, Method
 from ..errors import ConfigError, McpError, TransportError, with_news
 from ..transports import new_channel
+from ..transports.auth import Identity
 from ..transports.channel import Exchange, Mishap, logger
 from ..types import WireMessage
+from .call import Call, Caller, UserKey
 from .flight import Flight
 from .incoming import Incoming
-from .options import Call
+from .options import Settings
 from .scope import Scope
 
 if TYPE_CHECKING:
@@ -32,12 +34,16 @@ wire_logger = logging.getLogger("mcpdial.wire")
 
 # Responses and notifications that the server has not taken yet.
 MAX_UNDELIVERED = 1000
+MAX_ABANDONED = 1000
 _RESPONSE = Method("a response", needs_result=False, is_notification=True)
 
 
 class Owner(Protocol):
+    @property
+    def subscribed(self) -> Mapping[str, Mapping[UserKey | None, Settings]]: ...
     def on_change(self, method: str, params: Json) -> None: ...
     def on_gap(self) -> None: ...
+    def on_stream_end(self) -> None: ...
     def on_expired(self, connection: Connection) -> None: ...
     def on_lost(self, connection: Connection, error: TransportError, mishap: Mishap) -> None: ...
 
@@ -45,12 +51,12 @@ class Owner(Protocol):
 class Connection:
     """The peer of a channel."""
 
-    def __init__(self, scope: Scope, owner: Owner, *, old_sse: bool = False) -> None:
+    def __init__(self, scope: Scope, owner: Owner, identity: Identity, *, old_sse: bool = False) -> None:
         self.scope = scope
         self.owner = owner
         self.name, self.secrets = scope.name, scope.secrets
         self.max_message_size = scope.settings.max_message_size
-        self.paused, self.spawn, self.call_user = scope.paused, scope.spawn, scope.call_user
+        self.spawn, self.shared_pool, self.identity = scope.spawn, scope.shared_pool, identity
         self.era: Era | None = None
         """The era in use, or the one being tried."""
         self.is_probing = False
@@ -58,7 +64,9 @@ class Connection:
         self.pending: dict[int, Flight] = {}
         self.failure: tuple[TransportError, Mishap | None] | None = None
         self.cancelled_at = -math.inf
-        self._keys = itertools.count(1)
+        self.abandoned: dict[int, tuple[Caller, UserKey | None, float]] = {}
+        """The calls that a legacy server may still be working on although they were given up, and when they were."""
+        self._keys = scope.request_ids
         self._undelivered: set[asyncio.Task[Any]] = set()
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
@@ -85,9 +93,10 @@ class Connection:
             frame = encode(message)
         except NotJsonError as error:
             raise ConfigError(f"{self.name}: cannot send {method.name}: {error}.") from None
-        headers = {**(call.headers or {}), **call.mirrored} if call.mirrored else call.headers
+        headers = {**(call.caller.headers or {}), **call.mirrored} if call.mirrored else call.caller.headers
         now = monotonic()
-        flight = self.pending[key] = Flight(key, method, message, frame, version, headers, call=call, heard=now)
+        flight = Flight(key, method, message, frame, version, headers, call.identity, call=call, heard=now)
+        self.pending[key] = flight
         if self.failure is not None:
             flight.fail(copy(self.failure[0]), self.failure[1])
             return flight
@@ -123,7 +132,7 @@ class Connection:
             elif flight.error is not None:
                 self.channel.abandon(flight)
             for ask in flight.asks or ():
-                self.spawn(ask(None))
+                self.spawn(ask(None), Context())
 
     async def _run_handlers(self, flight: Flight) -> None:
         try:
@@ -145,9 +154,12 @@ class Connection:
     def respond(self, response: Json, served: Flight | None = None) -> None:
         """`served` is the flight that cannot go on without it, if that is known."""
         if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
-            call = self.scope.background_call()
-            call.headers = served.call.headers if served else None
+            call = self._after(served.call) if served else self.scope.background_call()
             self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call), served)
+
+    def _after(self, call: Call) -> Call:
+        """For what must still be sent when a call has run out of time."""
+        return call.background_copy(self.scope.settings.timeout, math.inf)
 
     def _follow_up(self, flight: Flight, served: Flight | None = None) -> asyncio.Task[None]:
         async def see_through() -> None:
@@ -174,10 +186,13 @@ class Connection:
         if flight.method.interactive:
             self.cancelled_at = monotonic()
         era, method = self.era, flight.method
+        if era and era.takes_requests and method.interactive and flight.sent and not self.channel.has_headers:
+            self.abandoned[flight.key] = flight.call.caller, flight.call.guest, monotonic()
+            if len(self.abandoned) > MAX_ABANDONED:
+                del self.abandoned[next(iter(self.abandoned))]
         is_opening = method is INITIALIZE or (method is DISCOVER and flight.call.is_background)
         if era and era.cancels_by_notification and flight.sent and not (method.is_notification or is_opening):
-            call = flight.call.aside(monotonic(), self.scope.settings.timeout)
-            self.tell(era, CANCELLED, {"requestId": flight.key, "reason": reason}, call)
+            self.tell(era, CANCELLED, {"requestId": flight.key, "reason": reason}, self._after(flight.call))
 
     def _set_alarm(self, due: float) -> None:
         """One timer serves all flights: a timer for each would cost a tenth of a call."""
@@ -195,7 +210,7 @@ class Connection:
             if due > now:
                 earliest = min(earliest, due)
             else:
-                said = said or self.channel.diagnostics()
+                said = "" if self.scope.has_guests else said or self.channel.diagnostics()
                 error = self.scope.timed_out(call, flight.method.name, said, may_have_run=flight.sent)
                 self.give_up(flight, error, "The request timed out")
         if earliest < self._alarm_at:
@@ -216,12 +231,21 @@ class Connection:
             self.scope.note((handler, (value,)), size)
 
     def lost(self, error: TransportError, mishap: Mishap) -> None:
+        if self.scope.has_guests and "\n" in str(error):  # its last output may be about any of its users
+            logger.warning("%s", error)
+            error.args, error.stderr = (str(error).partition("\n")[0],), ""
         self.failure = (error, mishap)
         error.may_have_run = False
         self.owner.on_lost(self, error, mishap)
 
     def notifications_resumed(self) -> None:
         self.owner.on_gap()
+
+    def notifications_ended(self) -> None:
+        self.owner.on_stream_end()
+
+    def answered_late(self, key: int | None) -> None:
+        self.abandoned.pop(key or 0, None)
 
     def session_expired(self) -> None:
         self.owner.on_expired(self)

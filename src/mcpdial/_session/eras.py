@@ -5,20 +5,22 @@ from __future__ import annotations
 import asyncio
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from .._wire import methods, names, versions
+from .._wire import methods, names
 from .._wire.codec import Json
 from .._wire.envelope import meta_of
 from .._wire.methods import Method
-from ..errors import CapabilityError, ProtocolError, ServerError
+from ..errors import AuthError, CapabilityError, ConfigError, ProtocolError, ServerError, with_news
 from ..transports.channel import logger
-from ..types import DiscoverResult, Implementation, SubscriptionFilter
+from ..types import SubscriptionFilter
 from . import inputs
+from .call import Call, Caller, Headers, remember
 from .connection import Connection
+from .description import Description
 from .flight import Flight
-from .options import Call
 
 if TYPE_CHECKING:
     from .subscriptions import Feed
@@ -30,45 +32,32 @@ class Era(ABC):
     takes_requests: bool
     cancels_by_notification: bool
     polls_tasks: bool
+    is_remembered: bool
+    """The next connection opens with this version, and needs no probe."""
     mirrors_headers = False
 
     def __init__(self, connection: Connection, version: str) -> None:
         self.connection = connection
         self.version = version
         self.opening: Flight | None = None
-        self.server: Json = {}
-        """In the shape of a discover result."""
-        self.server_info: Implementation | None = None
-        self.declared: set[str] = set()
-        """Capabilities, as dotted paths."""
+        """The request that brought `server`, if it may be asked again."""
+        self.server = Description()
         self.ended = asyncio.Event()
-        self._meta: Json = {}
 
-    def learn(self, server: Json) -> DiscoverResult:
-        """Take the server's account of itself."""
-        declared = server.get("capabilities")
-        declared = declared if isinstance(declared, dict) else {}
-        # PHP writes an empty object as [], and some servers write true.
-        declared = {
-            name: value if isinstance(value, dict) else {}
-            for name, value in declared.items()
-            if value is not None and value is not False
-        }
-        try:
-            result = DiscoverResult.from_dict(server | {"capabilities": declared})
-        except ValueError as error:
-            raise ProtocolError(f"{self.connection.name}: its account of itself is malformed: {error}") from None
-        self.server, self.server_info = result.to_dict(), result.server_info
-        self.declared = set(_paths(declared))
-        if self.version < versions.WITH_BATCHES:
-            self.declared.add("completions")  # that capability came later than the method
-        return result
+    def description(self, caller: Caller) -> Description | None:
+        """What the server says of itself to this caller. None if it has yet to be asked."""
+        return self.server
 
-    def check(self, method: Method) -> None:
-        if method.capability is not None and method.capability not in self.declared:
+    def allows(self, method: Method, caller: Caller) -> bool:
+        declared = (self.description(caller) or self.server).declared
+        return method.capability is None or method.capability in declared or not caller.settings.check_capabilities
+
+    def check(self, method: Method, call: Call) -> None:
+        """Raises unless the method may be sent."""
+        if not self.allows(method, call.caller):
             raise CapabilityError(
                 f"{self.connection.name}: the server did not declare the {method.capability} capability, so "
-                f"{method.name} was not sent. See server_capabilities; request() sends without this check."
+                f"{method.name} was not sent. To send it all the same, pass check_capabilities=False."
             )
 
     def stamp(self, method: Method, params: Json | None, call: Call) -> Json | None:
@@ -80,11 +69,19 @@ class Era(ABC):
             meta = call.trace_context | meta
         if call.progress_token is not None and (method.interactive or call.on_progress):
             call.progress_token = meta.setdefault("progressToken", call.progress_token)
-        meta.update(self.deferring_meta(call) if call.defer else self._meta)
+        meta.update(self._own_meta(call))
         return {**(params or {}), "_meta": meta} if meta else params
 
-    def deferring_meta(self, call: Call) -> Json:
-        return self._meta
+    @abstractmethod
+    def _own_meta(self, call: Call) -> Json: ...
+
+    @abstractmethod
+    def declares(self, offers: frozenset[str]) -> bool:
+        """Whether the server will know of these handlers."""
+
+    @abstractmethod
+    async def discover(self, call: Call, ask: Callable[[], Awaitable[Json]]) -> Description:
+        """What the server says of itself now. `ask` sends the request for that."""
 
     async def request(self, method: Method, params: Json | None, call: Call) -> Any:
         """One request on this very connection, with no retry."""
@@ -94,7 +91,7 @@ class Era(ABC):
         return flight.result
 
     @abstractmethod
-    async def restore(self, log_level: str | None, subscribed: set[str]) -> None:
+    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
         """Tell a new connection what the user asked of the earlier ones."""
 
     @abstractmethod
@@ -106,51 +103,60 @@ class Era(ABC):
         """What a call adds to its parameters to be run as a task."""
 
 
-def _paths(declared: Json, prefix: str = "", depth: int = 4) -> Iterator[str]:
-    for name, value in declared.items():
-        if value is not None and value is not False:
-            yield prefix + name
-            if isinstance(value, dict) and depth > 1:
-                yield from _paths(value, f"{prefix}{name}.", depth - 1)
-
-
 class Stateless(Era):
-    takes_requests = False
+    takes_requests = is_remembered = False
     polls_tasks = True
 
-    def __init__(self, connection: Connection, version: str) -> None:
+    def __init__(self, connection: Connection, version: str, variant: Headers) -> None:
         super().__init__(connection, version)
-        settings = connection.scope.settings
         self.cancels_by_notification = not connection.channel.has_request_streams
         self.mirrors_headers = connection.channel.has_headers
-        self._meta = {
-            names.PROTOCOL_VERSION: version,
-            names.CLIENT_INFO: settings.client_info,
-            names.CLIENT_CAPABILITIES: inputs.capabilities(settings),
-        }
-        if settings.log_level is not None:
-            self._meta[names.LOG_LEVEL] = settings.log_level
+        self._variant = variant
+        self._others: dict[Headers, Description] = {}
+        """For calls with other headers than the opening had."""
+        self._metas: dict[tuple[frozenset[str], tuple[str, ...], bool], Json] = {}
 
-    def learn(self, server: Json) -> DiscoverResult:
-        result = super().learn(server)
-        if f"extensions.{names.TASKS_EXTENSION}" in self.declared:
-            self._meta[names.CLIENT_CAPABILITIES].setdefault("extensions", {})[names.TASKS_EXTENSION] = {}
-        return result
+    def description(self, caller: Caller) -> Description | None:
+        if caller.variant == self._variant:
+            return self.server
+        return self._others.get(caller.variant) or (self.server if self.server.is_public else None)
 
-    def check(self, method: Method) -> None:
+    async def discover(self, call: Call, ask: Callable[[], Awaitable[Json]]) -> Description:
+        server = Description.read(self.connection.name, self.version, await ask())
+        if call.caller.variant == self._variant:
+            self.server = server
+        else:
+            remember(self._others, call.caller.variant, server)
+        return server
+
+    def check(self, method: Method, call: Call) -> None:
         if method.instead is not None:
             raise ProtocolError(
                 f"{self.connection.name}: {method.name} does not exist in protocol version {self.version}. "
                 f"Use {method.instead} instead."
             )
-        Era.check(self, method)
+        Era.check(self, method, call)
 
-    def deferring_meta(self, call: Call) -> Json:
-        # Without the tasks extension: a task's requests for input could not be handed back.
-        declared = inputs.capabilities(self.connection.scope.settings, call.defer)
-        return self._meta | {names.CLIENT_CAPABILITIES: declared}
+    def declares(self, offers: frozenset[str]) -> bool:
+        return True  # each request does
 
-    async def restore(self, log_level: str | None, subscribed: set[str]) -> None:
+    def _own_meta(self, call: Call) -> Json:
+        caller = call.caller
+        key = caller.offers, call.defer, (self.description(caller) or self.server).has_tasks
+        if (meta := self._metas.get(key)) is None:
+            declared = inputs.capabilities(caller.settings, {*caller.offers, *call.defer})
+            if key[2] and not call.defer:  # a task's requests for input could not be handed back
+                declared.setdefault("extensions", {})[names.TASKS_EXTENSION] = {}
+            meta = self._metas[key] = {
+                names.PROTOCOL_VERSION: self.version,
+                names.CLIENT_INFO: caller.settings.client_info,
+                names.CLIENT_CAPABILITIES: declared,
+            }
+            if caller.settings.log_level is not None:
+                meta[names.LOG_LEVEL] = caller.settings.log_level
+        return meta
+
+    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
         pass  # the level goes with every request, and subscriptions restore themselves
 
     async def follow(self, feed: Feed) -> Flight:
@@ -177,40 +183,76 @@ class Stateless(Era):
 
 
 class Legacy(Era):
-    takes_requests = True
+    takes_requests = cancels_by_notification = is_remembered = True
     polls_tasks = False
-    cancels_by_notification = True
+
+    def __init__(self, connection: Connection, version: str, offers: frozenset[str]) -> None:
+        super().__init__(connection, version)
+        self._offers = offers
 
     def handshake(self) -> Json:
         settings = self.connection.scope.settings
-        declared = inputs.capabilities(settings)
+        declared = inputs.capabilities(settings, self._offers)
         if "roots" in declared:
             declared["roots"] = {"listChanged": True}
         return {"protocolVersion": self.version, "capabilities": declared, "clientInfo": settings.client_info}
 
-    async def restore(self, log_level: str | None, subscribed: set[str]) -> None:
+    async def discover(self, call: Call, ask: Callable[[], Awaitable[Json]]) -> Description:
+        return self.server  # it says so once, in the handshake
+
+    def check(self, method: Method, call: Call) -> None:
+        if call.guest and method.interactive and call.caller.settings.roots != self.connection.scope.settings.roots:
+            raise ConfigError(
+                f"{self.connection.name}: it keeps one list of roots for all who share its process, so this user's "
+                "would not hold. Give each user a process, with Stdio(..., per_user=True)."
+            )
+        Era.check(self, method, call)
+
+    def declares(self, offers: frozenset[str]) -> bool:
+        return offers <= self._offers
+
+    def _own_meta(self, call: Call) -> Json:
+        return {}
+
+    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
         wishes = [(methods.SET_LEVEL, {"level": log_level})] if log_level else []
         for method, params in [*wishes, *((methods.SUBSCRIBE, {"uri": uri}) for uri in sorted(subscribed))]:
-            if method.capability in self.declared:
+            if method.capability in self.server.declared:
                 try:
                     await self.request(method, params, self.connection.scope.background_call())
                 except ServerError as error:
                     logger.warning("%s", error)
 
     async def follow(self, feed: Feed) -> None:
-        wanted, agreed = feed.wanted, SubscriptionFilter()
+        wanted, agreed, declared = feed.wanted, SubscriptionFilter(), self.server.declared
         feed.hears_all_changes = True
         try:
-            if await self.connection.channel.carries_notifications():
-                agreed.tools = wanted.tools and "tools.listChanged" in self.declared
-                agreed.prompts = wanted.prompts and "prompts.listChanged" in self.declared
-                agreed.resource_list = wanted.resource_list and "resources.listChanged" in self.declared
-                if methods.SUBSCRIBE.capability in self.declared:
+            has_stream = await self._has_stream(feed)
+            feed.interrupted.clear()
+            if has_stream:
+                agreed.tools = wanted.tools and "tools.listChanged" in declared
+                agreed.prompts = wanted.prompts and "prompts.listChanged" in declared
+                agreed.resource_list = wanted.resource_list and "resources.listChanged" in declared
+                if methods.SUBSCRIBE.capability in declared:
                     agreed.resources = [uri for uri in wanted.resources if await self._subscribe(feed, uri)]
             feed.go_live(agreed)
-            await self.ended.wait()
+            if not self.ended.is_set():
+                await feed.interrupted.wait()
         finally:
             feed.hears_all_changes = False
+
+    async def _has_stream(self, feed: Feed) -> bool:
+        """Raises if it has none, and the consumer has been promised events."""
+        channel = self.connection.channel
+        refusal = await channel.stream_refusal()
+        if isinstance(refusal, AuthError):
+            with suppress(ServerError):  # a request can renew the credential, which the stream itself may not
+                await self.request(methods.PING, None, feed.call())
+            refusal = await channel.stream_refusal()
+        if refusal is not None and feed.agreed is not None and any(feed.agreed.to_dict().values()):
+            text = with_news(refusal, "So the subscription has ended.")
+            raise refusal if isinstance(refusal, AuthError) else ProtocolError(text)
+        return refusal is None
 
     async def _subscribe(self, feed: Feed, uri: str) -> bool:
         try:
@@ -222,5 +264,5 @@ class Legacy(Era):
         return True
 
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
-        is_possible = "tasks.requests.tools.call" in self.declared and support in ("required", "optional")
+        is_possible = "tasks.requests.tools.call" in self.server.declared and support in ("required", "optional")
         return {"task": {}} if is_possible and (is_wanted or support == "required") else {}

@@ -13,7 +13,7 @@ from .._wire.methods import CALL_TOOL
 from ..errors import McpError, ProtocolError
 from ..transports.channel import Exchange, Mishap
 from .backlog import Backlog
-from .options import Call
+from .call import Call
 from .scope import Scope
 
 

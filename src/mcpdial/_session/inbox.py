@@ -51,10 +51,14 @@ class Inbox(Generic[E]):
                 await self.wait_until(lambda: self.ready or self._backlog or self._has_ended())
         except TimeoutError:
             raise RequestTimeoutError(f"{self._name}: no event came within {timeout:g} s.") from None
-        if self.ready:
-            return True
-        events, dropped = self._backlog.take()
-        if not events and self.error is not None:
+        if not self.ready:
+            self.flush()
+        if not self.ready and self.error is not None:
             raise self.error
+        return bool(self.ready)
+
+    def flush(self) -> None:
+        """Also to be called at the end, since a consumer cannot reach an engine that has closed."""
+        events, dropped = self._backlog.take()
         self.ready.extend([*self._missed, *events] if dropped else events)
-        return bool(events)
+        self.stir()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import Context
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any
@@ -21,8 +22,9 @@ from ..transports.channel import Exchange, Mishap, logger
 from ..types import InputKind, InputParams, LogMessage, Notification, Progress
 from ..types.inputs import INPUTS
 from . import inputs
+from .cache import covering
+from .call import Call, Caller, UserKey
 from .flight import Flight
-from .options import Call
 
 if TYPE_CHECKING:
     from .connection import Connection
@@ -68,17 +70,19 @@ class Incoming:
         key = own_id(token) or (token if isinstance(token, str) else None)
         flight = pending.get(key)  # type: ignore[arg-type]
         if flight is None or flight.call.progress_token != key:  # a later request of the same call
-            same = (each for each in pending.values() if each.call.progress_token in (key, token))
-            flight = next(same, None) if key is not None else None
+            same = [each for each in pending.values() if key is not None and each.call.progress_token in (key, token)]
+            flight = same[0] if len({each.call.guest for each in same}) == 1 else None
         if flight is not None and not flight.done:
             flight.heard = monotonic()
             if flight.call.on_progress is not None:
                 flight.add_note((flight.call.on_progress, (Progress.from_dict(params),)), size)
 
     def _on_log(self, message: LogMessage, size: int, origin: Flight | None) -> None:
-        scope = self._scope
-        if scope.settings.on_log is not None:
-            self._connection.note(origin or self._only_call(), scope.settings.on_log, message, size)
+        scope, era = self._scope, self._connection.era
+        # A legacy server may log about one user's call after it has ended, in the middle of another's.
+        flight = origin or (None if scope.has_guests and era and era.takes_requests else self._only_call())
+        if handler := (flight.call.caller if flight else scope).settings.on_log:
+            self._connection.note(flight, handler, message, size)
         elif server_logger.isEnabledFor(level := names.LOG_LEVELS.get(message.level, logging.INFO)):
             data = message.data if isinstance(message.data, str) else dump(message.data).decode()
             source = f"{message.logger}: " if message.logger else ""
@@ -96,8 +100,13 @@ class Incoming:
         stream = origin or connection.pending.get(own_id(meta_of(params).get(names.SUBSCRIPTION_ID)) or 0)
         if stream is not None and stream.on_event is not None:
             stream.on_event(method, params)
-        if handler := self._scope.settings.on_notification:
-            connection.note(origin, handler, Notification(method, params), size)
+        audience = [(stream.call.caller if stream else self._scope).settings]
+        if method == names.RESOURCE_UPDATED and self._scope.has_guests and isinstance(uri := params.get("uri"), str):
+            subscribed = connection.owner.subscribed
+            audience += [each for held in covering(uri) for each in subscribed.get(held, {}).values()]
+        for handler in {id(each.on_notification): each.on_notification for each in audience}.values():
+            if handler is not None:
+                connection.note(origin, handler, Notification(method, params), size)
 
     def _calls(self) -> list[Flight]:
         """The flights that a message on a shared stream might belong to."""
@@ -110,9 +119,33 @@ class Incoming:
             calls = [each for each in calls if params_of(each.message).get("taskId") == task.get("taskId")]
         elif self._connection.channel.has_request_streams:
             return None  # it would have come on the call's own stream
-        elif monotonic() < self._connection.cancelled_at + CANCELLED_CALL_ECHO:
+        elif monotonic() < self._connection.cancelled_at + CANCELLED_CALL_ECHO or len(self._callers()) > 1:
             return None
         return calls[0] if len(calls) == 1 else None
+
+    def _callers(self) -> dict[UserKey | None, list[Caller]]:
+        """By user, those whose calls the server may be working on. It need not heed a cancellation."""
+        callers: dict[UserKey | None, list[Caller]] = {}
+        for caller, guest, since in self._connection.abandoned.values():
+            if monotonic() < since + self._scope.settings.max_time:
+                callers.setdefault(guest, []).append(caller)
+        for flight in self._calls():
+            callers.setdefault(flight.call.guest, []).append(flight.call.caller)
+        return callers
+
+    def _addressee(self, kind: InputKind, params: Json, origin: Flight | None) -> Flight | Caller | None:
+        """The call that a request is for, or at least whose handler it is for. None if that would be a guess."""
+        own = self._scope.background_call().caller
+        if kind == "roots" and self._scope.has_guests:
+            return own  # the server keeps the answer, and uses it for everyone
+        if flight := origin or self._only_call(params):
+            return flight
+        if self._scope.has_guests and names.RELATED_TASK in meta_of(params):
+            return None
+        users = list(self._callers().values())
+        if len(users) > 1:
+            return None
+        return max(reversed(users[0]), key=lambda caller: kind in caller.offers) if users else own
 
     def _on_request(self, request_id: Any, method: str, params: Json, size: int, origin: Flight | None) -> None:
         connection, era = self._connection, self._connection.era
@@ -120,30 +153,53 @@ class Incoming:
             return
         if method == PING.name:
             connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}}, origin)
-        elif method not in INPUTS or not inputs.has_handler(self._scope.settings, INPUTS[method][0]):
+        elif method not in INPUTS:
             connection.respond(error_response(request_id, names.METHOD_NOT_FOUND, "Method not found"), origin)
-        elif self._open_asks >= MAX_OPEN_ASKS:
-            connection.respond(error_response(request_id, names.INTERNAL_ERROR, "Too many requests at once"))
-        else:
-            try:
-                kind, typed = inputs.read_request(self._scope, method, params, era.server_info)
-            except ProtocolError as error:
-                logger.warning("%s", error)
-                text = "The request is malformed, or needs a capability that the client did not declare"
-                connection.respond(error_response(request_id, names.INVALID_PARAMS, text), origin)
-            else:
-                self._queue(request_id, kind, typed, 1 + (size >> 20), origin or self._only_call(params))
+        elif refusal := self._take_question(era, request_id, method, params, size, origin):
+            connection.respond(error_response(request_id, *refusal), origin)
 
-    def _queue(self, request_id: Any, kind: InputKind, params: InputParams, weight: int, flight: Flight | None) -> None:
+    def _take_question(
+        self, era: Era, request_id: Any, method: str, params: Json, size: int, origin: Flight | None
+    ) -> tuple[int, str] | None:
+        """Queue a request for its handler, or give the code and text to refuse it with."""
+        kind = INPUTS[method][0]
+        addressee = self._addressee(kind, params, origin)
+        if addressee is None:
+            logger.warning(
+                "%s: its request for %s was refused, since it could be for any of the users who share its process. "
+                "Give each a process, with Stdio(..., per_user=True).",
+                self._scope.name,
+                kind,
+            )
+            return names.INTERNAL_ERROR, "The client cannot tell which of its users this request is for"
+        flight, caller = (addressee, addressee.call.caller) if isinstance(addressee, Flight) else (None, addressee)
+        if kind not in caller.offers:
+            return names.METHOD_NOT_FOUND, "Method not found"
+        if self._open_asks >= MAX_OPEN_ASKS:
+            return names.INTERNAL_ERROR, "Too many requests at once"
+        try:
+            _, typed = inputs.read_request(self._scope, method, params, era.server.info, Call(caller))
+        except ProtocolError as error:
+            logger.warning("%s", error)
+            return (
+                names.INVALID_PARAMS,
+                "The request is malformed, or needs a capability that the client did not declare",
+            )
+        self._queue(request_id, kind, typed, 1 + (size >> 20), flight, caller)
+        return None
+
+    def _queue(
+        self, request_id: Any, kind: InputKind, params: InputParams, weight: int, flight: Flight | None, caller: Caller
+    ) -> None:
         key = self._connection.era, request_id
         self._wanted.add(key)
         holds = ExitStack()
         holds.enter_context(self._counted(weight))
         for waiting in [flight] if flight else self._calls():
             holds.enter_context(waiting.held())
-        ask = partial(self._answer, key, kind, params, holds, flight)
+        ask = partial(self._answer, key, kind, params, holds, flight, caller)
         if flight is None or flight.done or flight.call.is_background:
-            self._scope.spawn(ask(None))
+            self._scope.spawn(ask(None), Context())
         else:
             flight.asks = [*(flight.asks or ()), ask]
             flight.wake()
@@ -165,6 +221,7 @@ class Incoming:
         params: InputParams,
         holds: ExitStack,
         served: Flight | None,
+        caller: Caller,
         call: Call | None,
     ) -> None:
         request_id = key[1]
@@ -172,7 +229,7 @@ class Incoming:
         response = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
         try:
             if self._is_wanted(key):
-                result = await inputs.ask_handler(self._scope, kind, params, call or Call())
+                result = await inputs.ask_handler(self._scope, kind, params, call or Call(caller))
                 response = {"jsonrpc": "2.0", "id": request_id, "result": result}
         except Exception as error:
             if isinstance(error, ServerError) and error.code == names.USER_REJECTED:

@@ -9,37 +9,34 @@ from .._wire.codec import Json, NotJsonError, encode, plain
 from ..errors import ConfigError, ProtocolError, printable
 from ..types import CreateMessageParams, CreateMessageResult, ElicitParams, ElicitResult, Implementation, Root, Value
 from ..types.inputs import INPUTS, InputKind, InputParams
-from .options import Call, Settings
+from .call import Call
+from .options import Settings
 from .scope import Scope
 
 V = TypeVar("V", bound=Value)
 _OPTIONS = {"elicitation": "on_elicitation", "sampling": "on_sampling", "roots": "roots"}
 
 
-def capabilities(settings: Settings, defer: Collection[InputKind] = ()) -> Json:
-    """Exactly what the handlers can do, and what the caller takes upon itself."""
-    offers: Json = {
-        "elicitation": {"form": {}, "url": {}} if settings.url_elicitation else {},
-        "sampling": {"tools": {}} if settings.sampling_tools else {},
+def capabilities(settings: Settings, offers: Collection[str]) -> Json:
+    """Exactly what is on offer."""
+    modes: Json = {
+        "elicitation": {"form": {}, "url": {}} if "elicitation.url" in offers else {},
+        "sampling": {"tools": {}} if "sampling.tools" in offers else {},
         "roots": {},
     }
-    declared = {kind: offer for kind, offer in offers.items() if kind in defer or has_handler(settings, kind)}
+    declared = {kind: each for kind, each in modes.items() if kind in offers}
     return declared | ({"extensions": plain(settings.extensions)} if settings.extensions else {})
 
 
-def has_handler(settings: Settings, kind: str) -> bool:
-    return getattr(settings, _OPTIONS[kind]) is not None
-
-
 def read_request(
-    scope: Scope, method: Any, params: Json, server: Implementation | None, defer: Collection[InputKind] = ()
+    scope: Scope, method: Any, params: Json, server: Implementation | None, call: Call
 ) -> tuple[InputKind, InputParams]:
     """Raises ProtocolError if the request is malformed, or asks for what the client did not declare."""
     asks = f"{scope.name}: the server asks for"
     if not isinstance(method, str) or method not in INPUTS:
         raise ProtocolError(f"{asks} {printable(repr(method), 80)}, which is not a kind of input.")
     kind, params_type = INPUTS[method]
-    if kind not in defer and not has_handler(scope.settings, kind):
+    if kind not in call.defer and kind not in call.caller.offers:
         raise ProtocolError(f"{asks} {kind}, which the client did not declare. Pass {_OPTIONS[kind]}=...")
     asker = server.to_dict() if server else {"name": scope.name}
     try:
@@ -49,15 +46,15 @@ def read_request(
     if isinstance(typed, ElicitParams) and typed.mode != "form":
         if typed.mode != "url" or not (typed.url or "").lower().startswith(("https://", "http://")):
             raise ProtocolError(f"{asks} elicitation that is neither a form nor an http(s) URL.")
-        if not scope.settings.url_elicitation:
+        if not call.caller.settings.url_elicitation:
             raise ProtocolError(f"{asks} a visit to a URL. To allow that, pass url_elicitation=True.")
-    if isinstance(typed, CreateMessageParams) and typed.tools and not scope.settings.sampling_tools:
+    if isinstance(typed, CreateMessageParams) and typed.tools and not call.caller.settings.sampling_tools:
         raise ProtocolError(f"{asks} sampling with tools. To allow that, pass sampling_tools=True.")
     return kind, typed
 
 
 async def ask_handler(scope: Scope, kind: InputKind, params: InputParams, call: Call) -> Json:
-    handler = getattr(scope.settings, _OPTIONS[kind])
+    handler = getattr(call.caller.settings, _OPTIONS[kind])
     if callable(handler):
         return wire_answer(params, await scope.run_handlers([(handler, () if kind == "roots" else (params,))], call))
     return wire_answer(params, handler)

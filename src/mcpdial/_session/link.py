@@ -1,22 +1,25 @@
-"""Keeps a client connected: opens, reopens after a crash or an expired session, and closes."""
+"""Keeps one user connected: opens, reopens after a crash or an expired session, and closes."""
 
 import asyncio
 import logging
 import math
 from copy import copy
+from functools import partial
 from time import monotonic
 from typing import Protocol
 
-from .._bridge import Home, Tenant, closed_error
-from .._cancelling import LastingTask, cancel_all, primed
+from .._bridge import Tenant, closed_error
+from .._cancelling import LastingTask, cancel_all, primed, uninterrupted
 from .._wire import versions
 from .._wire.codec import Json
-from ..errors import McpError, RequestTimeoutError, ServerError, TransportError, with_news
+from ..errors import AuthError, McpError, RequestTimeoutError, ServerError, TransportError, with_news
+from ..transports.auth import Identity
 from ..transports.channel import Mishap, logger
+from .call import Call, UserKey
 from .connection import Connection
-from .eras import Era, Legacy
-from .negotiation import Negotiation
-from .options import Call
+from .eras import Era
+from .negotiation import Negotiation, Opening
+from .options import Settings
 from .scope import Scope
 
 # After this many deaths with no answered call between them, the process is left alone for a while.
@@ -31,14 +34,16 @@ class Observer(Protocol):
     def on_end(self) -> None: ...
     def on_change(self, method: str, params: Json) -> None: ...
     def on_gap(self) -> None: ...
+    def on_stream_end(self) -> None: ...
+    def public_opening(self) -> Opening | None: ...
 
 
 class Link(Tenant):
-    def __init__(self, scope: Scope, observer: Observer, home: Home) -> None:
-        super().__init__(home, scope.closing)
+    def __init__(self, scope: Scope, observer: Observer) -> None:
+        super().__init__(scope.home, scope.closing)
         self._scope = scope
         self._observer = observer
-        self.on_change, self.on_gap = observer.on_change, observer.on_gap
+        self.on_change, self.on_gap, self.on_stream_end = observer.on_change, observer.on_gap, observer.on_stream_end
         self.era: Era | None = None
         """Set while requests can be sent."""
         self.last_era: Era | None = None
@@ -46,18 +51,36 @@ class Link(Tenant):
         """To be raised once, by the user's next call."""
         self.crashes = 0
         self.log_level = scope.settings.log_level
-        self.subscribed: set[str] = set()
+        self.subscribed: dict[str, dict[UserKey | None, Settings]] = {}
+        """Who has called `subscribe_resource` for each URI."""
+        self.offers: frozenset[str] = frozenset()
+        """What the handlers of all its calls so far can answer."""
+        self.has_state = False
+        """The server may be keeping something for this connection's calls."""
         wanted = scope.settings.protocol_version
         self._pinned = self._version = None if wanted == "auto" else wanted
         self._connection: Connection | None = None
         self._is_old_sse = False
         self._opening: asyncio.Task[Era | McpError] | None = None
+        self._opener: Identity | None = None
         self._opened_at = 0.0
         self._death: tuple[TransportError, float] | None = None
         self._closers: set[asyncio.Task[None]] = set()
 
-    async def _connect(self) -> None:
-        await self.ready(Call(is_background=True))
+    def offer(self, offers: frozenset[str]) -> None:
+        """A legacy server hears of a client's handlers only in the handshake, so more of them take a new one."""
+        self.offers |= offers
+        if self.era is None or self.era.declares(self.offers):
+            return
+        if self.has_state:
+            logger.warning(
+                "%s: its session began without some of this user's handlers, so the server does not know of them. "
+                "Give such handlers to the client, or to every view.",
+                self._scope.name,
+            )
+        else:
+            self.end_era(self.era)
+            self._drop_connection()
 
     async def ready(self, call: Call) -> Era:
         scope = self._scope
@@ -69,21 +92,23 @@ class Link(Tenant):
         if self.era is not None:
             return self.era
         if self._opening is None or self._opening.done():
-            self._opening = scope.spawn(self._open())
-        opening = self._opening
+            self._opening, self._opener = scope.spawn(self._open(call.for_session(math.inf))), call.identity
+        opening, opener = self._opening, self._opener
         # Starting a process is what connect_timeout is for. A new handshake is just another answer to wait for.
         if not await scope.wait([opening], math.inf if self._death else call.timeout, call.ceiling):
             raise scope.timed_out(call, "reconnecting")
         outcome = closed_error(scope.name) if opening.cancelled() else opening.result()
+        if isinstance(outcome, AuthError) and opener != call.identity:
+            return await self.ready(call)  # it was not this call's credential that was refused
         if isinstance(outcome, McpError):
             raise copy(outcome) from outcome.__cause__
         return outcome
 
-    async def _open(self) -> Era | McpError:
+    async def _open(self, call: Call) -> Era | McpError:
         scope, limit = self._scope, self._scope.settings.connect_timeout
         if refusal := await self._wait_to_restart():
             return refusal
-        attempt = scope.spawn(self._negotiate())
+        attempt = scope.spawn(self._negotiate(call))
         try:
             if not await scope.wait([attempt], limit):
                 said = self._connection.channel.diagnostics() if self._connection else ""
@@ -101,28 +126,32 @@ class Link(Tenant):
         if scope.closing.is_set():  # after the last answer, and too late to cancel this
             return closed_error(scope.name)
         self._opened_at, self._death, self.last_era = monotonic(), None, era
-        self._version = era.version if isinstance(era, Legacy) else self._pinned and era.version
-        self.era = era
+        self._version = era.version if self._pinned or era.is_remembered else None
+        self.era, self.has_state = era, False
         self._observer.on_open(era)
         if era.connection.failure is not None:  # it went between its last answer and now
             self.on_lost(era.connection, *era.connection.failure)
         return era
 
-    async def _negotiate(self) -> Era:
-        connection = self._connection
+    async def _negotiate(self, call: Call) -> Era:
+        connection, redial = self._connection, partial(self._redial, call.identity or Identity())
         if connection is None or connection.failure is not None:
-            connection = await self._redial(self._is_old_sse)
-        era = await Negotiation(self._scope, connection, self._redial).run(self._version)
+            connection = await redial(self._is_old_sse)
+        known = self._observer.public_opening() if self.last_era is None else None
+        era = await Negotiation(self._scope, connection, redial, call, self.offers).run(self._version, known)
         era.connection.era = era  # a slow server may have been tried in both
         self._is_old_sse = era.connection.channel.has_headers and not era.connection.channel.has_request_streams
         await era.restore(self.log_level, self.subscribed)
-        return era
+        if era.declares(self.offers):
+            return era
+        self._drop_connection()  # a call with more handlers has come meanwhile
+        return await self._negotiate(call)
 
-    async def _redial(self, old_sse: bool) -> Connection:
+    async def _redial(self, identity: Identity, old_sse: bool) -> Connection:
         self._drop_connection()
         if self._closers:  # the old process may hold a port or a lock that the new one needs
             await asyncio.wait(self._closers)
-        self._connection = Connection(self._scope, self, old_sse=old_sse)
+        self._connection = Connection(self._scope, self, identity, old_sse=old_sse)
         await self._connection.channel.open()
         return self._connection
 
@@ -210,6 +239,7 @@ class Link(Tenant):
         await self._scope.finish_notes(0.25)
         if self._closers:
             await asyncio.wait(self._closers)
+        await uninterrupted(self._scope.close_authorizers())
         await self._scope.end_tasks()
 
 

@@ -1,18 +1,21 @@
 """Finds the era and the version. This is the only place that decides them."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from .._cancelling import cancel_all
 from .._wire import methods, names, versions
+from .._wire.codec import dump
 from .._wire.methods import Method
 from ..errors import AuthError, McpError, ProtocolError, ServerError, TransportError, UnsupportedVersionError, printable
 from ..transports.channel import Mishap
+from .call import Call
 from .connection import Connection
+from .description import Description
 from .eras import Era, Legacy, Stateless
 from .flight import Flight, result_type
-from .options import Call
 from .scope import Scope
 
 # How long a silent probe has before the handshake is tried beside it.
@@ -40,6 +43,13 @@ def refuse_versions(name: str, offered: list[str], problem: str = "could not agr
     raise UnsupportedVersionError(text, versions.SUPPORTED, offered) from None
 
 
+class Opening(NamedTuple):
+    """How a stateless server answered a probe."""
+
+    version: str
+    server: Description
+
+
 class _OtherVersionError(Exception):
     """The server named the versions that it takes."""
 
@@ -47,18 +57,40 @@ class _OtherVersionError(Exception):
         self.offered = offered
 
 
+def _check_version_refusal(error: ServerError, refused: str) -> None:
+    """A legacy server may refuse a version with -32602, and name its own under any key of `data`."""
+    if error.code == names.INVALID_PARAMS:
+        named = [each.decode() for each in re.findall(rb'"(\d{4}-\d\d-\d\d)"', dump(error.data))]
+        if offered := [each for each in dict.fromkeys(named) if each != refused]:
+            raise _OtherVersionError(offered)
+        _mention(error, f"If it refuses version {refused}, choose an older one with protocol_version.")
+
+
 class Negotiation:
     """One attempt to open a connection. `redial` replaces it with a new one, of the old SSE kind if told."""
 
-    def __init__(self, scope: Scope, connection: Connection, redial: Callable[[bool], Awaitable[Connection]]):
+    def __init__(
+        self,
+        scope: Scope,
+        connection: Connection,
+        redial: Callable[[bool], Awaitable[Connection]],
+        call: Call,
+        offers: frozenset[str],
+    ) -> None:
         self._scope = scope
         self._connection = connection
         self._redial = redial
+        self._call = call
+        self._offers = offers
         self._last_mishap: Mishap | None = None
         self._chosen: Era | None = None
 
-    async def run(self, version: str | None, *, may_retry: bool = True) -> Era:
-        """Open with the given version, or find the era if there is none."""
+    async def run(self, version: str | None, known: Opening | None = None, *, may_retry: bool = True) -> Era:
+        """Open with the given version, or find the era if there is none. `known` is a public answer to another user."""
+        if known is not None:
+            era = Stateless(self._connection, known.version, self._call.caller.variant)
+            era.server = known.server
+            return era
         try:
             if version is None:
                 return await self._find_era()
@@ -74,10 +106,12 @@ class Negotiation:
     async def _ask(self, era: Era, method: Method, params: Any = None) -> Flight:
         connection = era.connection
         connection.era = era
-        flight = await connection.finish(connection.start(era, method, params, Call(is_background=True)))
+        flight = await connection.finish(connection.start(era, method, params, self._call.background_copy()))
         self._last_mishap = flight.mishap
         if (offered := offered_versions(flight.error)) is not None:
             raise _OtherVersionError(offered)
+        if method is methods.INITIALIZE and isinstance(error := flight.error, ServerError):
+            _check_version_refusal(error, era.version)
         if flight.error is not None:
             raise flight.error
         result_type(flight, self._scope)
@@ -90,22 +124,23 @@ class Negotiation:
         self._chosen = era.connection.era = era
 
     async def _discover(self, version: str) -> Era:
-        era = Stateless(self._connection, version)
+        era = Stateless(self._connection, version, self._call.caller.variant)
         era.opening = flight = await self._ask(era, methods.DISCOVER)
-        offered = era.learn(flight.result).supported_versions
+        era.server = Description.read(self._scope.name, version, flight.result)
+        offered = era.server.wire["supportedVersions"]
         if version not in offered:
             raise _OtherVersionError(offered)
         self._choose(era)
         return era
 
     async def _handshake(self, version: str) -> Era:
-        era = Legacy(self._connection, version)
+        era = Legacy(self._connection, version, self._offers)
         try:
             flight = await self._ask(era, methods.INITIALIZE, era.handshake())
         except McpError as refusal:
             if self._last_mishap is not Mishap.NOT_STREAMABLE or not era.connection.channel.has_request_streams:
                 raise
-            era = Legacy(await self._switch_to_old_sse(refusal), version)
+            era = Legacy(await self._switch_to_old_sse(refusal), version, self._offers)
             flight = await self._ask(era, methods.INITIALIZE, era.handshake())
         agreed = flight.result.get("protocolVersion")
         if not isinstance(agreed, str):
@@ -115,7 +150,7 @@ class Negotiation:
         if versions.is_stateless(agreed):
             raise _OtherVersionError([agreed])
         era.version = agreed
-        era.learn(flight.result | {"supportedVersions": [agreed]})
+        era.server = Description.read(self._scope.name, agreed, flight.result | {"supportedVersions": [agreed]})
         self._choose(era)
         era.connection.is_probing = False
         await self._ask(era, methods.INITIALIZED)
@@ -145,12 +180,16 @@ class Negotiation:
                 if probe.done() and _reveals_era(probe):
                     return probe.result()
                 if first.failure is None or not first.channel.is_process:
-                    return attempts[1].result()
+                    era = attempts[1].result()
+                    era.is_remembered = not (probe.done() and _may_be_passing(probe.exception()))
+                    return era
             # Some servers die of a method that they don't know.
             self._connection = await self._redial(False)
             return await self._handshake(versions.NEWEST_LEGACY)
         except McpError as error:
             cause = probe.exception() if probe.done() and not probe.cancelled() else None
+            if cause is not None and _may_be_passing(cause) and _says_only_wrong_era(error):
+                raise cause from None
             if isinstance(cause, McpError) and str(cause) != str(error):
                 _mention(error, f"Before that, the server/discover probe failed: {self._without_name(cause)}")
             raise
@@ -177,6 +216,8 @@ class Negotiation:
 def _reveals_era(probe: asyncio.Task[Era]) -> bool:
     """Whether the probe's outcome stands. Any other is a refusal, which is how legacy servers answer."""
     error = probe.exception()
+    if _may_be_passing(error):
+        return False
     if not isinstance(error, McpError) or isinstance(error, AuthError):
         return True
     status = getattr(error, "status", None)
@@ -186,6 +227,20 @@ def _reveals_era(probe: asyncio.Task[Era]) -> bool:
         return error.code in (names.HEADER_MISMATCH, names.MISSING_CLIENT_CAPABILITY)
     # A server that was never reached has refused nothing. A process that has died may have died of the probe.
     return isinstance(error, TransportError) and status is None and not error.may_have_run and error.stderr is None
+
+
+def _may_be_passing(error: BaseException | None) -> bool:
+    """Java servers answer an unknown method with 500, and some gateways with 401 or 403. So may any server, today."""
+    status = getattr(error, "status", None) or 0
+    if isinstance(error, AuthError):
+        return status in (401, 403)
+    return status >= 500 and not (isinstance(error, TransportError) and not error.may_have_run)  # as a proxy's is
+
+
+def _says_only_wrong_era(error: McpError) -> bool:
+    """Whether the handshake failed as it would on a stateless server, so that the probe's failure tells more."""
+    is_unknown = getattr(error, "code", None) in (names.METHOD_NOT_FOUND, *names.STATELESS_ERRORS)
+    return is_unknown or getattr(error, "status", None) in (400, 404, 405)
 
 
 def _mention(error: McpError, text: str) -> None:

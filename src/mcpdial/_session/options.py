@@ -1,18 +1,18 @@
-"""The options of a client and of a call: as users write them, and as the engine holds them."""
+"""The options of a client, of one of its users and of a call."""
 
-import math
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from copy import copy
 from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from msgspec import Struct
 
-from .._bridge import Errand
 from .._version import __version__
 from .._wire.codec import Json
 from .._wire.names import LOG_LEVELS
 from .._wire.versions import SUPPORTED
 from ..errors import ConfigError
+from ..transports.auth import Auth
 from ..transports.targets import StrPath
 from ..types import (
     CreateMessageParams,
@@ -20,7 +20,6 @@ from ..types import (
     ElicitParams,
     ElicitResult,
     Implementation,
-    InputKind,
     LogLevel,
     LogMessage,
     Notification,
@@ -35,7 +34,26 @@ Handler: TypeAlias = Callable[[A], R | Awaitable[R]]
 Roots: TypeAlias = Iterable[StrPath | Root | Json]
 
 
-class ClientOptions(TypedDict, total=False):
+class HandlerOptions(TypedDict, total=False):
+    """What a server may ask of or tell to a client, and so also one of its users."""
+
+    on_elicitation: Handler[ElicitParams, ElicitResult | Json] | None
+    url_elicitation: bool
+    on_sampling: Handler[CreateMessageParams, CreateMessageResult | Json] | None
+    sampling_tools: bool
+    roots: Roots | Callable[[], Roots | Awaitable[Roots]] | None
+    on_log: Callable[[LogMessage], object] | None
+    on_notification: Callable[[Notification], object] | None
+
+
+class UserOptions(HandlerOptions, total=False):
+    """The keyword arguments of `for_user`. See docs/services.md."""
+
+    auth: Auth | None
+    headers: Mapping[str, str] | None
+
+
+class ClientOptions(HandlerOptions, total=False):
     """The keyword arguments of `Client` and `AsyncClient`. See docs/client/options.md."""
 
     protocol_version: str
@@ -47,19 +65,17 @@ class ClientOptions(TypedDict, total=False):
     max_message_size: int
     cache_size: int
     validate_output: bool
+    check_capabilities: bool
     restart: bool
-    on_elicitation: Handler[ElicitParams, ElicitResult | Json] | None
-    url_elicitation: bool
-    on_sampling: Handler[CreateMessageParams, CreateMessageResult | Json] | None
-    sampling_tools: bool
-    roots: Roots | Callable[[], Roots | Awaitable[Roots]] | None
-    on_log: Callable[[LogMessage], object] | None
-    on_notification: Callable[[Notification], object] | None
+    max_users: int | None
+    max_idle: float
     on_message: Callable[[WireMessage], object] | None
     extensions: Mapping[str, Json] | None
 
 
 class Settings(Struct, kw_only=True):
+    """A client's options, checked and with their defaults."""
+
     protocol_version: str = "auto"
     client_info: Any = None
     log_level: str | None = None
@@ -69,7 +85,10 @@ class Settings(Struct, kw_only=True):
     max_message_size: int = 64 << 20
     cache_size: int = 32 << 20
     validate_output: bool = True
+    check_capabilities: bool = True
     restart: bool = True
+    max_users: int | None = None
+    max_idle: float = 900
     on_elicitation: Callable[..., Any] | None = None
     url_elicitation: bool = False
     on_sampling: Callable[..., Any] | None = None
@@ -86,11 +105,11 @@ class Settings(Struct, kw_only=True):
             raise ConfigError(f"protocol_version is {self.protocol_version!r}. Use 'auto' or one of {known}.")
         if self.log_level is not None:
             check_log_level(self.log_level)
-        for name in ("timeout", "max_time", "connect_timeout", "max_message_size"):
+        for name in ("timeout", "max_time", "connect_timeout", "max_message_size", "max_idle"):
             check_positive(name, getattr(self, name))
-        for name in self.__struct_fields__:
-            if name.startswith("on_") and not callable(getattr(self, name) or print):
-                raise ConfigError(f"{name} must be a function.")
+        if self.max_users is not None:
+            check_positive("max_users", self.max_users)
+        self._check_handlers()
         if self.cache_size != 0:
             check_positive("cache_size", self.cache_size)
         info = self.client_info or {"name": "mcpdial", "version": __version__}
@@ -99,6 +118,32 @@ class Settings(Struct, kw_only=True):
         except ValueError as error:
             raise ConfigError(f"client_info needs a name and a version: {error}") from None
         self.client_info = info.to_dict() | {"version": info.version}
+
+    def _check_handlers(self) -> None:
+        for name in ("on_elicitation", "on_sampling", "on_log", "on_notification", "on_message"):
+            if not callable(getattr(self, name) or print):
+                raise ConfigError(f"{name} must be a function.")
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """What the handlers can answer, as dotted paths into the client's capabilities."""
+        given = {
+            "elicitation": self.on_elicitation is not None,
+            "elicitation.url": self.url_elicitation,
+            "sampling": self.on_sampling is not None,
+            "sampling.tools": self.sampling_tools,
+            "roots": self.roots is not None,
+        }
+        return frozenset([path for path, is_given in given.items() if is_given])
+
+    def with_handlers(self, handlers: Mapping[str, Any]) -> "Settings":
+        settings = copy(self)
+        for name, handler in handlers.items():
+            if name not in HandlerOptions.__annotations__:
+                raise TypeError(f"unexpected keyword argument {name!r}")
+            setattr(settings, name, handler)
+        settings._check_handlers()
+        return settings
 
 
 def check_log_level(level: str) -> None:
@@ -121,37 +166,3 @@ class CallOptions(TypedDict, total=False):
     headers: Mapping[str, str] | None
     fresh: bool
     retry: bool
-
-
-class Call(Struct, eq=False):
-    """One operation, over all the requests that it takes."""
-
-    timeout: float = math.inf
-    max_time: float = math.inf
-    started: float = 0
-    on_progress: Callable[..., Any] | None = None
-    meta: Mapping[str, Any] | None = None
-    headers: Mapping[str, str] | None = None
-    fresh: bool = False
-    retry: bool = False
-    is_background: bool = False
-    """The client makes it for its own needs, and no user sees its errors."""
-    defer: tuple[InputKind, ...] = ()
-    mirrored: Mapping[str, str] | None = None
-    trace_context: Json | None = None
-    progress_token: Any = None
-    round: Json | None = None
-    """The parameters of the latest round of input, once there has been one."""
-    errand: Errand | None = None
-    """The handler that is running for it."""
-    handler_error: Exception | None = None
-    """What a handler raised. It may look like a failure of this call, if the handler called the client."""
-
-    @property
-    def ceiling(self) -> float:
-        return self.started + self.max_time
-
-    def aside(self, started: float, timeout: float | None = None) -> "Call":
-        """A background call on this one's behalf. It has the same headers, which may be its credentials."""
-        timeout = timeout or self.timeout
-        return Call(timeout, self.max_time, started, headers=self.headers, fresh=True, is_background=True)

@@ -1,12 +1,13 @@
 """Checks a tool's structured result against its schema, and turns it into the user's type."""
 
 import os
+from collections.abc import Mapping
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 import msgspec
 
-from .._wire.codec import decode, dump
+from .._wire.codec import Json, decode, dump
 from ..schemas import SchemaError, Validator
 
 T = TypeVar("T")
@@ -19,6 +20,27 @@ def compiled(schema: bytes) -> Validator | str:
         return Validator(decode(schema))
     except SchemaError as error:
         return str(error)
+
+
+def shows_wrapper(schema: Json) -> bool:
+    """Whether an output schema is that of `{"result": ...}`, in which Python servers put what is not an object."""
+    properties = schema.get("properties")
+    return isinstance(properties, dict) and list(properties) == schema.get("required") == ["result"]
+
+
+def convert_wrapped(wrapper: Json, into: type[T]) -> T:
+    """The value inside, unless the type asks for the wrapper itself."""
+    kind = get_origin(into) or into
+    names_it = any("result" in getattr(each, "__annotations__", ()) for each in getattr(kind, "__mro__", ()))
+    is_for_wrapper = names_it or kind in (dict, Mapping, Any, object)
+    first, second = (wrapper, wrapper["result"]) if is_for_wrapper else (wrapper["result"], wrapper)
+    try:
+        return convert(first, into)
+    except (TypeError, ValueError) as error:
+        try:
+            return convert(second, into)
+        except (TypeError, ValueError):
+            raise error from None
 
 
 def convert(value: Any, into: type[T]) -> T:

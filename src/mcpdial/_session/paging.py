@@ -9,7 +9,7 @@ from ..errors import ProtocolError, ServerError
 from ..transports.channel import logger
 from ..types import Prompt, Resource, ResourceTemplate, Tool, Value
 from .cache import Cache
-from .options import Call
+from .call import Call
 from .requests import Requests
 from .scope import Scope
 
@@ -18,6 +18,7 @@ V = TypeVar("V", bound=Value)
 MAX_PAGES = 5000
 # All pages together may be this many times max_message_size.
 MAX_LIST_MESSAGES = 2
+MAX_PASSES = 5
 
 
 class Listing(NamedTuple, Generic[V]):
@@ -33,6 +34,14 @@ TEMPLATES = Listing(methods.LIST_TEMPLATES, "resourceTemplates", ResourceTemplat
 PROMPTS = Listing(methods.LIST_PROMPTS, "prompts", Prompt, "name")
 
 
+class Pages(NamedTuple, Generic[V]):
+    """One pass over a list."""
+
+    items: list[V]
+    is_paged: bool
+    is_public: bool
+
+
 class Pager:
     def __init__(self, scope: Scope, requests: Requests, cache: Cache) -> None:
         self._scope = scope
@@ -40,10 +49,30 @@ class Pager:
         self._cache = cache
 
     async def collect(self, listing: Listing[V], call: Call, params: Json | None = None) -> list[V]:
+        return (await self.pages(listing, call, params)).items
+
+    async def pages(self, listing: Listing[V], call: Call, params: Json | None = None) -> Pages[V]:
+        """Pages from before and after a change may lack an item that was there throughout, so a change starts over."""
+        last = None
+        for _ in range(MAX_PASSES):
+            changes = self._cache.changes_of(listing.method)
+            pages = await self._pass_over(listing, call, params)
+            # Some servers announce a change whenever they are asked.
+            if (
+                not pages.is_paged
+                or changes == self._cache.changes_of(listing.method)
+                or (pages.items and pages == last)
+            ):
+                return pages
+            last = pages
+        raise ProtocolError(f"{self._scope.name}: {listing.method.name} changed during each of {MAX_PASSES} listings.")
+
+    async def _pass_over(self, listing: Listing[V], call: Call, params: Json | None) -> Pages[V]:
         method, where = listing.method, f"{self._scope.name}: {listing.method.name}"
         items: list[V] = []
         known: set[str] = set()
         followed: set[str | None] = set()
+        is_public, changes = True, self._cache.changes_of(method)
         cursor, room = None, MAX_LIST_MESSAGES * self._scope.settings.max_message_size
         for _ in range(MAX_PAGES):
             is_repeat = cursor in followed
@@ -55,17 +84,20 @@ class Pager:
                     method, params if cursor is None else (params or {}) | {"cursor": cursor}, call
                 )
             except ServerError:
+                if cursor is not None and changes != self._cache.changes_of(method):
+                    return Pages([], True, False)  # the change has voided the cursor
                 if cursor is None or call.fresh or not self._cache.has(method.name):
                     raise
                 call.fresh = True  # the cursor came from a cached page, and may have expired
-                return await self.collect(listing, call, params)
+                return await self._pass_over(listing, call, params)
             new = self._read(listing, page)
             if known:
                 new = [item for item in new if item._wire[listing.identity] not in known]
             items += new
             cursor, room = page.get("nextCursor"), room - size
+            is_public &= page.get("cacheScope") == "public"
             if cursor is None or (is_repeat and not new):
-                return items
+                return Pages(items, len(followed) > 1, is_public)
             if not isinstance(cursor, str | int):
                 raise ProtocolError(f"{where} has a nextCursor that is not a string.")
             if room < 0:

@@ -1,21 +1,23 @@
 """Takes one request to its final result: through retries, rounds of input, and the cache."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from time import monotonic
 from typing import Any, TypeVar
 
-from .._wire import names
+from .._wire import methods, names
 from .._wire.codec import Json, plain
 from .._wire.envelope import params_of
 from .._wire.methods import Method
 from ..errors import ProtocolError, RequestTimeoutError, ServerError, TransportError
 from ..types import PendingInput, Value
 from . import inputs, telemetry
-from .cache import Cache, key_of
+from .cache import Cache
+from .call import Call
+from .description import Description
 from .flight import Flight, result_type
 from .link import Link
-from .options import Call
 from .retries import Retries
 from .scope import Scope
 
@@ -56,16 +58,43 @@ class Requests:
 
     async def cached(self, method: Method, params: Json | None, call: Call) -> tuple[Json, int]:
         """A cacheable result and its size."""
-        era = await self._link.ready(call)
-        key = key_of(method, params, call)
-        if not call.fresh and (hit := await self._cache.get(key, era.connection.channel)):
+        await self._link.ready(call)
+        read = self._cache.read_of(method, params, call)
+        if not call.fresh and (hit := await self._cache.get(read, call)):
             return hit
-        generation = self._cache.generation
-        flight = await self.send(method, params, call)
-        sent = params_of(flight.message)
-        if generation == self._cache.generation and not any(member in sent for member in _ROUND_MEMBERS):
-            self._cache.put(key, flight)
+        with self._cache.under_way(read):
+            flight = await self.send(method, params, call)
+            if not any(member in params_of(flight.message) for member in _ROUND_MEMBERS):
+                self._cache.put(read, flight)
         return flight.result, flight.size
+
+    async def discover(self, call: Call) -> Description:
+        era = await self._link.ready(call)
+        return await era.discover(call, partial(self.result, methods.DISCOVER, None, call))
+
+    async def description(self, call: Call) -> Description:
+        """What the server says of itself to this caller, which is asked only once."""
+        era = await self._link.ready(call)
+        if (server := era.description(call.caller)) is not None:
+            return server
+        asking = call.background_copy(max_time=max(call.ceiling - monotonic(), 1e-9))
+
+        async def ask() -> Any:
+            with suppress(ServerError):  # then the call itself is to be judged
+                return await self.result(methods.DISCOVER, None, asking)
+            return era.server.wire
+
+        try:
+            return await era.discover(asking, ask)
+        except (TransportError, RequestTimeoutError) as error:
+            error.may_have_run = call.round is not None
+            raise
+
+    async def check(self, method: Method, call: Call) -> Description:
+        """Raises unless the server has declared the method to this caller."""
+        server = await self.description(call)
+        (await self._link.ready(call)).check(method, call)
+        return server
 
     def typed(self, kind: type[V], method: Method, result: Any) -> V:
         try:
@@ -83,7 +112,12 @@ class Requests:
             if era is None or link.lost_state is not None:
                 with _between_rounds(call.round is not None):
                     era = await link.ready(call)
-            era.check(method)
+            if method.capability and era.description(call.caller) is None:
+                await self.description(call)
+                continue
+            era.check(method, call)
+            if method.interactive or not method.repeatable:
+                link.has_state = True
             flight = await era.connection.finish(era.connection.start(era, method, params, call))
             if flight.error is None:
                 if not call.is_background:
@@ -138,10 +172,9 @@ class Requests:
         if not (isinstance(asked, dict) and all(isinstance(request, dict) for request in asked.values())):
             raise ProtocolError(f"{scope.name}: the server's inputRequests are malformed.")
         # All are checked first, so that nobody fills in a form for a call that must fail.
+        info = (era.description(call.caller) or era.server).info if era else None
         read = {
-            key: inputs.read_request(
-                scope, each.get("method"), params_of(each), era.server_info if era else None, call.defer
-            )
+            key: inputs.read_request(scope, each.get("method"), params_of(each), info, call)
             for key, each in asked.items()
         }
         answers, deferred = {}, {}
@@ -160,7 +193,7 @@ class Requests:
         listed = flight.error_data.get("elicitations") if isinstance(flight.error_data, dict) else None
         if not (isinstance(listed, list) and listed) or rounds >= MAX_INPUT_ROUNDS:
             return False
-        if not (self._scope.settings.url_elicitation and self._scope.settings.on_elicitation):
+        if not {"elicitation", "elicitation.url"} <= flight.call.caller.offers:
             return False
         asked = {str(n): {"method": "elicitation/create", "params": each} for n, each in enumerate(listed)}
         answers, _ = await self.answer(asked, flight.call)

@@ -1,37 +1,43 @@
-"""Puts the engine's parts together for one connected client."""
+"""One user's dealings with one server: the connection, what is remembered, and the operations."""
 
-from typing import Any
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-from .._bridge import Home
 from .._wire import methods, names
-from .._wire.codec import Json, plain
+from .._wire.codec import Json
 from .._wire.methods import Method
-from ..errors import ConfigError, ProtocolError
-from ..transports import Target
+from ..errors import ConfigError, ProtocolError, printable
 from ..types import (
     CallToolResult,
-    DiscoverResult,
+    Event,
     GetPromptResult,
     InputKind,
     PendingInput,
     ReadResourceResult,
+    SubscriptionFilter,
     Task,
+    Tool,
     Value,
 )
 from ..types.inputs import INPUTS
 from . import inputs
-from .cache import Cache, key_of
-from .catalog import Catalog
+from .cache import Cache
+from .call import Call, UserKey
+from .catalog import Catalog, SharedTools
 from .eras import Era
 from .link import Link
-from .options import Call, Settings
+from .negotiation import Opening
 from .paging import Pager
 from .requests import Deferred, Requests
 from .scope import Scope
-from .subscriptions import Subscriptions
-from .tasks import Tasks, created_task
+from .subscriptions import Feed, Subscriptions
+from .tasks import Tasks, created_task, id_of
 from .tools import Tools
 
+V = TypeVar("V", bound=Value)
+
+MAX_OPEN_TASKS = 1000
 _RESUMABLE: dict[str, tuple[Method, type[Value]]] = {
     methods.CALL_TOOL.name: (methods.CALL_TOOL, CallToolResult),
     methods.READ_RESOURCE.name: (methods.READ_RESOURCE, ReadResourceResult),
@@ -40,25 +46,54 @@ _RESUMABLE: dict[str, tuple[Method, type[Value]]] = {
 
 
 class Session:
-    def __init__(self, target: Target, settings: Settings, home: Home) -> None:
-        self.scope = scope = Scope(target, settings, home)
-        self.link = link = Link(scope, self, home)
-        self.cache = Cache(settings.cache_size)
-        self.requests = requests = Requests(scope, link, self.cache)
-        self.pager = Pager(scope, requests, self.cache)
-        self.catalog = Catalog(scope, link, self.pager)
+    """It is idle, and tells `on_idle` so, when nothing holds it. `allows` says which tools may be used."""
+
+    def __init__(
+        self,
+        user: UserKey,
+        scope: Scope,
+        cache: Cache,
+        shared_tools: SharedTools,
+        allows: Callable[[str], bool] | None,
+        on_idle: Callable[["Session"], None],
+    ) -> None:
+        self.user = user
+        self.scope = scope
+        self.cache = cache
+        self.link = link = Link(scope, self)
+        self.requests = requests = Requests(scope, link, cache)
+        self.pager = Pager(scope, requests, cache)
+        self.catalog = Catalog(scope, link, requests, self.pager, cache, shared_tools)
         self.tasks = Tasks(scope, link, requests)
         self.tools = Tools(scope, link, requests, self.catalog, self.tasks)
-        self.subscriptions = Subscriptions(scope, link, requests, self.cache, self.on_end)
+        self.subscriptions = Subscriptions(scope, link, requests, cache, self._forget)
+        self.holds = 0
+        self._allows = allows
+        self._on_idle = on_idle
+        self._open_tasks: dict[str, None] = {}
+        self._task_timer: asyncio.TimerHandle | None = None
+
+    def release(self) -> None:
+        self.holds -= 1
+        if not (self.holds or self.link.subscribed):
+            self._on_idle(self)
+
+    # What the link reports.
+
+    def public_opening(self) -> Opening | None:
+        return self.cache.public.remembered.get(methods.DISCOVER.name)
 
     def on_open(self, era: Era) -> None:
         if era.opening is not None:
-            self.cache.put(key_of(methods.DISCOVER, None, era.opening.call), era.opening)
+            self.cache.put(self.cache.read_of(methods.DISCOVER, None, era.opening.call), era.opening)
+            if era.server.is_public:
+                self.cache.public.remembered[methods.DISCOVER.name] = Opening(era.version, era.server)
 
     def on_end(self) -> None:
-        """Whatever was remembered may have changed unseen."""
-        self.cache.drop()
-        self.catalog.forget()
+        self._release_tasks()
+        self.subscriptions.interrupt()
+        if not self.scope.closing.is_set():
+            self._forget()
 
     def on_change(self, method: str, params: Json) -> None:
         self.cache.on_change(method, params)
@@ -67,23 +102,107 @@ class Session:
         self.subscriptions.on_change(method, params)
 
     def on_gap(self) -> None:
-        self.on_end()
+        self._forget()
         self.subscriptions.on_gap()
 
-    async def discover(self, call: Call) -> DiscoverResult:
-        era = await self.link.ready(call)
-        if era.opening is None:  # a legacy server says it once, in the handshake
-            return DiscoverResult.from_dict(plain(era.server))
-        return era.learn(await self.requests.result(methods.DISCOVER, None, call))
+    def on_stream_end(self) -> None:
+        self.subscriptions.interrupt()
+
+    def _forget(self) -> None:
+        """Whatever was remembered may have changed unseen."""
+        self.cache.on_missed()
+        self.catalog.forget()
+
+    # Operations.
+
+    async def ask(self, kind: type[V], method: Method, params: Json, call: Call) -> V:
+        return self.requests.typed(kind, method, await self.requests.result(method, params, call))
+
+    async def list_tools(self, call: Call) -> list[Tool]:
+        tools = await self.catalog.list_tools(call)
+        return tools if self._allows is None else [tool for tool in tools if self._allows(tool.name)]
+
+    async def call_tool(self, params: Json, call: Call, into: Any = None) -> Any:
+        if self._allows is not None:
+            self._check_allowed(methods.CALL_TOOL.name, params)
+        result = await self.tools.call(params, call)
+        return result if into is None else await self.tools.convert(params["name"], result, into, call)
+
+    def _check_allowed(self, method_name: str, params: Json | None) -> None:
+        tool = params.get("name") if params and method_name == methods.CALL_TOOL.name else None
+        if self._allows is not None and isinstance(tool, str) and not self._allows(tool):
+            shown = printable(tool, 200)
+            raise ConfigError(f"{self.scope.name}: the tool {shown!r} is not allowed, so it was not called.")
 
     async def request(self, name: str, params: Json | None, call: Call) -> Any:
+        self._check_allowed(name, params)
         result = await self.requests.result(methods.unguarded(name), params, call)
         if (created := created_task({}, result)) is None:
             return result
         return await self.tasks.see_through(self.requests.typed(Task, methods.CALL_TOOL, created), call)
 
+    async def listen(self, wanted: SubscriptionFilter, call: Call, on_event: Callable[[Event], None]) -> Feed:
+        """A feed that is starting. The user is not idle until it ends."""
+        await self.link.ready(call)
+        feed = Feed(self.subscriptions, wanted, call, on_event)
+        self.holds += 1
+        feed.runner.add_done_callback(lambda _: self.release())
+        return feed
+
+    async def subscribe(self, uri: str, call: Call) -> None:
+        await self.requests.result(methods.SUBSCRIBE, {"uri": uri}, call)
+        self.link.subscribed.setdefault(uri, {})[call.guest] = call.caller.settings
+
+    async def unsubscribe(self, uri: str, call: Call) -> None:
+        """The server's subscription stays while another user or a feed needs it."""
+        subscribers = self.link.subscribed.get(uri, {})
+        subscribers.pop(call.guest, None)
+        if not subscribers:
+            self.link.subscribed.pop(uri, None)
+            if uri not in self.subscriptions.holders:
+                await self.requests.result(methods.UNSUBSCRIBE, {"uri": uri}, call)
+
+    # Tasks. One that has not been collected holds the session, whose end would be the task's too.
+
+    async def start_task(self, params: Json, call: Call) -> Task | CallToolResult:
+        self._check_allowed(methods.CALL_TOOL.name, params)
+        outcome: Task | CallToolResult = await self.tools.call(params, call, waits=False)
+        era = self.link.era
+        if isinstance(outcome, Task) and era and (era.takes_requests or era.connection.channel.is_process):
+            if self._task_timer is None:
+                self.holds += 1
+            else:
+                self._task_timer.cancel()
+            self._task_timer = self.scope.loop.call_later(min(call.max_time, 1e9), self._release_tasks)
+            if len(self._open_tasks) < MAX_OPEN_TASKS:
+                self._open_tasks[outcome.task_id] = None
+        return outcome
+
+    async def task_result(self, task: Task | str, call: Call) -> CallToolResult:
+        result = await self.tools.result_of(task, call)
+        self._on_task_end(task)
+        return result
+
+    async def cancel_task(self, task: Task | str, call: Call) -> None:
+        await self.requests.result(methods.CANCEL_TASK, {"taskId": id_of(task)}, call)
+        self._on_task_end(task)
+
+    def _on_task_end(self, task: Task | str) -> None:
+        self._open_tasks.pop(id_of(task), None)
+        if not self._open_tasks:
+            self._release_tasks()
+
+    def _release_tasks(self) -> None:
+        if self._task_timer is not None:
+            self._task_timer.cancel()
+            self._task_timer, self._open_tasks = None, {}
+            self.release()
+
+    # Input that the caller answers later.
+
     async def deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
         """A result, or the input that is pending if it is of the deferred kinds."""
+        self._check_allowed(name, params)
         kinds = [kind for kind, _ in INPUTS.values()]
         if name not in _RESUMABLE or not defer or any(kind not in kinds for kind in defer):
             raise ConfigError(f"defer must name some of {kinds}, for one of {list(_RESUMABLE)}.")
@@ -98,7 +217,7 @@ class Session:
         try:
             if method is methods.CALL_TOOL:
                 return await self.tools.call(params, call)
-            return self.requests.typed(kind, method, await self.requests.result(method, params, call))
+            return await self.ask(kind, method, params, call)
         except Deferred as deferred:
             return deferred.pending
 

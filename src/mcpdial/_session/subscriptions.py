@@ -1,6 +1,8 @@
 """`listen()`: one stream of change events, kept live across dropped streams and restarts."""
 
 import asyncio
+import logging
+import math
 from collections import Counter
 from collections.abc import Callable
 from time import monotonic
@@ -12,19 +14,21 @@ from .._wire.codec import Json
 from ..errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ..transports.channel import logger
 from ..types import Event, SubscriptionFilter
-from .cache import Cache, covers
-from .inbox import Inbox
+from .cache import Cache, covering
+from .call import Call
 from .link import Link
-from .options import Call
 from .requests import Requests
 from .retries import Retries
 from .scope import Scope
 
 MISSED = Event("mcpdial/missed", missed=True)
 MAX_RETRY_DELAY = 5.0
+WARN_AFTER_FAILURES = 6
 
 
 class Subscriptions:
+    """The feeds on one connection."""
+
     def __init__(
         self, scope: Scope, link: Link, requests: Requests, cache: Cache, on_missed: Callable[[], None]
     ) -> None:
@@ -55,36 +59,48 @@ class Subscriptions:
     def on_gap(self) -> None:
         for feed in self.feeds:
             if feed.hears_all_changes:
-                feed.inbox.add(MISSED)
+                feed.on_event(MISSED)
+
+    def interrupt(self) -> None:
+        for feed in self.feeds:
+            feed.interrupted.set()
 
 
 class Feed:
-    def __init__(self, all_feeds: Subscriptions, wanted: SubscriptionFilter, call: Call) -> None:
+    """One subscription. It starts at once, and gives its events to `on_event` until it fails or is stopped."""
+
+    def __init__(
+        self, all_feeds: Subscriptions, wanted: SubscriptionFilter, call: Call, on_event: Callable[[Event], None]
+    ) -> None:
         self._all = all_feeds
         self._scope = all_feeds.scope
         self._call = call
         self.wanted = wanted
+        self.on_event = on_event
         self.agreed: SubscriptionFilter | None = None
+        self.error: McpError | None = None
+        """Why it has ended, unless it was stopped."""
         self.hears_all_changes = False
         """On a legacy connection notifications name no subscription, so each feed filters them all."""
-        self.inbox = Inbox(self._scope.name, [MISSED], lambda: self._runner is None or self._runner.done())
+        self.interrupted = asyncio.Event()
+        """Set when a legacy session or its stream ends."""
         self._held: set[str] = set()
-        self._runner: asyncio.Task[None] | None = None
         self._retries = Retries(self._scope, all_feeds.link)
+        self._settled = asyncio.Event()
+        all_feeds.feeds.add(self)
+        self.runner = self._scope.spawn(self._run())
+        self.runner.add_done_callback(lambda _: self._settled.set())
 
     def call(self) -> Call:
-        return Call(self._call.timeout, meta=self._call.meta, headers=self._call.headers, is_background=True)
+        call = self._call.background_copy(max_time=math.inf)
+        call.meta = self._call.meta
+        return call
 
-    async def open(self) -> None:
+    async def wait_until_live(self) -> None:
         """If it raises, the caller must stop the feed."""
-        await self._all.link.ready(self._call)
-        self.inbox.error = None
-        self._all.feeds.add(self)
-        self._runner = runner = self._scope.spawn(self._run())
-        runner.add_done_callback(lambda _: self.inbox.stir())
-        await self.inbox.wait_until(lambda: self.agreed is not None or runner.done())
+        await self._settled.wait()
         if self.agreed is None:
-            raise self.inbox.error or closed_error(self._scope.name)
+            raise self.error or closed_error(self._scope.name)
 
     async def _run(self) -> None:
         link, failures = self._all.link, 0
@@ -100,9 +116,10 @@ class Feed:
             except McpError as error:
                 is_passing = isinstance(error, TransportError | RequestTimeoutError) or (era and era.ended.is_set())
                 if self.agreed is None or not is_passing or link.is_given_up:
-                    self.inbox.error = None if self._scope.closing.is_set() else error
+                    self.error = None if self._scope.closing.is_set() else error
                     return
-                logger.debug("The subscription was dropped: %s", error)
+                level = logging.WARNING if failures == WARN_AFTER_FAILURES else logging.DEBUG
+                logger.log(level, "A subscription is down, and will be tried again: %s", error)
             failures = 0 if monotonic() - since > 1 else failures + 1
             await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), MAX_RETRY_DELAY))
 
@@ -119,23 +136,22 @@ class Feed:
             self._all.cache.on_subscribed(agreed)
         else:
             self._all.on_missed()
-            self.inbox.add(MISSED)
+            self.on_event(MISSED)
         self.agreed, self._retries = agreed, Retries(self._scope, self._all.link)
-        self.inbox.stir()
+        self._settled.set()
 
     def offer(self, method: str, params: Json) -> None:
         if method in names.LIST_CHANGES:
             if self.wanted._wire.get(names.LIST_CHANGES[method]):
-                self.inbox.add(Event(method))
+                self.on_event(Event(method))
         elif method == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
             is_ours = not self.hears_all_changes or uri in self._held
-            if is_ours or any(covers(each, uri) for each in self._held):
-                self.inbox.add(Event(method, uri))
+            if is_ours or not self._held.isdisjoint(covering(uri)):
+                self.on_event(Event(method, uri))
 
     def stop(self) -> None:
         self._all.feeds.discard(self)
-        if self._runner is not None:
-            self._runner.cancel()
+        self.runner.cancel()
         holders = self._all.holders
         while self._held:
             uri = self._held.pop()
@@ -146,6 +162,6 @@ class Feed:
 
     async def close(self) -> None:
         self.stop()
-        await cancel_all([self._runner])
+        await cancel_all([self.runner])
         if (era := self._all.link.era) is not None:
             await era.connection.deliver()

@@ -1,5 +1,6 @@
 """Waits for a tool call that the server runs as a task: the tasks extension, and the 2025-11-25 form."""
 
+import math
 from time import monotonic
 from typing import Any
 
@@ -8,8 +9,8 @@ from .._wire.codec import Json
 from ..errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable, with_news
 from ..transports.channel import server_error
 from ..types import Task
+from .call import Call
 from .link import Link
-from .options import Call
 from .requests import Requests
 from .scope import Scope
 
@@ -56,8 +57,8 @@ class Tasks:
             if is_own and isinstance(error, TransportError):  # nobody gave it up, so it may yet be collected
                 error.args = (with_news(error, f"The task's id is {printable(task.task_id, 200)!r}."),)
             elif not (is_own and isinstance(error, ServerError)) and (era := self._link.era):
-                aside = call.aside(monotonic(), self._scope.settings.timeout)
-                era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, aside)
+                cancelling = call.background_copy(self._scope.settings.timeout, math.inf)
+                era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
             raise
 
     async def _get_patiently(self, task_id: str, call: Call) -> Task:

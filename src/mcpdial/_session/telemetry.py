@@ -8,7 +8,7 @@ from typing import Any
 from .._version import __version__
 from .._wire.codec import Json
 from ..errors import ServerError
-from .options import Call
+from .call import Call
 
 _NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
 

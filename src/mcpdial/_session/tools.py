@@ -9,9 +9,10 @@ from .._wire.headers import mirrored_headers
 from ..errors import OutputValidationError, ServerError
 from ..types import CallToolResult, Task
 from . import output
-from .catalog import UNLISTED, Catalog, Definition
+from .call import Call
+from .catalog import Catalog
+from .definitions import Definition
 from .link import Link
-from .options import Call
 from .requests import Requests
 from .scope import Scope
 from .tasks import Tasks, created_task
@@ -31,7 +32,7 @@ class Tools:
     async def call(self, params: Json, call: Call, *, waits: bool = True, may_relist: bool = True) -> Any:
         """A CallToolResult, or a Task if the server made one and the caller does not wait."""
         name = params["name"]
-        definition = self._catalog.known.get(name) or await self._catalog.find(name, call)
+        definition = self._catalog.known(name, call) or await self._catalog.before_call(name, call)
         sent = self._prepare(params, definition, call, waits)
         try:
             result = (await self._requests.send(methods.CALL_TOOL, sent, call)).result
@@ -55,7 +56,7 @@ class Tools:
         typed = self._requests.typed(CallToolResult, methods.CALL_TOOL, result)
         if result.get("isError"):
             self._on_failure(typed)
-        elif definition is UNLISTED:  # the listing may have come since
+        elif not definition.is_certain:
             await self._check(name, typed, call)
         elif _fault(definition, result):
             await self._check_anew(name, typed, call, definition)
@@ -90,7 +91,16 @@ class Tools:
             self._catalog.forget()
 
     async def _check(self, name: str, result: CallToolResult, call: Call) -> None:
-        definition = await self._catalog.find_for_result(name, call)
+        if not self._scope.settings.validate_output:
+            return
+        definition = await self._catalog.for_result(name, call)
+        if definition is None:
+            raise OutputValidationError(
+                f"{self._scope.name}: the result of {name!r} could not be checked, because the server is too slow to "
+                "list its tools. The tool has run, and .result has what it sent. If the server needs longer, raise "
+                "timeout, or make the client with validate_output=False.",
+                result,
+            )
         if _fault(definition, result._wire):
             await self._check_anew(name, result, call, definition)
 
@@ -103,10 +113,14 @@ class Tools:
                 result,
             )
 
-    def convert(self, name: str, result: CallToolResult, into: type[T]) -> T:
-        structured = result.raise_for_error().structured_content
+    async def convert(self, name: str, result: CallToolResult, into: type[T], call: Call) -> T:
+        structured, definition = result.raise_for_error().structured_content, None
+        if type(structured) is dict and len(structured) == 1 and "result" in structured:
+            definition = self._catalog.known(name, call) or await self._catalog.for_result(name, call)
         try:
-            return output.convert(structured, into)
+            return (output.convert_wrapped if definition and definition.is_wrapped else output.convert)(
+                structured, into
+            )
         except Exception as error:  # whatever the type raises, the tool has run and its result must not be lost
             cause = "there is no structuredContent" if structured is None else self._scope.secrets.quote(str(error))
             kind = getattr(into, "__name__", into)

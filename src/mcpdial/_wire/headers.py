@@ -1,9 +1,10 @@
-"""The HTTP headers that mirror a stateless request's body."""
+"""HTTP headers: those that mirror a stateless request's body, and what a user's own stand for."""
 
 import binascii
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, Literal, TypeAlias
 
 from .codec import Json, plain
 
@@ -31,6 +32,19 @@ _PREFIX, _SUFFIX = "=?base64?", "?="
 _PRIMITIVES = ("string", "integer", "boolean")
 _NAMED_SUBSCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _INSTANCES = ("const", "default", "enum", "examples")
+
+_PER_REQUEST = re.compile(
+    r"traceparent|tracestate|baggage|b3|newrelic|(x-b3|x-datadog|ot-tracer)-.*|.*-trace(-id|-context|-bin)?"
+    r"|(.*-)?((request|correlation|trace|span)-?id|idempotency-key|[cx]srf-?token)"
+)
+_CREDENTIAL = re.compile(r"(.*-)?(auth|authorization|authentication|cookie|jwt|\w*(key|token|secret|password))(-.*)?")
+
+
+@lru_cache(maxsize=256)
+def purpose(name: str) -> Literal["tracing", "credential", "other"]:
+    """Whether a header only labels one request, says who the user is, or may shape the answer in some other way."""
+    name = name.lower().replace("_", "-")
+    return "tracing" if _PER_REQUEST.fullmatch(name) else "credential" if _CREDENTIAL.fullmatch(name) else "other"
 
 
 def encode_value(text: str) -> str:

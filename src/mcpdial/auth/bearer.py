@@ -1,13 +1,15 @@
 """A token that the user already has."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Hashable, Mapping
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 
 from aiohttp import ClientResponse
 from yarl import URL
 
-from ..transports.auth import Auth, Authorizer
-from ..transports.channel import Peer
+from ..errors import ConfigError
+from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http
 from .host import TokenSource, admit_token, check_source, consult
 
@@ -16,31 +18,69 @@ _WHAT = "the bearer token"
 
 @dataclass(frozen=True)
 class Bearer(Auth):
-    """A bearer token: text, the `Path` of a file, or a function. The last two are consulted for every request."""
+    """A bearer token: text, the `Path` of a file, or a function.
+
+    Each token that a function gives is a user of its own, unless `user` names the one whom they all belong to.
+    """
 
     token: TokenSource = field(repr=False)
+    user: str | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_source(self.token, "The bearer token")
+        if not isinstance(self.user, str | None):
+            raise ConfigError(f"A bearer token's user must be text, not {type(self.user).__name__}.")
 
-    def bind(self, target: Http, peer: Peer) -> Authorizer:
-        return _Presenter(self.token, peer)
+    @property
+    def varies_by_call(self) -> bool:
+        return callable(self.token)
+
+    async def for_call(self, context: AuthContext) -> tuple[Hashable, Auth]:
+        if self.user is not None:
+            return ("user", self.user), _OfCall(self.token, copy_context(), None)
+        token = admit_token(context, await consult(context, self.token, _WHAT), _WHAT)
+        return token, _OfCall(self.token, copy_context(), token)
+
+    def bind(self, target: Http, context: AuthContext) -> Authorizer:
+        return _Presenter(self.token, context)
+
+
+@dataclass(eq=False, repr=False)
+class _OfCall(Auth):
+    """A function, with the context variables of the call that it speaks for."""
+
+    function: TokenSource
+    variables: Context
+    token: str | None
+    """Set if the token is all that tells who the user is."""
+
+    def bind(self, target: Http, context: AuthContext) -> Authorizer:
+        if self.token is None:
+            return _Presenter(self.function, context, self.variables)
+        return _PinnedPresenter(self.function, context, self.variables, self.token)
 
 
 class _Presenter(Authorizer):
-    def __init__(self, source: TokenSource, peer: Peer) -> None:
+    """Presents whatever token the source has now."""
+
+    def __init__(self, source: TokenSource, context: AuthContext, variables: Context | None = None) -> None:
         self._source = source
-        self._peer = peer
+        self._context = context
+        self._variables = variables
         self._given: object = object()
-        self._header = ""
+        self._token = ""
+
+    async def _consult(self) -> str:
+        if self._source is not self._given:
+            work = consult(self._context, self._source, _WHAT)
+            given = await (work if self._variables is None else asyncio.Task(work, context=self._variables.copy()))
+            if given != self._given:
+                self._token = admit_token(self._context, given, _WHAT)
+            self._given = given
+        return self._token
 
     async def credential(self) -> str:
-        if self._source is not self._given:
-            given = await consult(self._peer, self._source, _WHAT)
-            if given != self._given:
-                self._header = f"Bearer {admit_token(self._peer, given, _WHAT)}"
-            self._given = given
-        return self._header
+        return f"Bearer {await self._consult()}"
 
     async def headers(self, method: str, url: URL) -> Mapping[str, str]:
         return {"Authorization": await self.credential()}
@@ -50,4 +90,25 @@ class _Presenter(Authorizer):
         if tried or response.status != 401:
             return False
         tried.append("again")
-        return await self.credential() != response.request_info.headers["Authorization"]
+        return f"Bearer {await self._consult()}" != response.request_info.headers["Authorization"]
+
+
+class _PinnedPresenter(_Presenter):
+    """Keeps to a call's token until the server refuses it, since another token would be another user."""
+
+    def __init__(self, source: TokenSource, context: AuthContext, variables: Context, token: str) -> None:
+        super().__init__(source, context, variables)
+        self._token = token
+        context.secrets.add(token)
+
+    async def credential(self) -> str:
+        return f"Bearer {self._token}"
+
+    async def recover(self, response: ClientResponse, tried: list[str], *, may_prompt: bool) -> bool:
+        if not (may_prompt or response.method == "POST"):
+            return False  # a session's stream or end belongs to no call, and the function may be on another user by now
+        refused = self._token
+        is_new = await super().recover(response, tried, may_prompt=may_prompt)
+        if self._token != refused:
+            self._context.token_replaced(refused, self._token)
+        return is_new

@@ -10,8 +10,8 @@ from .._session.scope import Scope
 from ..blocking import Client
 from ..client import AsyncClient
 from ..errors import ConfigError
-from ..transports.auth import Auth, Authorizer
-from ..transports.channel import Peer, logger
+from ..transports.auth import Auth, AuthContext, Authorizer
+from ..transports.channel import logger
 from ..transports.targets import Http, as_target
 from .keeper import Keeper
 from .network import Network
@@ -98,7 +98,7 @@ class _Afresh(Auth):
         self._auth = auth
         self._is_first = True
 
-    def bind(self, target: Http, peer: Peer) -> Authorizer:
+    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
         # Falling back to the old SSE transport makes a second connection, which has the new login to use.
         afresh, self._is_first = self._is_first, False
         return Keeper(self._auth, target, peer, afresh=afresh)

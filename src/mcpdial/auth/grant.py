@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from yarl import URL
 
-from ..transports.auth import Auth
-from ..transports.channel import Peer
-from .host import Host, failure
+from ..transports.auth import Auth, AuthContext
+from .host import failure
 from .records import Login
 from .settings import Settings, same_issuer
 from .tokens import TokenEndpoint
@@ -18,7 +17,7 @@ from .vault import Vault
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Grant(Settings, Auth):
     @abstractmethod
-    def vault(self, host: Host, url: str) -> Vault: ...
+    def vault(self, host: AuthContext, url: str) -> Vault: ...
 
     @abstractmethod
     async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
@@ -31,7 +30,7 @@ class Grant(Settings, Auth):
     def may_obtain(self, *, may_prompt: bool) -> bool:
         return True
 
-    def obtaining(self, peer: Peer, vault: Vault) -> AbstractAsyncContextManager[None]:
+    def obtaining(self, peer: AuthContext, vault: Vault) -> AbstractAsyncContextManager[None]:
         """Held around `obtain`, so that clients which share a store get one token between them."""
         return vault.locked("login")
 
@@ -50,7 +49,7 @@ class Grant(Settings, Auth):
             return False
         return same_issuer(self.issuer, login.provider.issuer) if self.issuer else not self.has_secrets
 
-    def check_issuer(self, host: Host, issuer: str, earlier: str | None) -> None:
+    def check_issuer(self, host: AuthContext, issuer: str, earlier: str | None) -> None:
         """The server says who its provider is, but not where the user's credentials go."""
         if self.issuer:
             if not same_issuer(self.issuer, issuer):

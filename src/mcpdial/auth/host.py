@@ -4,12 +4,11 @@ import asyncio
 import os
 import re
 from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
-from .._secrets import Secrets
 from ..errors import AuthError, ConfigError
+from ..transports.auth import AuthContext
 
 TokenSource: TypeAlias = str | os.PathLike[str] | Callable[[], str | Awaitable[str]]
 
@@ -17,22 +16,13 @@ FUNCTION_TIMEOUT = 60.0
 HEADER_SAFE = re.compile(r"[!-~]+")
 
 
-class Host(Protocol):
-    name: str
-    secrets: Secrets
-
-    async def call_user(self, function: Callable[..., Any], *args: Any) -> Any: ...
-
-
-class PausableHost(Host, Protocol):
-    def paused(self) -> AbstractContextManager[None]: ...
-
-
-def failure(host: Host, text: str, status: int | None = None) -> AuthError:
+def failure(host: AuthContext, text: str, status: int | None = None) -> AuthError:
     return AuthError(f"{host.name}: {host.secrets.quote(text)}", status=status)
 
 
-async def ask(host: Host, what: str, function: Callable[..., Any], *args: Any, seconds: float | None = None) -> Any:
+async def ask(
+    host: AuthContext, what: str, function: Callable[..., Any], *args: Any, seconds: float | None = None
+) -> Any:
     """Run a function of the user's. Its failure must not be taken for one of the network's."""
     seconds = seconds or FUNCTION_TIMEOUT
     try:
@@ -61,20 +51,20 @@ def clean_token(token: object, what: str) -> str:
     return token
 
 
-async def consult(host: Host, source: TokenSource, what: str) -> object:
+async def consult(host: AuthContext, source: TokenSource, what: str) -> object:
     """A file is read, and a function called, each time: they are how tokens get replaced."""
     if isinstance(source, os.PathLike):
         return read_file(source, what)
     return await ask(host, f"the function for {what}", source) if callable(source) else source
 
 
-def admit_token(host: Host, given: object, what: str) -> str:
+def admit_token(host: AuthContext, given: object, what: str) -> str:
     token = clean_token(given, f"{host.name}: {what}")
     host.secrets.add(token)
     return token
 
 
-async def read_token(host: Host, source: TokenSource, what: str) -> str:
+async def read_token(host: AuthContext, source: TokenSource, what: str) -> str:
     return admit_token(host, await consult(host, source, what), what)
 
 

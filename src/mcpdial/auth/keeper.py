@@ -17,8 +17,8 @@ from yarl import URL
 
 from .._cancelling import uninterrupted
 from ..errors import AuthError, McpError
-from ..transports.auth import REFUSALS, Authorizer
-from ..transports.channel import Peer, logger
+from ..transports.auth import REFUSALS, AuthContext, Authorizer
+from ..transports.channel import logger
 from ..transports.targets import Http
 from .challenge import Challenge, parse_challenge
 from .discovery import default_provider, discover
@@ -42,7 +42,7 @@ EARLY_PATIENCE = 3.0
 class Keeper(Authorizer):
     """With `afresh`, it ignores the stored login and gets a new one, whether or not the server asks."""
 
-    def __init__(self, grant: Grant, target: Http, peer: Peer, *, afresh: bool = False) -> None:
+    def __init__(self, grant: Grant, target: Http, peer: AuthContext, *, afresh: bool = False) -> None:
         self._grant = grant
         self._peer = peer
         self._afresh = afresh

@@ -7,12 +7,11 @@ from msgspec.structs import replace
 from yarl import URL
 
 from ..errors import ConfigError
-from ..transports.auth import Authorizer
-from ..transports.channel import Peer
+from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
 from .discovery import require_provider
 from .grant import Grant
-from .host import Host, TokenSource, check_source, failure, read_token
+from .host import TokenSource, check_source, failure, read_token
 from .keeper import Keeper
 from .records import Login, Registration
 from .settings import checked_url
@@ -31,10 +30,10 @@ class _Machine(Grant):
     @abstractmethod
     async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]: ...
 
-    def bind(self, target: Http, peer: Peer) -> Authorizer:
+    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
         return Keeper(self, target, peer)
 
-    def vault(self, host: Host, url: str) -> Vault:
+    def vault(self, host: AuthContext, url: str) -> Vault:
         return Vault(host, self._store, url, self.client_id, "")
 
     @property

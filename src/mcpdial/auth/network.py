@@ -20,6 +20,7 @@ from yarl import URL
 from .._secrets import public_url
 from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
+from ..transports.auth import AuthContext
 from ..transports.http_client import (
     MAX_REDIRECTS,
     NETWORK_ERRORS,
@@ -30,7 +31,7 @@ from ..transports.http_client import (
 )
 from ..transports.http_sockets import new_session, tls_for
 from ..transports.targets import Http
-from .host import PausableHost, failure
+from .host import failure
 
 T = TypeVar("T")
 
@@ -52,7 +53,7 @@ class Answer(NamedTuple):
 
 
 class Network:
-    def __init__(self, target: Http, peer: PausableHost, trusted_hosts: Collection[str]) -> None:
+    def __init__(self, target: Http, peer: AuthContext, trusted_hosts: Collection[str]) -> None:
         self.peer = peer
         self.server = URL(target.url).with_user(None).with_fragment(None)
         self._target = target

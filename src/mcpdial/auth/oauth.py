@@ -11,12 +11,11 @@ from msgspec.structs import replace
 from yarl import URL
 
 from ..errors import ConfigError
-from ..transports.auth import Authorizer
-from ..transports.channel import Peer
+from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
 from .discovery import SLASH_HINT
 from .grant import Grant
-from .host import Host, failure
+from .host import failure
 from .keeper import Keeper
 from .records import Login, Provider, Registration
 from .redirects import Redirect, UserRedirect, browser_redirect
@@ -74,10 +73,10 @@ class OAuth(Grant):
                 "Pass store=MemoryStore(), or a shared store and an account for each user."
             )
 
-    def bind(self, target: Http, peer: Peer) -> Authorizer:
+    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
         return Keeper(self, target, peer)
 
-    def vault(self, host: Host, url: str) -> Vault:
+    def vault(self, host: AuthContext, url: str) -> Vault:
         store = FileStore() if self.store is None else self.store
         return Vault(host, store, url, self.client_id, self.account)
 
@@ -85,7 +84,7 @@ class OAuth(Grant):
         return self.interactive and may_prompt
 
     @asynccontextmanager
-    async def obtaining(self, peer: Peer, vault: Vault) -> AsyncIterator[None]:
+    async def obtaining(self, peer: AuthContext, vault: Vault) -> AsyncIterator[None]:
         # One browser window serves every program. In a web application, an abandoned login must not block the next.
         with peer.paused():
             async with nullcontext() if self.redirect else vault.locked("login", self.login_timeout):
@@ -142,7 +141,7 @@ class OAuth(Grant):
             # The client was forgotten meanwhile.
             return await self._register_and_log_in(endpoint, replace(draft, client=None), page, redirect)
 
-    def _redirect(self, peer: Host, draft: Login) -> AbstractContextManager[Redirect]:
+    def _redirect(self, peer: AuthContext, draft: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
             return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
         return browser_redirect(peer, self.redirect_uri, earlier_port(draft.client))
@@ -198,7 +197,7 @@ class OAuth(Grant):
             return list(dict.fromkeys([*draft.scopes, "offline_access"]))
         return draft.scopes
 
-    def _check_sender(self, peer: Host, provider: Provider, answer: Mapping[str, str]) -> None:
+    def _check_sender(self, peer: AuthContext, provider: Provider, answer: Mapping[str, str]) -> None:
         """RFC 9207. Nothing else in an answer from the wrong issuer may be used, or even shown."""
         sender = answer.get("iss")
         if sender is None:

@@ -16,7 +16,8 @@ from urllib.parse import parse_qsl
 from yarl import URL
 
 from .._cancelling import cancel_all
-from .host import Host, ask, failure
+from ..transports.auth import AuthContext
+from .host import ask, failure
 
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ _PAGE_HEADERS = {"Cache-Control": "no-store", "Connection": "close"}
 
 
 class Redirect(ABC):
-    def __init__(self, host: Host, uri: str) -> None:
+    def __init__(self, host: AuthContext, uri: str) -> None:
         self._host = host
         self.uri = uri
 
@@ -41,7 +42,7 @@ def read_redirect(address: str, state: str) -> dict[str, str] | None:
 
 
 class UserRedirect(Redirect):
-    def __init__(self, host: Host, uri: str, function: Callable[[str], Any], seconds: float) -> None:
+    def __init__(self, host: AuthContext, uri: str, function: Callable[[str], Any], seconds: float) -> None:
         super().__init__(host, uri)
         self._function = function
         self._seconds = seconds
@@ -55,7 +56,7 @@ class UserRedirect(Redirect):
 
 
 @contextmanager
-def browser_redirect(host: Host, uri: str | None, earlier_port: int) -> Iterator[Redirect]:
+def browser_redirect(host: AuthContext, uri: str | None, earlier_port: int) -> Iterator[Redirect]:
     """Listens on loopback. Port 0 is the earlier port if that is free, and otherwise any."""
     url = URL(uri or "http://127.0.0.1:0/callback")
     address = "127.0.0.1" if "localhost" in (url.host or "") else url.host or ""
@@ -73,7 +74,7 @@ def browser_redirect(host: Host, uri: str | None, earlier_port: int) -> Iterator
 
 
 class _Browser(Redirect):
-    def __init__(self, host: Host, uri: str, listener: socket.socket) -> None:
+    def __init__(self, host: AuthContext, uri: str, listener: socket.socket) -> None:
         super().__init__(host, uri)
         self._listener = listener
 

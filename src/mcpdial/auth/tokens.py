@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from yarl import URL
 
 from ..errors import AuthError
-from .host import HEADER_SAFE, Host, failure
+from ..transports.auth import AuthContext
+from .host import HEADER_SAFE, failure
 from .network import Answer, Network, shown
 from .records import Login, Provider, Registration
 from .settings import Settings, same_issuer
@@ -32,7 +33,7 @@ class Refusal(AuthError):
     code = ""
 
 
-def refusal(host: Host, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
+def refusal(host: AuthContext, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
     code, description = str(members.get("error", "")), str(members.get("error_description", ""))
     said = host.secrets.quote(": ".join(filter(None, [code, description])), 500).rstrip(".") or f"HTTP {status}"
     error = Refusal(f"{failure(host, what)}: {said}.{_hint(code, description.lower())}", status=status)

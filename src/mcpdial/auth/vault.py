@@ -17,8 +17,9 @@ from msgspec.structs import replace
 from yarl import URL
 
 from .._cancelling import uninterrupted
+from ..transports.auth import AuthContext
 from ..transports.channel import logger
-from .host import Host, ask, failure
+from .host import ask, failure
 from .records import Login, Registration
 from .stores import Store
 
@@ -36,7 +37,7 @@ class _Record(_Version):
 
 
 class Vault:
-    def __init__(self, host: Host, store: Store, url: str, client_id: str | None, account: str) -> None:
+    def __init__(self, host: AuthContext, store: Store, url: str, client_id: str | None, account: str) -> None:
         self._host = host
         self._store = store
         server = URL(url)

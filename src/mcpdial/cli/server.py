@@ -9,7 +9,7 @@ from copy import copy
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, cast
 
-from .. import Client, ClientOptions, ConfigError, Http, Stdio, Tool
+from .. import CapabilityError, Client, ClientOptions, ConfigError, Http, Stdio, Tool
 from .failures import unknown
 from .options import TLS, Options
 from .output import can_ask, status
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from .. import ServerSetup
 
 _FIRST_STATELESS_VERSION = "2026-07-28"
+NO_TOOLS_DECLARED = (
+    "The server does not declare the tools capability, so it was not asked for any. "
+    "To call one that it has all the same, use `mcpdial call --no-validate`."
+)
 
 
 @dataclass
@@ -48,6 +52,8 @@ class Server:
 
     def tool(self, client: Client, name: str) -> Tool:
         self.check_allowed(name)
+        if client.server_capabilities.tools is None:
+            raise CapabilityError(NO_TOOLS_DECLARED)
         tools = {tool.name: tool for tool in self.tools(client)}
         if name not in tools:
             raise ConfigError(unknown("tool", name, tools))

@@ -10,6 +10,7 @@ from .events import AsyncHubSubscription, HubSubscription
 from .hub import AsyncHub, Hub
 from .models.toolbox import AsyncToolbox, Toolbox
 from .setup import ServerOptions, ServerSetup
+from .users import HubUserOptions
 from .values import HubEvent, HubPrompt, HubResource, HubResourceTemplate, HubTool, ServerStatus
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "HubResourceTemplate",
     "HubSubscription",
     "HubTool",
+    "HubUserOptions",
     "ServerOptions",
     "ServerSetup",
     "ServerStatus",

@@ -1,26 +1,30 @@
 """What `Hub` and `AsyncHub` share: the servers as they were given, and the making of the engine."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
-from typing import Any, Self, TypeAlias, Unpack
+from typing import Any, NamedTuple, Self, TypeAlias, Unpack
 
+from .._base import ViewParts
 from .._bridge import Front, Home
+from .._session.call import Caller
+from .._session.callers import own_caller
+from .._session.engine import Engine
 from .._session.options import ClientOptions, Settings, check_positive
 from ..errors import ConfigError, printable
 from ..transports.auth import Auth
 from ..transports.channel import logger
-from ..transports.targets import StrPath, Target
+from ..transports.targets import Http, StrPath, Target, as_target, describe
 from ..types import SubscriptionFilter
 from .config.entries import ConfigEntry
 from .config.files import read_config
 from .config.variables import InputHandler
-from .events import HubFeed
+from .events import HubListener
 from .group import Group
-from .lent import AsyncHubClient, lend
-from .member import Member
 from .names import prefix_of
-from .setup import Rules, ServerOptions, ServerSetup, take_patterns, with_auth
+from .setup import Rules, ServerOptions, ServerSetup, has_credentials, take_patterns, with_auth
+from .upstream import Upstream
+from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
 from .values import ServerStatus
 
 Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
@@ -37,8 +41,18 @@ class HubOptions(ClientOptions, total=False):
     on_input: InputHandler | None
 
 
+class _Prepared(NamedTuple):
+    """What it takes to make one server's engine."""
+
+    target: Target
+    caller: Caller
+    allows: Callable[[str], bool]
+    takes_shared_login: bool
+
+
 class BaseHub(Front):
     _group: Group
+    _user: HubUser | None = None
 
     def __init__(self, servers: Mapping[str, Server], **options: Unpack[HubOptions]) -> None:
         if not isinstance(servers, Mapping) or not all(isinstance(name, str) for name in servers):
@@ -52,10 +66,12 @@ class BaseHub(Front):
         self._allow, self._deny = take_patterns(self._defaults)
         self._patience = self._defaults.pop("patience", 10)
         self._on_input = self._defaults.pop("on_input", None)
-        self._auth = _login_for_all(self._defaults.pop("auth", None))
+        self._auth = self._defaults.pop("auth", None)
+        check_login_for_all(self._auth)
         per_server = self._defaults.pop("per_server", {})
         check_positive("patience", self._patience)
-        Settings(**self._defaults)
+        self._settings = Settings(**self._defaults)
+        self._is_http = {name: _is_http(server) for name, server in servers.items()}
         self._per_server = {name: self._checked(name, own) for name, own in per_server.items()}
 
     def _checked(self, name: str, own: ServerOptions) -> dict[str, Any]:
@@ -86,56 +102,75 @@ class BaseHub(Front):
 
     def status(self) -> dict[str, ServerStatus]:
         """How each server is, and why, as last seen. It sends nothing."""
-        return self._group.status()
+        return self._group.status(self._user)
 
-    def _client(self, name: str, *, is_blocking: bool) -> Any:
-        return lend(self._group.member(name).client, self, is_blocking=is_blocking)
+    def _client_parts(self, name: str) -> ViewParts:
+        upstream = self._group.upstream(name)
+        engine = upstream.engine
+        return self, lambda: engine, engine.target, engine.name, engine.caller, caller_of(self._user, upstream)
 
-    def _feed(
+    def _listener(
         self, tools: bool, prompts: bool, resource_list: bool, resources: Mapping[str, Iterable[str]] | None
     ) -> tuple[Any, Any]:
         """What a subscription is made of."""
         lists = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list)
-        return self, HubFeed(self._group, lists, resources or {}, self._patience)
+        return self, HubListener(self._group, self._user, lists, resources or {})
 
     def _new_engine(self, *, blocking: bool) -> Group:
         # Before there is a loop to stop, since the user's on_input may raise.
         on_input = self._on_input and cache(self._on_input)
         prepared = {name: self._prepare(name, on_input) for name in self._servers}
         home = Home("hub", blocking=blocking)
-        servers: dict[str, Member | ServerStatus] = {}
-        for name, each in prepared.items():
-            if isinstance(each, AsyncHubClient):
-                each._move_in(name, home)
-            servers[name] = each if isinstance(each, ServerStatus) else Member(name, each, self._patience)
-        self._group = Group(home, servers)
+        servers = {
+            name: each if isinstance(each, ServerStatus) else self._upstream(name, each, home)
+            for name, each in prepared.items()
+        }
+        self._group = Group(home, servers, self._patience)
         return self._group
 
-    def _prepare(self, name: str, on_input: InputHandler | None) -> AsyncHubClient | ServerStatus:
-        """A server's client, or why it gets none."""
+    def _upstream(self, name: str, prepared: _Prepared, home: Home) -> Upstream:
+        target, caller, allows, takes_shared_login = prepared
+        engine = Engine(target, caller, home, name=f"{printable(name, 80)} ({describe(target)[0]})", allows=allows)
+        return Upstream(name, engine, allows, self._patience, takes_shared_login=takes_shared_login)
+
+    def _prepare(self, name: str, on_input: InputHandler | None) -> _Prepared | ServerStatus:
+        """Or why the server is left out."""
         server = self._servers[name]
         try:
             setup = server.resolve(on_input) if isinstance(server, ConfigEntry) else server
             setup = setup if isinstance(setup, ServerSetup) else ServerSetup(setup)
             options: dict[str, Any] = self._defaults | setup.options | self._per_server.get(name, {})
             own = ServerSetup(setup.target, {}, *take_patterns(options))
-            is_shared = "auth" not in options
-            target = with_auth(setup.target, options.pop("auth", self._auth), is_shared=is_shared)
-            client = AsyncHubClient(target, **options)
-            client._allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
+            target = as_target(setup.target)
+            takes_shared_login = isinstance(target, Http) and not ("auth" in options or has_credentials(target))
+            target = with_auth(target, options.pop("auth", self._auth if takes_shared_login else None))
+            allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
+            return _Prepared(target, own_caller(target, Settings(**options)), allows, takes_shared_login)
         except ConfigError as error:
             if isinstance(server, ConfigEntry) and server.is_disabled:
                 return ServerStatus("disabled", error.with_traceback(None))
             logger.warning("The hub leaves out %r: %s", name, error)
             return ServerStatus("misconfigured", error.with_traceback(None))
-        return client
 
 
-def _login_for_all(auth: Auth | None) -> Auth | None:
-    """OAuth gets a token for each server. A fixed one would go to servers that it is not meant for."""
-    if auth is not None:
-        from ..auth import OAuth
+class BaseHubView(BaseHub):
+    """A hub for one user, on the engine of the hub that it came from."""
 
-        if not isinstance(auth, OAuth):
-            raise ConfigError("A hub's auth must be OAuth(). Give other credentials to one server, in per_server.")
-    return auth
+    def __init__(self, hub: BaseHub, name: str, options: HubUserOptions) -> None:
+        self._hub: BaseHub = hub._hub if isinstance(hub, BaseHubView) else hub
+        self._name, self._servers = hub._name, hub._servers
+        self._user = HubUser(name, options, self._hub._is_http, self._hub._settings)
+
+    @property
+    def _group(self) -> Group:  # type: ignore[override]
+        return self._hub._group
+
+    @property
+    def _home(self) -> Home:  # type: ignore[override]
+        return self._hub._home
+
+
+def _is_http(server: Server) -> bool:
+    if isinstance(server, ConfigEntry):
+        return server.transport != "stdio"
+    return isinstance(server.target if isinstance(server, ServerSetup) else server, str | Http)

@@ -1,102 +1,176 @@
-"""The engine of a connected hub: its members, on one loop, and the way from a name to one of them."""
+"""The engine of a connected hub: its servers, on one loop, and the way from a name to one of them."""
 
 import asyncio
-import re
 from copy import copy
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from .._bridge import Home, Tenant
 from .._cancelling import cancel_all
 from .._session import paging
+from .._session.call import Call
+from .._session.options import CallOptions
+from .._session.params import Arguments, named_params, prompt_params
+from .._wire import methods
 from .._wire.codec import Json
-from ..errors import ConfigError, McpError, TransportError, printable
+from .._wire.templates import could_match
+from ..errors import ConfigError, McpError, RequestTimeoutError, TransportError, printable
 from ..transports.channel import logger
-from ..types import Value
-from .member import Listing, Member
+from ..types import GetPromptResult, ReadResourceResult, Value
+from .lists import Listing
+from .member import Member
 from .names import SEPARATOR, prefix_of
+from .upstream import Upstream
+from .users import HubUser, caller_of, refuse_credentials
 from .values import ServerStatus
 
 V = TypeVar("V", bound=Value)
 
 
 class Group(Tenant):
-    def __init__(self, home: Home, servers: dict[str, Member | ServerStatus]) -> None:
+    """In each operation `user` is whom it is for, and None stands for the hub itself."""
+
+    def __init__(self, home: Home, servers: dict[str, Upstream | ServerStatus], patience: float) -> None:
         super().__init__(home, asyncio.Event())
         self._servers = servers
-        self.members = [each for each in servers.values() if isinstance(each, Member)]
+        self.patience = patience
+        self.upstreams = [each for each in servers.values() if isinstance(each, Upstream)]
+        self._has_one_url = sum(each.engine.caller.is_http for each in self.upstreams) <= 1
         self._by_prefix = {prefix_of(name): name for name in servers}
-        self._minders: list[asyncio.Task[None]] = []
 
-    def status(self) -> dict[str, ServerStatus]:
-        return {name: each.status() if isinstance(each, Member) else each for name, each in self._servers.items()}
+    def status(self, user: HubUser | None) -> dict[str, ServerStatus]:
+        return {
+            name: each.status(caller_of(user, each)) if isinstance(each, Upstream) else each
+            for name, each in self._servers.items()
+        }
 
-    def member(self, name: str) -> Member:
+    def upstream(self, name: str) -> Upstream:
         server = self._servers.get(name)
         if server is None:
             known = printable(", ".join(self._servers)) or "none"
             raise ConfigError(f"The hub has no server called {name!r}. It has: {known}.")
-        if not isinstance(server, Member):
+        if not isinstance(server, Upstream):
             raise _again(server.error)
         return server
 
     async def _connect(self) -> None:
-        if not self._minders:
-            self._minders = [asyncio.Task(member.keep_connected()) for member in self.members]
-        await self.home.side_by_side([member.settle() for member in self.members])
+        await self.home.side_by_side([each.connect() for each in self.upstreams])
         self._check_open()
-        for member in self.members:
-            if member.state == "connecting":
-                logger.warning("%s is still connecting, and will join the hub when it is ready.", member.client._name)
+        for each in self.upstreams:
+            if each.status(each.engine.caller).state == "connecting":
+                logger.warning("%s is still connecting, and will join the hub when it is ready.", each.engine.name)
 
     def _check_open(self) -> None:
         if self.closing.is_set():
             raise TransportError("The hub is closed.")
 
     async def _wind_up(self) -> None:
-        for member in self.members:  # before any wait, which the end of the loop could cut short
-            member.enter("closed")
-            member.session.link.close_soon()
-        await cancel_all(self._minders)
-        for member in self.members:
-            await member.session.link.close()
+        for each in self.upstreams:  # before any wait, which the end of the loop could cut short
+            each.engine.close_soon()
+        await cancel_all(each.start for each in self.upstreams)
+        for each in self.upstreams:
+            await each.engine.close()
 
-    async def _lists(self, members: list[Member], listing: Listing, fresh: bool = False) -> dict[Member, list[Json]]:
-        self._check_open()
-        lists = await self.home.side_by_side([member.refresh(listing, fresh=fresh) for member in members])
-        self._check_open()
-        return {
-            each: wires or each.listed(listing) for each, wires in zip(members, lists, strict=True) if each.is_ready
-        }
+    def check_headers(self, options: CallOptions) -> None:
+        """For a call whose server is not the program's choice."""
+        if not self._has_one_url:
+            refuse_credentials(options.get("headers"))
 
-    async def collect(self, listing: Listing, kind: type[V], fresh: bool) -> list[V]:
-        lists = await self._lists(self.members, listing, fresh)
+    async def _lists(
+        self, user: HubUser | None, listing: Listing, options: CallOptions, fresh: bool = False
+    ) -> dict[Upstream, list[Json]]:
+        async def list_of(upstream: Upstream) -> list[Json]:
+            try:
+                operation = await upstream.engine.begin(caller_of(user, upstream), options)
+            except McpError as error:
+                if not self.closing.is_set():
+                    logger.warning("The hub carries on without %s", error)
+                return []
+            with operation as (session, call):
+                member = upstream.member(session, call)
+                wires = await member.refresh(listing, call, fresh=fresh)
+                return (wires or member.listed(listing)) if member.is_ready else []
+
+        self._check_open()
+        options = {"timeout": self.patience, "headers": options.get("headers")}
+        lists = await self.home.side_by_side([list_of(each) for each in self.upstreams])
+        self._check_open()
+        return dict(zip(self.upstreams, lists, strict=True))
+
+    async def collect(self, user: HubUser | None, listing: Listing, kind: type[V], fresh: bool) -> list[V]:
+        lists = await self._lists(user, listing, {}, fresh)
         return [value for wires in lists.values() for value in map(kind.from_dict, wires)]
 
-    async def find(self, listing: Listing, name: str) -> tuple[Member, str]:
-        """The server that a public name belongs to, and its own name there."""
+    def _upstream_of(self, listing: Listing, name: str) -> Upstream:
+        """The prefix only says whose table to look in."""
         if not isinstance(name, str):
             raise ConfigError(f"The name must be text, not {type(name).__name__}.")
-        for member in self.members:
-            if (own := member.routes[listing.member].get(name)) is not None:
-                return member, own
-        # It may be new. The prefix only says whose table to bring up to date.
-        if (server := self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)) is not None:
-            member = self.member(server)
-            await self._lists([member], listing, fresh=True)
-            if (own := member.routes[listing.member].get(name)) is not None:
-                return member, own
-            if not member.is_ready:
-                raise _again(member.error or TransportError(f"{member.client._name} is still connecting."))
-        kind = listing.member.removesuffix("s")
-        raise ConfigError(f"There is no {kind} called {printable(name, 200)!r}. Use a name from the list of {kind}s.")
+        if (server := self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)) is None:
+            raise _unknown(listing, name)
+        return self.upstream(server)
 
-    async def holder_of(self, uri: str) -> Member:
+    async def _own_name(self, member: Member, listing: Listing, name: str, call: Call) -> str:
+        member.use(call)
+        if name not in member.routes.get(listing.member, ()):  # it may be new
+            await member.refresh(listing, call, fresh=True)
+            self._check_open()
+        if (own := member.routes.get(listing.member, {}).get(name)) is not None:
+            return own
+        if not member.is_ready:
+            raise _again(member.error or TransportError(f"{member.session.scope.name} is still connecting."))
+        await member.session.requests.check(listing.method, call)
+        raise _unknown(listing, name)
+
+    async def call_tool(
+        self, user: HubUser | None, name: str, arguments: Arguments, into: Any, options: CallOptions
+    ) -> Any:
+        upstream = self._upstream_of(paging.TOOLS, name)
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            member = upstream.member(session, call)
+            params = named_params(await self._own_name(member, paging.TOOLS, name, call), arguments)
+            try:
+                result = await session.call_tool(params, call, into)
+            except (TransportError, RequestTimeoutError):
+                member.doubt()
+                raise
+            if not member.is_ready:
+                member.doubt()
+            return result
+
+    async def input_schema(self, user: HubUser | None, name: str, options: CallOptions) -> Json:
+        """Of a tool, as it was last listed. It waits for no other server."""
+        upstream = self._upstream_of(paging.TOOLS, name)
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            member = upstream.member(session, call)
+            await self._own_name(member, paging.TOOLS, name, call)
+            return next((each["inputSchema"] for each in member.listed(paging.TOOLS) if each["name"] == name), {})
+
+    async def get_prompt(
+        self, user: HubUser | None, name: str, arguments: Any, options: CallOptions
+    ) -> GetPromptResult:
+        upstream = self._upstream_of(paging.PROMPTS, name)
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            own = await self._own_name(upstream.member(session, call), paging.PROMPTS, name, call)
+            return await session.ask(GetPromptResult, methods.GET_PROMPT, prompt_params(own, arguments), call)
+
+    async def read_resource(
+        self, user: HubUser | None, uri: str, server: str | None, options: CallOptions
+    ) -> ReadResourceResult:
+        upstream = await self._holder_of(user, uri, options) if server is None else self.upstream(server)
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            return await session.ask(ReadResourceResult, methods.READ_RESOURCE, {"uri": uri}, call)
+
+    async def _holder_of(self, user: HubUser | None, uri: str, options: CallOptions) -> Upstream:
         """The one server that lists a resource, or else the one with a template that it fits."""
-        lists = await self._lists(self.members, paging.RESOURCES)
-        found = [member for member, wires in lists.items() if any(each["uri"] == uri for each in wires)]
+        self.check_headers(options)
+        lists = await self._lists(user, paging.RESOURCES, options)
+        found = [upstream for upstream, wires in lists.items() if any(each["uri"] == uri for each in wires)]
         if not found:
-            lists = await self._lists(self.members, paging.TEMPLATES)
-            found = [member for member, wires in lists.items() if any(_fits(uri, t["uriTemplate"]) for t in wires)]
+            lists = await self._lists(user, paging.TEMPLATES, options)
+            found = [
+                upstream
+                for upstream, wires in lists.items()
+                if any(could_match(each["uriTemplate"], uri) for each in wires)
+            ]
         if len(found) != 1:
             who = " and ".join(repr(each.name) for each in found)
             problem = f"is offered by {who}" if found else "is not listed by any server that is ready"
@@ -104,15 +178,9 @@ class Group(Tenant):
         return found[0]
 
 
-def _fits(uri: str, template: str) -> bool:
-    """Whether the URI has the template's fixed parts, in order."""
-    first, *rest = re.split(r"\{[^{}]*\}", template)
-    at = len(first)
-    for part in rest:
-        if (at := uri.find(part, at)) < 0:
-            return False
-        at += len(part)
-    return uri.startswith(first) and (uri.endswith(rest[-1]) if rest else uri == first)
+def _unknown(listing: Listing, name: str) -> ConfigError:
+    kind = listing.member.removesuffix("s")
+    return ConfigError(f"There is no {kind} called {printable(name, 200)!r}. Use a name from the list of {kind}s.")
 
 
 def _again(error: McpError | None) -> McpError:

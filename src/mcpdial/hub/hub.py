@@ -1,22 +1,21 @@
 """`AsyncHub`, and `Hub`, which has the same operations and blocks."""
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from .._bridge import AsyncFront, BlockingFront
 from .._session import paging
 from .._session.options import CallOptions
-from ..blocking import Client, blocking
-from ..client import Arguments, AsyncClient, operation
-from ..errors import RequestTimeoutError, TransportError
+from .._session.params import Arguments
+from ..blocking import Client, ClientView, blocking
+from ..client import AsyncClient, AsyncClientView, operation
 from ..types import CallToolResult, GetPromptResult, ReadResourceResult
-from .base import BaseHub
+from .base import BaseHub, BaseHubView
 from .events import AsyncHubSubscription, HubSubscription
+from .users import HubUserOptions
 from .values import HubPrompt, HubResource, HubResourceTemplate, HubTool
 
 T = TypeVar("T")
-
-_call_tool = AsyncClient.call_tool.__wrapped__  # type: ignore[attr-defined]
 
 
 class AsyncHub(BaseHub, AsyncFront):
@@ -24,12 +23,16 @@ class AsyncHub(BaseHub, AsyncFront):
 
     def __getitem__(self, name: str) -> AsyncClient:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""
-        return self._client(name, is_blocking=False)  # type: ignore[no-any-return]
+        return AsyncClientView(*self._client_parts(name))
+
+    def for_user(self, name: str, **options: Unpack[HubUserOptions]) -> "AsyncHub":
+        """This hub for one user, with their credentials, headers and handlers. It needs no closing."""
+        return AsyncHubView(self, name, options)
 
     @operation
     async def list_tools(self, *, fresh: bool = False) -> list[HubTool]:
         """The allowed tools of every server that is ready, each named `server__tool`."""
-        return await self._group.collect(paging.TOOLS, HubTool, fresh)
+        return await self._group.collect(self._user, paging.TOOLS, HubTool, fresh)
 
     @overload
     async def call_tool(
@@ -42,49 +45,40 @@ class AsyncHub(BaseHub, AsyncFront):
     ) -> T: ...
 
     @operation
-    async def call_tool(self, name: str, arguments: Arguments = None, **options: Any) -> Any:
+    async def call_tool(
+        self, name: str, arguments: Arguments = None, *, into: Any = None, **options: Unpack[CallOptions]
+    ) -> Any:
         """As a client's `call_tool`, with a name from `list_tools()`."""
-        member, own_name = await self._group.find(paging.TOOLS, name)
-        member.client._check(own_name)
-        try:
-            result = await _call_tool(member.client, own_name, arguments, **options)
-        except (TransportError, RequestTimeoutError):
-            member.doubt()
-            raise
-        if member.state != "ready":
-            member.doubt()
-        return result
+        return await self._group.call_tool(self._user, name, arguments, into, options)
 
     @operation
     async def list_resources(self, *, fresh: bool = False) -> list[HubResource]:
         """The resources of every server that is ready."""
-        return await self._group.collect(paging.RESOURCES, HubResource, fresh)
+        return await self._group.collect(self._user, paging.RESOURCES, HubResource, fresh)
 
     @operation
     async def list_resource_templates(self, *, fresh: bool = False) -> list[HubResourceTemplate]:
         """The resource templates of every server that is ready."""
-        return await self._group.collect(paging.TEMPLATES, HubResourceTemplate, fresh)
+        return await self._group.collect(self._user, paging.TEMPLATES, HubResourceTemplate, fresh)
 
     @operation
     async def read_resource(
         self, uri: str, *, server: str | None = None, **options: Unpack[CallOptions]
     ) -> ReadResourceResult:
         """The contents of a resource: from `server`, or else from the one server that offers it."""
-        member = await self._group.holder_of(str(uri)) if server is None else self._group.member(server)
-        return await member.client.read_resource(uri, **options)
+        return await self._group.read_resource(self._user, str(uri), server, options)
 
     @operation
     async def list_prompts(self, *, fresh: bool = False) -> list[HubPrompt]:
         """The prompts of every server that is ready, each named `server__prompt`."""
-        return await self._group.collect(paging.PROMPTS, HubPrompt, fresh)
+        return await self._group.collect(self._user, paging.PROMPTS, HubPrompt, fresh)
 
     @operation
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[CallOptions]
     ) -> GetPromptResult:
         """As a client's `get_prompt`, with a name from `list_prompts()`."""
-        member, own_name = await self._group.find(paging.PROMPTS, name)
-        return await member.client.get_prompt(own_name, arguments, **options)
+        return await self._group.get_prompt(self._user, name, arguments, options)
 
     def listen(
         self,
@@ -95,7 +89,7 @@ class AsyncHub(BaseHub, AsyncFront):
         resources: Mapping[str, Iterable[str]] | None = None,
     ) -> AsyncHubSubscription:
         """Changes to the named lists, a server's coming or going included, and to resources, given by server."""
-        return AsyncHubSubscription(*self._feed(tools, prompts, resource_list, resources))
+        return AsyncHubSubscription(*self._listener(tools, prompts, resource_list, resources))
 
 
 class Hub(BaseHub, BlockingFront):
@@ -103,7 +97,11 @@ class Hub(BaseHub, BlockingFront):
 
     def __getitem__(self, name: str) -> Client:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""
-        return self._client(name, is_blocking=True)  # type: ignore[no-any-return]
+        return ClientView(*self._client_parts(name))
+
+    def for_user(self, name: str, **options: Unpack[HubUserOptions]) -> "Hub":
+        """This hub for one user, with their credentials, headers and handlers. It needs no closing."""
+        return HubView(self, name, options)
 
     def listen(
         self,
@@ -114,7 +112,7 @@ class Hub(BaseHub, BlockingFront):
         resources: Mapping[str, Iterable[str]] | None = None,
     ) -> HubSubscription:
         """Changes to the named lists, a server's coming or going included, and to resources, given by server."""
-        return HubSubscription(*self._feed(tools, prompts, resource_list, resources))
+        return HubSubscription(*self._listener(tools, prompts, resource_list, resources))
 
     if TYPE_CHECKING:  # a ParamSpec cannot carry overloads
 
@@ -138,3 +136,27 @@ class Hub(BaseHub, BlockingFront):
     read_resource = blocking(AsyncHub.read_resource)
     list_prompts = blocking(AsyncHub.list_prompts)
     get_prompt = blocking(AsyncHub.get_prompt)
+
+
+class AsyncHubView(BaseHubView, AsyncHub):
+    """What `for_user` gives."""
+
+    async def connect(self) -> Self:
+        """Connect to the servers as this user. Failures show in `status()`."""
+        await self.list_tools()
+        return self
+
+    async def aclose(self) -> None:
+        """Does nothing: the connections are the hub's."""
+
+
+class HubView(BaseHubView, Hub):
+    """What `for_user` gives."""
+
+    def connect(self) -> Self:
+        """Connect to the servers as this user. Failures show in `status()`."""
+        self.list_tools()
+        return self
+
+    def close(self) -> None:
+        """Does nothing: the connections are the hub's."""

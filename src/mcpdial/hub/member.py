@@ -1,24 +1,23 @@
-"""One server of a hub: keeps it connected, and remembers what it offers."""
+"""One server of a hub as one user sees it: whether it works, and what it offers."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from time import monotonic
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from .._cancelling import cancel_all
 from .._session import paging
-from .._session.eras import Era
-from .._wire.codec import Json, decode, dump
+from .._session.call import Call
+from .._session.session import Session
+from .._wire.codec import Json, decode
 from .._wire.names import METHOD_NOT_FOUND
 from ..errors import AuthError, McpError, ServerError
 from ..transports.channel import logger
-from .lent import AsyncHubClient
-from .names import prefix_of, public_names
-from .values import OWN_NAME, SERVER, ServerStatus, State
-
-Listing: TypeAlias = paging.Listing[Any]
+from .lists import HubList, Listing, Lists
+from .values import ServerStatus, State
 
 FIRST_RETRY, LAST_RETRY = 0.25, 30.0
 # The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
@@ -26,8 +25,7 @@ BRIEF_WAIT = 1.0
 
 
 class _Stored(NamedTuple):
-    wires: bytes
-    """As bytes, so that each caller gets its own copy."""
+    items: HubList
     asked_at: float
     changes: int
     """How many changes the server had announced by then."""
@@ -36,27 +34,33 @@ class _Stored(NamedTuple):
 class Member:
     """It is "connecting" at the start and after losing its connection, and "failed" once an attempt has failed."""
 
-    def __init__(self, name: str, client: AsyncHubClient, patience: float) -> None:
-        self.name, self.prefix = name, prefix_of(name)
-        self.client = client
-        self.session = client._session
+    def __init__(self, session: Session, call: Call, lists: Lists, patience: float) -> None:
+        self.session = session
         self.state: State = "connecting"
         self.error: McpError | None = None
-        self.routes: dict[str, dict[str, str]] = {"tools": {}, "prompts": {}}
+        self.routes: dict[str, dict[str, str]] = {}
         """The server's own name for each public one. They outlast a failure, so that a call can say what is wrong."""
-        self.watchers: set[Callable[[Member], None]] = set()
+        self.watchers: set[Callable[[], None]] = set()
         """Told when what the server offers has come or gone."""
+        self._name = session.scope.name
+        self._call = call
+        """The user's latest, whose credentials the member's own requests have."""
+        self._refused: object = None
+        """The credentials that the server last refused."""
+        self._relabel = lists.relabel
         self._patience = patience
         self._since = monotonic()
+        self._waiting = 0
         self._changed = asyncio.Event()
         self._doubted = asyncio.Event()
-        self._tool_count = 0
         self._lists: dict[str, _Stored] = {}
         self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
+        self.supervisor = session.scope.spawn(self._keep_connected())
 
     def status(self) -> ServerStatus:
-        era = self.session.link.last_era
-        return ServerStatus(self.state, self.error, era.version if era else None, self._tool_count * self.is_ready)
+        era, tools = self.session.link.last_era, self._lists.get(paging.TOOLS.member)
+        count = tools.items.length if tools and self.is_ready else 0
+        return ServerStatus(self.state, self.error, era.version if era else None, count)
 
     @property
     def is_ready(self) -> bool:
@@ -75,7 +79,7 @@ class Member:
             logger.warning("The hub carries on without %s", error)
         if "ready" in (before, state) and state != "closed":
             for watcher in self.watchers:
-                watcher(self)
+                watcher()
 
     @property
     def next_state(self) -> asyncio.Event:
@@ -86,15 +90,23 @@ class Member:
         """Have the server's health looked at now."""
         self._doubted.set()
 
-    async def keep_connected(self) -> None:
-        link, scope, failures = self.session.link, self.session.scope, 0
-        while not scope.closing.is_set():
-            since = monotonic()
+    def use(self, call: Call) -> None:
+        """Take a call's credentials, which may be newer."""
+        if call.guest is None:
+            self._call = call
+
+    def _new_call(self, timeout: float | None = None) -> Call:
+        return self._call.for_session(timeout or self._call.caller.settings.timeout)
+
+    async def _keep_connected(self) -> None:
+        link, failures = self.session.link, 0
+        while not link.closing.is_set():
+            since, call = monotonic(), self._new_call()
             try:
-                era = await link.ready(scope.background_call(math.inf))  # connect_timeout bounds it
-                await self._probe(era)
+                era = await link.ready(call.for_session(math.inf))  # connect_timeout bounds it
+                await self._probe(call := self._new_call())
             except Exception as error:
-                self.enter("failed", self._as_own(error))
+                await self._fail(error, call)
             else:
                 self.enter("ready")
                 self._doubted.clear()
@@ -106,110 +118,123 @@ class Member:
             failures = 0 if monotonic() - since > LAST_RETRY and self.state != "failed" else failures + 1
             delay = min(FIRST_RETRY * 2 ** min(failures - 1, 10), LAST_RETRY)
             # Asking again for a login that was refused would only open another browser window.
-            if isinstance(self.error, AuthError) or (link.is_given_up and self.state == "failed"):
+            if self.state == "failed" and (isinstance(self.error, AuthError) or link.is_given_up):
                 delay = math.inf
-            self._doubted.clear()
-            await _wait(self._doubted, delay)
+            if not (self._waiting and self.state == "connecting"):
+                self._doubted.clear()
+                await wait_for(self._doubted, delay)
 
-    async def _probe(self, era: Era) -> None:
+    async def _fail(self, raised: Exception, call: Call) -> None:
+        if self.session.link.closing.is_set():
+            return
+        if isinstance(raised, AuthError):
+            self._refused = await self._credentials(call)
+        self.enter("failed", self._as_own(raised))
+
+    async def _credentials(self, call: Call) -> object:
+        with suppress(McpError, TimeoutError):
+            async with asyncio.timeout(BRIEF_WAIT):
+                return call.caller.credentials, call.identity and await call.identity.credential()
+        return None
+
+    async def _probe(self, call: Call) -> None:
         """A listing shows that the server works, and fills the table of routes."""
+        declared = (await self.session.requests.description(call)).declared
+        if "tools" not in declared and call.caller.settings.check_capabilities and not self._lists:
+            is_empty = declared.isdisjoint(("resources", "prompts"))
+            text = "%s does not declare the tools capability. If it has some, pass check_capabilities=False."
+            logger.log(logging.WARNING if is_empty else logging.INFO, text, self._name)
         for listing in (paging.TOOLS, paging.RESOURCES, paging.PROMPTS):
-            if listing is paging.TOOLS or "tools" not in era.declared:
-                await self._fetch(listing, fresh=True)
+            if listing is paging.TOOLS or "tools" not in declared:
+                await self._fetch(listing, call, fresh=True)
 
     async def settle(self) -> None:
         """Wait for an attempt to connect, unless it has already used up the hub's patience."""
         if self.state == "connecting":
-            await _wait(self._changed, self._since + self._patience - monotonic())
+            await wait_for(self._changed, self._since + self._patience - monotonic())
 
-    async def refresh(self, listing: Listing, *, fresh: bool = False) -> list[Json] | None:
+    async def refresh(self, listing: Listing, call: Call, *, fresh: bool = False) -> list[Json] | None:
         """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
         start = monotonic()
-        if fresh and self.state == "failed":
+        self.use(call)
+        is_denied = self.state == "failed" and isinstance(self.error, AuthError)
+        may_retry = fresh or (is_denied and await self._credentials(call) not in (None, self._refused))
+        if (may_retry and self.state == "failed") or (self.is_ready and self.session.link.era is None):
             self.enter("connecting", self.error)
         if self.state == "connecting":
             self.doubt()  # someone is waiting, so the pause before the next attempt is over
         was_ready = self.is_ready
-        await self.settle()
+        self._waiting += 1
+        try:
+            await self.settle()
+        finally:
+            self._waiting -= 1
         if not self.is_ready or (listing is paging.TOOLS and not was_ready):  # connecting has just listed those
             return None
         stored = self._lists.get(listing.member)
-        is_needed = fresh or stored is None or stored.changes != self.session.cache.generation
+        is_needed = fresh or stored is None or stored.changes != self.session.cache.changes_of(listing.method)
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
         if any(since + wait <= monotonic() for since in self._under_way.values()):
             return None
-        task = self.session.scope.spawn(self._fetch_or_doubt(listing, fresh))
+        own = self._new_call() if call.guest else call.for_session(call.caller.settings.timeout)
+        task = self.session.scope.spawn(self._fetch_or_doubt(listing, own, fresh))
         self._under_way[task] = monotonic()
         task.add_done_callback(self._under_way.pop)
-        await asyncio.wait([task], timeout=_finite(start + wait - monotonic()))
+        await asyncio.wait([task], timeout=finite(start + wait - monotonic()))
         if is_needed and not task.done():
-            logger.warning("%s: %s is slow, so the hub does not wait for it.", self.client._name, listing.method.name)
+            logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.method.name)
         return task.result() if task.done() and not task.cancelled() else None
 
-    async def _fetch_or_doubt(self, listing: Listing, fresh: bool) -> list[Json] | None:
+    async def _fetch_or_doubt(self, listing: Listing, call: Call, fresh: bool) -> list[Json] | None:
         try:
-            return await self._fetch(listing, fresh=fresh)
+            return await self._fetch(listing, call, fresh=fresh)
         except Exception as raised:
-            if not self.session.scope.closing.is_set():
-                self._lists.pop(listing.member, None)
+            if not self.session.link.closing.is_set():
                 if listing is paging.TOOLS:
-                    self.enter("failed", self._as_own(raised))
+                    await self._fail(raised, call)
                 else:
+                    self._lists.pop(listing.member, None)
                     logger.warning("%s", self._as_own(raised))
                 self.doubt()
             return None
 
     def _as_own(self, error: Exception) -> McpError:
         """A user's transport or credentials may raise anything."""
-        scope = self.session.scope
-        return error if isinstance(error, McpError) else McpError(f"{scope.name}: {scope.secrets.quote(repr(error))}")
+        if isinstance(error, McpError):
+            return error
+        return McpError(f"{self._name}: {self.session.scope.secrets.quote(repr(error))}")
 
-    async def _fetch(self, listing: Listing, *, fresh: bool) -> list[Json] | None:
-        session, call = self.session, self.session.scope.background_call()
-        call.fresh, changes = fresh, session.cache.generation
+    async def _fetch(self, listing: Listing, call: Call, *, fresh: bool) -> list[Json] | None:
+        session, asked_at = self.session, monotonic()
+        call.fresh, changes = fresh, session.cache.changes_of(listing.method)
         items: list[Any] = []
         try:
-            if listing.method.capability in (await session.link.ready(call)).declared:
+            await session.requests.description(call)
+            if (await session.link.ready(call)).allows(listing.method, call.caller):
                 is_tools = listing is paging.TOOLS
                 items = await (session.catalog.list_tools(call) if is_tools else session.pager.collect(listing, call))
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:  # many servers with resources know nothing of templates
                 raise
-        if (stored := self._lists.get(listing.member)) and call.started < stored.asked_at:
+        if (stored := self._lists.get(listing.member)) and asked_at < stored.asked_at:
             return None  # a later listing has overtaken this one
-        wires = self._relabelled(listing, [item._wire for item in items])
-        self._lists[listing.member] = _Stored(dump(wires), call.started, changes)
-        return wires
-
-    def _relabelled(self, listing: Listing, wires: list[Json]) -> list[Json]:
-        """In place, since a session keeps no part of a list that it returns."""
-        if listing.member in self.routes:
-            by_name = {wire["name"]: wire for wire in wires}
-            if list(by_name) != list(self.routes[listing.member].values()):
-                self.routes[listing.member] = {name: own for own, name in public_names(self.prefix, by_name).items()}
-            wires = []
-            for name, own in self.routes[listing.member].items():
-                if listing is not paging.TOOLS or self.client._allows(own):
-                    wires.append(wire := by_name[own])
-                    wire["name"], wire[OWN_NAME] = name, own
-        for wire in wires:
-            wire[SERVER] = self.name
-        if listing is paging.TOOLS:
-            self._tool_count = len(wires)
+        wires, made = self._relabel(listing, [item._wire for item in items])
+        self._lists[listing.member], self.routes[listing.member] = _Stored(made, asked_at, changes), made.routes
         return wires
 
     def listed(self, listing: Listing) -> list[Json]:
+        """As it was last seen, even if the server has failed since."""
         stored = self._lists.get(listing.member)
-        return decode(stored.wires) if stored and self.is_ready else []
+        return decode(stored.items.frame) if stored else []
 
 
-def _finite(seconds: float) -> float | None:
+def finite(seconds: float) -> float | None:
     return None if seconds == math.inf else seconds
 
 
-async def _wait(event: asyncio.Event, seconds: float) -> None:
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(_finite(seconds)):
+        async with asyncio.timeout(finite(seconds)):
             await event.wait()
 
 

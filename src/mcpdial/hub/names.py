@@ -13,6 +13,7 @@ MAX_NAME, MAX_SERVER = 64, 40
 
 _VALID = re.compile(r"[A-Za-z_][\w-]*", re.ASCII)
 _VALID_SERVER = re.compile(r"[A-Za-z][A-Za-z0-9-]*(_[A-Za-z0-9-]+)*")
+_MARKED = re.compile(r".*_[0-9a-f]{6}")
 
 
 def prefix_of(server: str) -> str:
@@ -31,6 +32,10 @@ def public_names(prefix: str, own_names: Iterable[str]) -> dict[str, str]:
         taken.add(name)
         names[own] = name
     return names
+
+
+def may_be_respelled(name: str) -> bool:
+    return _MARKED.fullmatch(name) is not None
 
 
 def _respelled(name: str, room: int, attempt: int = 0) -> str:

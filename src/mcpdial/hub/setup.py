@@ -10,7 +10,7 @@ from typing import Any
 from .._session.options import ClientOptions
 from ..errors import ConfigError
 from ..transports.auth import Auth
-from ..transports.targets import Http, Target, as_target
+from ..transports.targets import Http, Target
 from .names import SEPARATOR, prefix_of, public_names
 
 
@@ -44,17 +44,15 @@ def take_patterns(options: dict[str, Any]) -> tuple[tuple[str, ...] | None, tupl
     return None if allow is None else _patterns("allow", allow), _patterns("deny", deny or ())
 
 
-def with_auth(given: Target | str, auth: Auth | None, *, is_shared: bool) -> Target:
-    """A hub's shared login is only for the HTTP servers that have no credentials of their own."""
-    target = as_target(given)
+def has_credentials(target: Http) -> bool:
+    return target.auth is not None or "authorization" in map(str.lower, target.headers)
+
+
+def with_auth(target: Target, auth: Auth | None) -> Target:
     if auth is None:
         return target
     if not isinstance(target, Http):
-        if is_shared:
-            return target
         raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
-    if is_shared and (target.auth is not None or "authorization" in map(str.lower, target.headers)):
-        return target
     target = copy(target)
     target.auth = auth
     return target

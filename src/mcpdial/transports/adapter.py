@@ -69,6 +69,8 @@ class AdapterChannel(TaskChannel):
                 self.peer.receive(message, size, None)
         elif exchange := self.awaiting(message.get("id")):
             self.answer(exchange, message, size)
+        else:
+            self.peer.answered_late(envelope.own_id(message.get("id")))
 
     async def close(self) -> None:
         await super().close()

@@ -2,26 +2,59 @@
 
 from __future__ import annotations
 
+import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine, Hashable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
+
+from msgspec import Struct
+
+from .._secrets import Secrets
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
     from yarl import URL
 
-    from .channel import Peer
     from .targets import Http
 
+T = TypeVar("T")
 REFUSALS = (401, 403)
+
+
+class AuthContext(Protocol):
+    """What an authorizer may use of the session that it serves."""
+
+    name: str
+    secrets: Secrets
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Stop the user's timeouts while a person is being asked."""
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Start a task that is cancelled when the session ends."""
+
+    async def call_user(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Run a function of the program's, plain or async, in the program's runtime."""
+
+    def token_replaced(self, old: Hashable, new: Hashable) -> None:
+        """The user whom `Auth.for_call` gave as `old` will be given as `new` from now on."""
 
 
 class Auth(ABC):
     """A description of credentials. Like a target, it is picklable and may serve many clients."""
 
+    @property
+    def varies_by_call(self) -> bool:
+        return False
+
+    async def for_call(self, context: AuthContext) -> tuple[Hashable, Auth]:
+        """Which user the present caller is, and credentials that stay that caller's wherever they are used."""
+        return None, self
+
     @abstractmethod
-    def bind(self, target: Http, peer: Peer) -> Authorizer:
-        """Called on the engine's loop, once for each connection."""
+    def bind(self, target: Http, context: AuthContext, /) -> Authorizer:
+        """Called on the engine's loop, for one user."""
 
 
 class Authorizer(ABC):
@@ -46,3 +79,16 @@ class Authorizer(ABC):
 
     async def aclose(self) -> None:  # noqa: B027
         pass
+
+
+class Identity(Struct, frozen=True):
+    """What shows a server whose a request is. It goes on all that is sent for the user, a handshake or DELETE too."""
+
+    headers: Mapping[str, str] | None = None
+    authorizer: Authorizer | None = None
+
+    def __repr__(self) -> str:
+        return "<Identity>"
+
+    async def credential(self) -> str | None:
+        return await self.authorizer.credential() if self.authorizer else None

@@ -9,8 +9,7 @@ from __future__ import annotations
 import asyncio
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from copy import copy
 from enum import Enum, auto
 from typing import Any, Protocol, TypeVar
@@ -23,6 +22,7 @@ from .._wire import envelope, versions
 from .._wire.codec import Frame, Json, NotJsonError, decode
 from .._wire.methods import DISCOVER, Method
 from ..errors import InvalidMessageError, McpError, ServerError, TransportError
+from .auth import Identity
 
 T = TypeVar("T")
 logger = logging.getLogger("mcpdial")
@@ -48,6 +48,8 @@ class Exchange(Struct, eq=False):
     frame: bytes
     version: str
     headers: Mapping[str, str] | None
+    identity: Identity | None = None
+    """None if it belongs to no call. It then goes with the identity that the server last accepted."""
     sent: bool = False
     """False as long as the server is known not to have it."""
     done: bool = False
@@ -76,6 +78,12 @@ class Exchange(Struct, eq=False):
             self.waiter.set_result(None)
 
 
+class SharedPool:
+    """Holds the HTTP connections that all of a client's channels share, for as long as one of them is open."""
+
+    pool: Any = None
+
+
 class Peer(Protocol):
     """The session's side of a channel."""
 
@@ -84,6 +92,8 @@ class Peer(Protocol):
     max_message_size: int
     is_traced: bool
     is_probing: bool
+    identity: Identity
+    shared_pool: SharedPool
 
     @property
     def pending(self) -> Mapping[int, Exchange]: ...
@@ -103,16 +113,16 @@ class Peer(Protocol):
     def notifications_resumed(self) -> None:
         """The stream of notifications is back after a gap."""
 
-    def session_expired(self) -> None: ...
+    def notifications_ended(self) -> None:
+        """The stream of notifications has been refused."""
 
-    def paused(self) -> AbstractContextManager[None]:
-        """Stop every timeout while a person is being asked."""
+    def answered_late(self, key: int | None) -> None:
+        """A response has come for a request that nobody waits for."""
+
+    def session_expired(self) -> None: ...
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Start a task that the client owns, and cancels when it closes."""
-
-    async def call_user(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Run a user's function, plain or async, in the user's runtime."""
 
 
 class Channel(ABC):
@@ -145,12 +155,8 @@ class Channel(ABC):
     async def start_session(self) -> None:  # noqa: B027
         """A legacy handshake has finished."""
 
-    async def carries_notifications(self) -> bool:
-        """Whether notifications that belong to no request can arrive. Waits briefly to find out."""
-        return True
-
-    async def credential(self) -> str | None:
-        """Whose results the next request would get."""
+    async def stream_refusal(self) -> McpError | None:
+        """Why notifications that belong to no request cannot arrive, if they cannot. Waits briefly to find out."""
         return None
 
     def diagnostics(self) -> str:
@@ -175,8 +181,10 @@ class Channel(ABC):
                 self.note_noise(frame)  # a line of a structured log, which happens to have an id
             elif exchange := self.awaiting(message.get("id")) or self._refused_probe(message):
                 self._settle(exchange, message, value, frame)
-            elif self.peer.is_traced:
-                self.peer.trace(message, len(frame), None)
+            else:
+                self.peer.answered_late(envelope.own_id(message.get("id")))
+                if self.peer.is_traced:
+                    self.peer.trace(message, len(frame), None)
 
     def route_own(self, exchange: Exchange, frame: Frame, *, is_whole_body: bool = False) -> None:
         """Deal with the body, or one event, of the stream that belongs to a request."""

@@ -4,11 +4,13 @@ import asyncio
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
+from contextlib import nullcontext
 
 from aiohttp import ClientResponse
 
 from .._wire import envelope, names
 from .._wire.codec import NotJsonError, decode
+from .._wire.methods import LISTEN
 from .._wire.sse import Event, EventParser, EventTooLargeError
 from .channel import Exchange, Mishap, Peer, TaskChannel
 from .http_client import NETWORK_ERRORS, NEVER_CONNECTED, HttpClient, read_start
@@ -16,8 +18,8 @@ from .targets import Http
 
 EVENT_STREAM = "text/event-stream"
 POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
-# Further calls wait their turn, rather than run the program out of descriptors.
-MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
+# After its answer, a POST gets this long to end, so that its connection can be used again.
+LINGER = 0.1
 
 _NAMES_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 _DISOWNS_THE_SESSION = re.compile(
@@ -42,16 +44,15 @@ class HttpChannel(TaskChannel):
     def __init__(self, target: Http, peer: Peer) -> None:
         super().__init__(peer)
         self.client = HttpClient(target, peer)
-        self._request_turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
-        # Apart, because the open requests may all be waiting for a response of the client's.
-        self._notification_turns = asyncio.Semaphore(MAX_OPEN_NOTIFICATIONS)
 
     @abstractmethod
     async def post(self, exchange: Exchange) -> None: ...
 
     async def carry(self, exchange: Exchange) -> None:
+        method, pool = exchange.method, self.client.pool
+        turns = pool.notification_turns if method.is_notification else pool.request_turns
         try:
-            async with self._notification_turns if exchange.method.is_notification else self._request_turns:
+            async with nullcontext() if method is LISTEN else turns:  # which would never give its turn back
                 await self.post(exchange)
         except EventTooLargeError:
             exchange.fail(self.too_large())
@@ -93,9 +94,6 @@ class HttpChannel(TaskChannel):
             may_be_old = status in (400, 404, 405) and code not in names.STATELESS_ERRORS
             mishap = Mishap.NOT_STREAMABLE if may_be_old else None
             exchange.fail(self.server_error(exchange, error, status) if error else failure, mishap)
-
-    async def credential(self) -> str | None:
-        return await self.client.credential()
 
     async def close(self) -> None:
         try:

@@ -14,7 +14,7 @@ from aiohttp import ClientResponse
 from multidict import CIMultiDict
 from yarl import URL
 
-from .._secrets import public_url
+from .._secrets import Secrets, public_url
 from .._version import __version__
 from .._wire.methods import CANCELLED
 from ..errors import AuthError, ConfigError, TransportError
@@ -28,6 +28,8 @@ NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, a
 
 MAX_REDIRECTS = 5
 MAX_ERROR_BODY = 1 << 16
+# Further calls wait their turn, rather than run the program out of descriptors.
+MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
 
 
 def is_loopback(host: str) -> bool:
@@ -63,58 +65,84 @@ def within_origin(url: URL, reference: str) -> URL | None:
     return None
 
 
-class HttpClient:
-    """Talks to one origin, so credentials and the user's headers can go nowhere else."""
+class HttpPool:
+    """The connections to one server. They keep no cookie or credential, so all of a client's users share them."""
 
-    def __init__(self, target: Http, peer: Peer) -> None:
-        self._peer = peer
+    def __init__(self, target: Http, secrets: Secrets) -> None:
         url = URL(target.url)
         self.url = url.with_user(None).with_fragment(None)
         self.headers = CIMultiDict({"User-Agent": f"mcpdial/{__version__}"})
         if url.user or url.password:
             self.headers["Authorization"] = aiohttp.encode_basic_auth(url.user or "", url.password or "")
-            peer.secrets.add(self.headers["Authorization"])
+            secrets.add(self.headers["Authorization"], "configured")
         self.headers.update(target.headers)
-        self._proxy = proxy_for(target, url)
-        if self._proxy is not None:
-            peer.secrets.add(self._proxy.password or "")
-        self._authorizer = target.auth.bind(target, peer) if target.auth else None
-        self._session = new_session(tls_for(target))
+        self.proxy = proxy_for(target, url)
+        if self.proxy is not None:
+            secrets.add(self.proxy.password or "", "configured")
+        self.session = new_session(tls_for(target))
+        self.request_turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        # Apart, because the open requests may all be waiting for a response of the client's.
+        self.notification_turns = asyncio.Semaphore(MAX_OPEN_NOTIFICATIONS)
+        self.answered_at = 0.0
+        self.clients: set[HttpClient] = set()
+
+
+class HttpClient:
+    """Talks to one origin for one user, so credentials and the user's headers can go nowhere else."""
+
+    def __init__(self, target: Http, peer: Peer) -> None:
+        self._peer = peer
+        self.pool: HttpPool = peer.shared_pool.pool or HttpPool(target, peer.secrets)
+        peer.shared_pool.pool = self.pool
+        self.pool.clients.add(self)
+        self.url = self.pool.url
+        self.identity = peer.identity
+        """That of the latest message which the server accepted."""
+        self._accepted_key = 0
         self._is_unused = True
-        self._answered_at = 0.0
 
     async def request(
         self, method: str, headers: Mapping[str, str], exchange: Exchange | None = None, url: URL | None = None
     ) -> ClientResponse:
-        """Send the exchange's frame, or no body, and return once the answer's headers are in."""
-        url = url or self.url
-        authorizer, redirects = self._authorizer, 0
-        if authorizer and exchange and exchange.headers and "authorization" in map(str.lower, exchange.headers):
-            authorizer = None  # the call brings its own credentials
+        """Send the exchange's frame, or no body, and return once the answer's headers are in.
+
+        A `Cookie` in `headers` is the session's, and is added to the user's own.
+        """
+        url, pool, redirects = url or self.url, self.pool, 0
+        if exchange is not None and exchange.identity is not None:
+            identity, users_headers = exchange.identity, exchange.headers
+        else:
+            identity, users_headers = self.identity, self.identity.headers
+        authorizer = identity.authorizer
         tried: list[str] = []
         # Nobody waits for a cancellation, a DELETE or a GET stream, unless the stream opens the connection.
         may_prompt = self._is_unused if exchange is None else exchange.method is not CANCELLED
         self._is_unused = False
-        if time.monotonic() - self._answered_at > 0.005:
+        if time.monotonic() - pool.answered_at > 0.005:
             await asyncio.sleep(0)  # the user may have blocked the loop, which has yet to see what the server closed
         while True:
-            merged = self.headers.copy()
-            if authorizer is not None:
-                merged.update(await authorizer.headers(method, url))
+            merged = pool.headers.copy()
+            if users_headers:
+                merged.update(users_headers)
+            credentials = await authorizer.headers(method, url) if authorizer else {}
+            merged.update(credentials)
+            own_cookies = merged.get("Cookie") if "Cookie" in headers else None
+            merged.update(headers)
+            if own_cookies:
+                merged["Cookie"] = _add_cookies(own_cookies, headers["Cookie"])
             body = None
             if exchange is not None:
-                exchange.credential = merged.get("Authorization")
-                if exchange.headers:
-                    merged.update(exchange.headers)
+                exchange.credential = credentials.get("Authorization")
                 if method == "POST":
                     body, exchange.sent = _payload(exchange.frame), True
-            merged.update(headers)
-            response = await self._session.request(
-                method, url, data=body, headers=merged, allow_redirects=False, proxy=self._proxy
+            response = await pool.session.request(
+                method, url, data=body, headers=merged, allow_redirects=False, proxy=pool.proxy
             )
-            status, self._answered_at = response.status, time.monotonic()
+            status, pool.answered_at = response.status, time.monotonic()
             is_redirect = status in (301, 302, 307, 308) and "Location" in response.headers
             if not (is_redirect or (authorizer.is_challenge(response) if authorizer else status in REFUSALS)):
+                if exchange is not None and status < 300 and exchange.key > self._accepted_key:
+                    self.identity, self._accepted_key = identity, exchange.key
                 return response
             async with response:
                 if exchange is not None and method == "POST":
@@ -124,6 +152,13 @@ class HttpClient:
                     redirects += 1
                 elif authorizer is None or not await authorizer.recover(response, tried, may_prompt=may_prompt):
                     raise await self._denied(response, had_credentials="Authorization" in merged)
+
+    def cookies_of(self, opening: ClientResponse) -> dict[str, str]:
+        """The header for the cookies that open a session. A balancer's keeps it on the replica that has it."""
+        if cookies := "; ".join(f"{name}={each.coded_value}" for name, each in opening.cookies.items()):
+            self._peer.secrets.add(cookies, "session")
+            return {"Cookie": cookies}
+        return {}
 
     def _follow(self, response: ClientResponse, url: URL, redirects: int) -> URL:
         location = response.headers["Location"]
@@ -175,13 +210,17 @@ class HttpClient:
             return TransportError(f"{name}: cannot reach {whom}: {cause}. Check the URL, and that it is up.")
         return TransportError(f"{name}: the connection broke before the answer came: {cause}", may_have_run=True)
 
-    async def credential(self) -> str | None:
-        return (self._authorizer and await self._authorizer.credential()) or self.headers.get("Authorization")
-
     async def close(self) -> None:
-        await self._session.close()
-        if self._authorizer is not None:
-            await self._authorizer.aclose()
+        self.pool.clients.discard(self)
+        if not self.pool.clients:
+            if self._peer.shared_pool.pool is self.pool:
+                self._peer.shared_pool.pool = None
+            await self.pool.session.close()
+
+
+def _add_cookies(own: str, added: str) -> str:
+    taken = {pair.partition("=")[0].strip() for pair in own.split(";")}
+    return "; ".join([own.rstrip("; "), *(pair for pair in added.split("; ") if pair.partition("=")[0] not in taken)])
 
 
 def _payload(frame: bytes) -> bytes | aiohttp.Payload:

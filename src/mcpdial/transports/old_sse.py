@@ -8,11 +8,12 @@ from yarl import URL
 
 from .._cancelling import cancel_all
 from .._wire import headers
+from .._wire.codec import Json
 from .._wire.methods import INITIALIZE
 from .._wire.sse import EventParser, EventTooLargeError
 from ..errors import TransportError
 from .channel import Exchange, Mishap, Peer
-from .http_channel import EVENT_STREAM, POST_HEADERS, HttpChannel, media_type
+from .http_channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel, media_type
 from .http_client import NETWORK_ERRORS, read_start, within_origin
 from .targets import Http
 
@@ -23,6 +24,7 @@ class OldSseChannel(HttpChannel):
     def __init__(self, target: Http, peer: Peer) -> None:
         super().__init__(target, peer)
         self._endpoint: URL | None = None
+        self._headers = POST_HEADERS
         self._reader: asyncio.Task[None] | None = None
         self._failure = TransportError(f"{peer.name}: the event stream named no endpoint to POST to.")
 
@@ -34,6 +36,7 @@ class OldSseChannel(HttpChannel):
         if response.status != 200 or media_type(response) != EVENT_STREAM:
             async with response:
                 raise self.client.status_error(response, await read_start(response))
+        self._headers = POST_HEADERS | self.client.cookies_of(response)
         named = asyncio.get_running_loop().create_future()
         self._reader = self.peer.spawn(self._read(response, named))
         self._reader.add_done_callback(lambda _: response.close())  # it may be cancelled before its first step
@@ -61,13 +64,13 @@ class OldSseChannel(HttpChannel):
     def _take_endpoint(self, reference: str) -> None:
         if endpoint := within_origin(self.client.url, reference):
             self._endpoint = endpoint
-            self.peer.secrets.add(endpoint.raw_query_string)
+            self.peer.secrets.add(endpoint.raw_query_string, "session")
         else:
             self._failure = TransportError(f"{self.peer.name}: its endpoint is on another origin, or is no URL.")
 
     async def post(self, exchange: Exchange) -> None:
         is_handshake = exchange.method is INITIALIZE
-        own = POST_HEADERS if is_handshake else POST_HEADERS | {headers.VERSION: exchange.version}
+        own = self._headers if is_handshake else self._headers | {headers.VERSION: exchange.version}
         async with await self.client.request("POST", own, exchange, self._endpoint) as response:
             if not 200 <= response.status < 300:
                 await self.fail_with_status(exchange, response, in_session=not is_handshake)
@@ -77,6 +80,11 @@ class OldSseChannel(HttpChannel):
                 await read_start(response)  # so that the connection can be used again
         if exchange.mishap is Mishap.EXPIRED:
             self.lose(TransportError(f"{self.peer.name}: the server has ended the session."), Mishap.BROKEN)
+
+    def answer(self, exchange: Exchange, response: Json, size: int) -> None:
+        super().answer(exchange, response, size)
+        if exchange.key in self._carriers:  # some servers never finish the POST
+            asyncio.get_running_loop().call_later(LINGER, self.abandon, exchange)
 
     async def close(self) -> None:
         self.is_lost = True

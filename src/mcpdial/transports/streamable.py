@@ -9,15 +9,14 @@ from .._wire import headers, versions
 from .._wire.envelope import params_of
 from .._wire.methods import INITIALIZE
 from .._wire.sse import EventParser
-from ..errors import TransportError
+from ..errors import McpError, TransportError
 from .channel import Exchange, Mishap, Peer
-from .http_channel import EVENT_STREAM, POST_HEADERS, HttpChannel, media_type
+from .http_channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel, media_type
 from .http_client import NETWORK_ERRORS, read_all, read_start
 from .http_session import HttpSession, reconnect_delay
 from .targets import Http
 
-# After its answer, a stream gets this long to end, so that its connection can be used again.
-LINGER, MAX_LINGERING = 0.1, 64
+MAX_LINGERING = 64
 
 
 class StreamableChannel(HttpChannel):
@@ -46,11 +45,9 @@ class StreamableChannel(HttpChannel):
                 await self.fail_with_status(exchange, response, in_session=bool(session and session.id))
                 return
             if session is not None:
-                session.note_accepted(exchange.credential)
+                session.note_accepted(exchange)
             if method is INITIALIZE:
-                if self._session is not None:
-                    self._session.stop()
-                session = self._session = HttpSession(self, response)
+                session = self._session = HttpSession(self, response, self._session)
             if method.is_notification:
                 exchange.succeed()
             elif media_type(response) != EVENT_STREAM or response.status in (202, 204):
@@ -134,8 +131,8 @@ class StreamableChannel(HttpChannel):
         if self._session is not None:
             await self._session.start()
 
-    async def carries_notifications(self) -> bool:
-        return self._session is not None and await self._session.has_stream()
+    async def stream_refusal(self) -> McpError | None:
+        return await self._session.stream_refusal() if self._session else None
 
     async def close(self) -> None:
         try:

@@ -36,7 +36,7 @@ class Stdio(_Described):
     """A server run as a child process, with no shell.
 
     It gets a small base set of environment variables with `env` on top, or with `inherit_env` all of them.
-    A value of None in `env` leaves that variable out.
+    A value of None in `env` leaves that variable out. With `per_user`, each user of a client has a process.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class Stdio(_Described):
         env: Mapping[str, str | None] | None = None,
         cwd: StrPath | None = None,
         inherit_env: bool = False,
+        per_user: bool = False,
     ) -> None:
         self.command = _process_text(command, "The command")
         self.args = tuple(_process_text(arg, f"Argument {n}") for n, arg in enumerate(args, 1))
@@ -55,6 +56,7 @@ class Stdio(_Described):
         }
         self.cwd = None if cwd is None else _process_text(cwd, "cwd")
         self.inherit_env = inherit_env
+        self.per_user = per_user
         if not self.command:
             raise ConfigError("The command is empty.")
         for name in self.env:
@@ -64,7 +66,8 @@ class Stdio(_Described):
     def secrets(self) -> Secrets:
         words = "\0".join(self.args)
         in_urls = (secret for arg in self.args if "://" in arg for secret in url_secrets(arg))
-        return Secrets([*filter(None, self.env.values()), *in_urls, *_NAMED_SECRET.findall(words)])
+        in_json = _SECRET_MEMBER.findall(words)
+        return Secrets([*filter(None, self.env.values()), *in_urls, *_NAMED_SECRET.findall(words), *in_json])
 
     def __str__(self) -> str:
         secrets = self.secrets()
@@ -79,6 +82,7 @@ _NAMED_SECRET = re.compile(
     r"([^\0]+)",
     re.IGNORECASE,
 )
+_SECRET_MEMBER = re.compile(r'(?:key|token|secret|password|authorization)\\?"\s*:\s*\\?"([^"\\]+)', re.IGNORECASE)
 
 
 def _process_text(value: Any, what: str) -> str:
@@ -179,5 +183,5 @@ def as_target(target: Target | str) -> Target:
 def describe(target: Target) -> tuple[str, Secrets]:
     """What to call the server in errors and logs, and what to keep out of them."""
     if isinstance(target, Stdio | Http):
-        return str(target), target.secrets()
+        return str(target), Secrets(target.secrets())
     return type(target).__name__, Secrets()

@@ -46,6 +46,7 @@ def check(
             return await Survey(scope, only).run()
         finally:
             await scope.finish_notes(timeout)
+            await scope.close_authorizers()
             await scope.end_tasks()
             home.retire()
 

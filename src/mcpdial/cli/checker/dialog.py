@@ -17,6 +17,7 @@ from ..._wire import envelope, methods, names, versions
 from ..._wire.codec import Frame, Json, NotJsonError, decode, dump
 from ..._wire.methods import Method
 from ...errors import RequestTimeoutError, TransportError
+from ...transports.auth import Identity
 from ...transports.channel import Exchange, Mishap
 from ...types import WireMessage
 from .taps import new_tap
@@ -40,7 +41,9 @@ class Dialog:
         self.scope, self.version, self.transcript = scope, version, transcript
         self.name, self.secrets = scope.name, scope.secrets
         self.max_message_size = scope.settings.max_message_size
-        self.paused, self.spawn, self.call_user = scope.paused, scope.spawn, scope.call_user
+        self.spawn, self.shared_pool = scope.spawn, scope.shared_pool
+        auth = getattr(scope.target, "auth", None)
+        self.identity = Identity(None, auth and scope.authorizer(auth))
         self.pending: dict[int, Probe] = {}
         self.failure: TransportError | None = None
         self._keys = itertools.count(1)
@@ -198,6 +201,12 @@ class Dialog:
         self.give_up()
 
     def notifications_resumed(self) -> None:
+        pass
+
+    def notifications_ended(self) -> None:
+        pass
+
+    def answered_late(self, key: int | None) -> None:
         pass
 
 

@@ -48,7 +48,7 @@ def command(
     check_destination(output)
     found = find_server(server, options)
     found.check_allowed(tool)
-    found.options["validate_output"] = not no_validate
+    found.options["validate_output"] = found.options["check_capabilities"] = not no_validate
     with found.connect() as client:
         schema = _schema_if_any(client, tool) if no_validate else found.tool(client, tool).input_schema
         arguments = given.fit(tool, Schema(schema), validate=not no_validate)

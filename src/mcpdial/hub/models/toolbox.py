@@ -4,81 +4,67 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Unpack
 
 from ..._bridge import Home
-from ..._session import paging
 from ..._session.options import CallOptions
 from ..._wire.codec import Json, decode, dump, plain
 from ...blocking import Client, blocking
 from ...client import AsyncClient, operation
-from ...errors import ConfigError, McpError, printable
-from ...types import Tool
+from ...errors import ConfigError, McpError
 from ..base import BaseHub
 from ..hub import AsyncHub, Hub
 from ..names import public_names
 from . import schemas
 from .outcomes import ModelCall, Outcome, outcome_of
 from .providers import PROVIDERS, ProviderName
+from .sources import ClientTools, HubTools
 
 
-class _Route(NamedTuple):
-    tool: str
-    arguments: dict[str, str]
-    """The real name of each argument that the model knows by another."""
+class _Adapted(NamedTuple):
     schema: bytes
-    adapted: bytes
-    """Kept while the schema stays the same, since an agent asks for the definitions at every turn."""
+    real_names: dict[str, str]
+    """Of the arguments that the model knows by another name."""
 
 
 class _BaseToolbox:
+    """It remembers nothing but adapted schemas, by their text, so any number of users may share it."""
+
     def __init__(self, source: Any, provider: str, images: bool) -> None:
         if provider not in PROVIDERS:
             raise ConfigError(f"{provider!r} is not a provider. Use one of {', '.join(PROVIDERS)}.")
         if not isinstance(source, BaseHub | Client | AsyncClient):
             raise ConfigError(f"A toolbox takes a hub or a client, not a {type(source).__name__}.")
-        self._source: Any = source
+        self._source = source
+        self._tools = HubTools(source) if isinstance(source, BaseHub) else ClientTools(source)
         self._name, self._provider = provider, PROVIDERS[provider]
         self._image_types = self._provider.image_types if images else ()
-        self._routes: dict[str, _Route] = {}
+        self._adapted: dict[bytes, _Adapted] = {}
+        """Those of the latest definitions, since an agent asks for them at every turn."""
 
     @property
     def _home(self) -> Home:
-        return self._source._home  # type: ignore[no-any-return]
-
-    async def _ask(self, name: str, *args: Any, **options: Any) -> Any:
-        """One of the source's operations. A blocking one wraps the same coroutine function as its async twin."""
-        return await getattr(type(self._source), name).__wrapped__(self._source, *args, **options)
+        return self._source._home
 
     async def _define(self) -> list[Json]:
-        tools: dict[str, Tool] = {tool.name: tool for tool in await self._ask("list_tools")}
-        defined, routes = [], {}
+        tools = {tool.name: tool for tool in await self._tools.list()}
+        defined, used = [], dict[bytes, _Adapted]()
         for own, name in public_names("", tools).items():
             tool = tools.pop(own)  # freeing one as the next is made keeps the garbage collector from starting
-            routes[name] = route = self._route(name, own, tool.input_schema)
+            text = dump(tool.input_schema)
+            used[text] = adapted = used.get(text) or self._adapt(text)
             description = tool.description or tool.title
             label = {"name": name, "description": description} if description else {"name": name}
-            defined.append((label, tool.input_schema if route.adapted == route.schema else decode(route.adapted)))
-        # A model may still call a tool whose server was away just now, with the argument names that it was given.
-        self._routes = {name: route for name, route in self._routes.items() if route.arguments} | routes
+            defined.append((label, tool.input_schema if adapted.schema == text else decode(adapted.schema)))
+        self._adapted = used
         return self._provider.define(defined)
 
-    def _route(self, name: str, tool: str, schema: Json) -> _Route:
-        route, text = self._routes.get(name), dump(schema)
-        if route is None or route.schema != text or route.tool != tool:
-            adapted = schemas.adapt(schema, self._provider.keywords, patterns=self._provider.takes_patterns)
-            route = _Route(tool, self._respell_arguments(adapted), text, dump(adapted))
-        return route
+    def _adapt(self, text: bytes) -> _Adapted:
+        if (known := self._adapted.get(text)) is not None:
+            return known
+        schema = schemas.adapt(decode(text), self._provider.keywords, patterns=self._provider.takes_patterns)
+        real_names = self._respell_arguments(schema)
+        return _Adapted(dump(schema), real_names)
 
-    async def _look_up(self, name: str) -> _Route:
-        """The definitions may have come from another toolbox, or be old."""
-        if not isinstance(self._source, BaseHub):
-            await self._define()
-            if name not in self._routes:
-                raise ConfigError(f"There is no tool called {printable(str(name), 200)!r}.")
-            return self._routes[name]
-        member, _ = await self._source._group.find(paging.TOOLS, name)  # which waits for no other server
-        for wire in member.listed(paging.TOOLS):
-            if wire["name"] == name:
-                self._routes[name] = self._route(name, name, wire["inputSchema"])
-        return self._routes.get(name) or self._route(name, name, {})  # the hub knows best why it does not list it
+    def _real_names(self, schema: Json) -> dict[str, str]:
+        return self._adapt(dump(schema)).real_names
 
     def _respell_arguments(self, schema: Json) -> dict[str, str]:
         is_valid, properties = self._provider.argument_names.fullmatch, schema["properties"]
@@ -101,10 +87,8 @@ class _BaseToolbox:
 
     async def _perform(self, call: ModelCall, options: CallOptions) -> Outcome:
         try:
-            given = call.read_arguments()
-            route = self._routes.get(call.name) or await self._look_up(call.name)
-            arguments = {route.arguments.get(name, name): value for name, value in given.items()}
-            return outcome_of(call, await self._ask("call_tool", route.tool, arguments, **options), self._image_types)
+            result = await self._tools.call(call.name, call.read_arguments(), self._real_names, options)
+            return outcome_of(call, result, self._image_types)
         except McpError as error:
             return Outcome(call, [str(error)], is_error=True)
 
@@ -126,6 +110,7 @@ class AsyncToolbox(_BaseToolbox):
 
         The list is empty if the model called nothing. A call that fails is answered with an error for the model.
         """
+        self._tools.check(options)
         outcomes = await self._home.side_by_side([self._perform(call, options) for call in self._calls_in(reply)])
         return self._provider.answer(outcomes) if outcomes else []
 

@@ -1,0 +1,49 @@
+"""A server's lists, under the hub's names."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from .._session import paging
+from .._wire.codec import Json, dump
+from .names import prefix_of, public_names
+from .values import OWN_NAME, SERVER
+
+Listing: TypeAlias = paging.Listing[Any]
+
+
+class HubList(NamedTuple):
+    """One list of one server."""
+
+    frame: bytes
+    """As bytes, so that each caller gets its own copy."""
+    length: int
+    routes: dict[str, str]
+    """The server's own name for each public one, of the tools that are not allowed too."""
+
+
+class Lists:
+    """Makes one server's lists. Users who are given the same one share it."""
+
+    def __init__(self, server: str, allows: Callable[[str], bool]) -> None:
+        self._server, self._prefix = server, prefix_of(server)
+        self._allows = allows
+        self._latest: dict[str, HubList] = {}
+
+    def relabel(self, listing: Listing, wires: list[Json]) -> tuple[list[Json], HubList]:
+        """In place, since a session keeps no part of a list that it returns."""
+        latest = self._latest.get(listing.member)
+        routes = latest.routes if latest else {}
+        if listing in (paging.TOOLS, paging.PROMPTS):
+            by_name = {wire["name"]: wire for wire in wires}
+            if list(by_name) != list(routes.values()):
+                routes = {name: own for own, name in public_names(self._prefix, by_name).items()}
+            wires = []
+            for name, own in routes.items():
+                if listing is not paging.TOOLS or self._allows(own):
+                    wires.append(wire := by_name[own])
+                    wire["name"], wire[OWN_NAME] = name, own
+        for wire in wires:
+            wire[SERVER] = self._server
+        made = HubList(dump(wires), len(wires), routes)
+        self._latest[listing.member] = made = latest if latest is not None and latest == made else made
+        return wires, made

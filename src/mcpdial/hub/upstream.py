@@ -1,0 +1,75 @@
+"""One server of a hub: its engine, and a member for each user."""
+
+import asyncio
+from collections.abc import Callable
+
+from .._session.call import Call, Caller, Headers
+from .._session.engine import Engine
+from .._session.session import Session
+from ..errors import McpError
+from ..transports.channel import logger
+from .lists import Lists
+from .member import Member, finite
+from .values import ServerStatus
+
+# For one user, each set of headers has lists of its own.
+MAX_MEMBERS_PER_USER = 16
+
+
+class Upstream:
+    """`takes_shared_login` is false if the server has credentials of its own."""
+
+    def __init__(
+        self, name: str, engine: Engine, allows: Callable[[str], bool], patience: float, *, takes_shared_login: bool
+    ) -> None:
+        self.name = name
+        self.engine = engine
+        self.takes_shared_login = takes_shared_login
+        self._lists = Lists(name, allows)
+        self._patience = patience
+        self._members: dict[Session, dict[Headers, Member]] = {}
+        self._own: Member | None = None
+        self._own_status = ServerStatus("connecting")
+        """Until there is an own member: the hub's credentials may be slow to come, or there may be none."""
+        self.start: asyncio.Task[None] | None = None
+
+    def member(self, session: Session, call: Call) -> Member:
+        """The server as the call's user sees it. A shared process is the same for all."""
+        variant = (call.caller.parent or call.caller).variant
+        members = self._members.get(session) or self._members.setdefault(session, {})
+        if (member := members.get(variant)) is None:
+            unwatched = [each for each in members.values() if not each.watchers and each is not self._own]
+            if len(unwatched) >= MAX_MEMBERS_PER_USER:
+                unwatched[0].supervisor.cancel()
+            member = members[variant] = Member(session, call, self._lists, self._patience)
+            member.supervisor.add_done_callback(lambda _: self._remove(session, variant))
+        return member
+
+    def _remove(self, session: Session, variant: Headers) -> None:
+        self._members[session].pop(variant).enter("closed")
+        if not self._members[session]:
+            del self._members[session]
+
+    def status(self, caller: Caller) -> ServerStatus:
+        is_own, session = self.engine.is_shared or caller is self.engine.caller, self.engine.session_of(caller)
+        member = self._own if is_own else self._members.get(session, {}).get(caller.variant) if session else None
+        if self.engine.closing.is_set():
+            return ServerStatus("closed", None, member.status().protocol_version if member else None)
+        if member is not None:
+            return member.status()
+        return self._own_status if is_own else ServerStatus("connecting")
+
+    async def connect(self) -> None:
+        """Wait, with patience, for the hub's own connection."""
+        self.start = self.start or asyncio.Task(self._start())
+        await asyncio.wait([self.start], timeout=finite(self._patience))
+        if self._own is not None:
+            await self._own.settle()
+
+    async def _start(self) -> None:
+        try:
+            with await self.engine.begin_as_owner() as (session, call):
+                self._own = self.member(session, call)
+        except McpError as error:
+            self._own_status = ServerStatus("failed", error.with_traceback(None))
+            logger.warning("The hub carries on without %s", error)
