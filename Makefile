@@ -8,7 +8,7 @@ INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9
 BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 fastmcp))
 
 # The tests that touch processes, pipes, sockets and files.
-SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py) \
+SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py retries.py endings.py) \
 	tests/auth/test_stores.py tests/cli/test_call.py tests/testing
 
 .PHONY: demo test test-windows test-lowest lint interop conformance soak fuzz bench bench-wide examples
