@@ -46,7 +46,7 @@ def medians(runs, rounds):
     return [statistics.median(column) * 1000 for column in zip(*times[1:], strict=True)]
 
 
-def side_by_side(environment, rounds):
+def gather(environment, rounds):
     print("| Command | mcpdial, ms | fastmcp, ms | Ratio |\n| --- | --- | --- | --- |")
     cases = {
         "`--help`": (["--help"], ["--help"], lambda output: b"Usage:" in output and b"call" in output),
@@ -95,7 +95,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         environment = {"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8", "TERM": "xterm", "COLUMNS": "80"}
         environment["FASTMCP_CHECK_FOR_UPDATES"] = "off"
-        side_by_side(environment, rounds)
+        gather(environment, rounds)
         large(environment, max(1, rounds // 3))
 
 

@@ -130,11 +130,11 @@ class Run:
             with suppress(TransportError):
                 return self.client.list_tools(fresh=True)
 
-        session, loop = self.client.real._engine.own, self.client.real._home.loop
+        session, loop = self.client.real._engine.own, self.client.real._engine_loop.loop
         for _ in range(2):  # the last kill may be under way
             eventually(works, PATIENCE + 10)
             time.sleep(0.2)
-        eventually(lambda: works() and not session.link.era.connection.pending)
+        eventually(lambda: works() and not session.connector.era.connection.pending)
         gc.collect()
         resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         return {

@@ -1,210 +1,43 @@
 """A client for the Model Context Protocol: both eras, stdio and HTTP, blocking or async."""
 
+# ruff: noqa: F403
+
+from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from ._session.options import CallOptions, ClientOptions, UserOptions
-from ._version import __version__
-from .blocking import Client
-from .client import AsyncClient
-from .errors import (
-    AuthError,
-    CapabilityError,
-    ConfigError,
-    InvalidMessageError,
-    McpError,
-    OutputValidationError,
-    ProtocolError,
-    RequestTimeoutError,
-    ServerError,
-    ToolError,
-    TransportError,
-    UnsupportedVersionError,
-)
-from .subscription import AsyncSubscription, Subscription
-from .transports import Http, Stdio, Target, Transport
-from .types import (
-    Annotations,
-    AudioContent,
-    CallToolResult,
-    Capability,
-    CompleteResult,
-    Completion,
-    Content,
-    CreateMessageParams,
-    CreateMessageResult,
-    DiscoverResult,
-    ElicitParams,
-    ElicitResult,
-    EmbeddedResource,
-    Event,
-    GetPromptResult,
-    Icon,
-    ImageContent,
-    Implementation,
-    InputKind,
-    InputParams,
-    LogLevel,
-    LogMessage,
-    Notification,
-    PendingInput,
-    Progress,
-    Prompt,
-    PromptArgument,
-    PromptMessage,
-    ReadResourceResult,
-    Resource,
-    ResourceContents,
-    ResourceLink,
-    ResourceTemplate,
-    Result,
-    Root,
-    SamplingContent,
-    SamplingMessage,
-    ServerCapabilities,
-    SubscriptionFilter,
-    Task,
-    TextContent,
-    Tool,
-    ToolAnnotations,
-    ToolResultContent,
-    ToolUseContent,
-    UnknownContent,
-    Value,
-    WireMessage,
-)
+from ._version import __version__ as __version__
+from .client.async_client import AsyncClient as AsyncClient
+from .client.blocking import Client as Client
+from .client.options import CallOptions as CallOptions
+from .client.options import ClientOptions as ClientOptions
+from .client.options import UserOptions as UserOptions
+from .client.subscription import AsyncSubscription as AsyncSubscription
+from .client.subscription import Subscription as Subscription
+from .errors import *
+from .transports import *
+from .types import *
+
+# These are loaded on first use, so that a program with one client does not pay for them.
+_LAZY = {
+    "config": "Approvals ConfigEntry ConfigFile ConfigInput ServerSetup find_configs read_config",
+    "hub": "AsyncHub AsyncHubSubscription Hub HubEvent HubOptions HubPrompt HubResource HubResourceTemplate "
+    "HubSubscription HubTool HubUserOptions ServerOptions ServerStatus",
+    "toolbox": "AsyncToolbox Toolbox",
+}
 
 if TYPE_CHECKING:
-    from .hub import (
-        Approvals,
-        AsyncHub,
-        AsyncHubSubscription,
-        AsyncToolbox,
-        ConfigEntry,
-        ConfigFile,
-        ConfigInput,
-        Hub,
-        HubEvent,
-        HubOptions,
-        HubPrompt,
-        HubResource,
-        HubResourceTemplate,
-        HubSubscription,
-        HubTool,
-        HubUserOptions,
-        ServerOptions,
-        ServerSetup,
-        ServerStatus,
-        Toolbox,
-        find_configs,
-        read_config,
-    )
+    from .config import *
+    from .hub import *
+    from .toolbox import *
 else:
+    _PACKAGE_OF = {name: package for package, names in _LAZY.items() for name in names.split()}
+    __all__ = sorted(["__version__", *_PACKAGE_OF, *(name for name in globals() if name[0].isupper())])
+    __all__.remove("TYPE_CHECKING")
 
     def __getattr__(name):
-        # The hub is loaded on first use, so that a program with one client does not pay for it.
-        if name not in __all__:
+        if name not in _PACKAGE_OF:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from . import hub
-
-        return getattr(hub, name)
+        return getattr(_import_module(f".{_PACKAGE_OF[name]}", __name__), name)
 
     def __dir__():
         return sorted({*globals(), *__all__})
-
-
-__all__ = [
-    "Annotations",
-    "Approvals",
-    "AsyncClient",
-    "AsyncHub",
-    "AsyncHubSubscription",
-    "AsyncSubscription",
-    "AsyncToolbox",
-    "AudioContent",
-    "AuthError",
-    "CallOptions",
-    "CallToolResult",
-    "Capability",
-    "CapabilityError",
-    "Client",
-    "ClientOptions",
-    "CompleteResult",
-    "Completion",
-    "ConfigEntry",
-    "ConfigError",
-    "ConfigFile",
-    "ConfigInput",
-    "Content",
-    "CreateMessageParams",
-    "CreateMessageResult",
-    "DiscoverResult",
-    "ElicitParams",
-    "ElicitResult",
-    "EmbeddedResource",
-    "Event",
-    "GetPromptResult",
-    "Http",
-    "Hub",
-    "HubEvent",
-    "HubOptions",
-    "HubPrompt",
-    "HubResource",
-    "HubResourceTemplate",
-    "HubSubscription",
-    "HubTool",
-    "HubUserOptions",
-    "Icon",
-    "ImageContent",
-    "Implementation",
-    "InputKind",
-    "InputParams",
-    "InvalidMessageError",
-    "LogLevel",
-    "LogMessage",
-    "McpError",
-    "Notification",
-    "OutputValidationError",
-    "PendingInput",
-    "Progress",
-    "Prompt",
-    "PromptArgument",
-    "PromptMessage",
-    "ProtocolError",
-    "ReadResourceResult",
-    "RequestTimeoutError",
-    "Resource",
-    "ResourceContents",
-    "ResourceLink",
-    "ResourceTemplate",
-    "Result",
-    "Root",
-    "SamplingContent",
-    "SamplingMessage",
-    "ServerCapabilities",
-    "ServerError",
-    "ServerOptions",
-    "ServerSetup",
-    "ServerStatus",
-    "Stdio",
-    "Subscription",
-    "SubscriptionFilter",
-    "Target",
-    "Task",
-    "TextContent",
-    "Tool",
-    "ToolAnnotations",
-    "ToolError",
-    "ToolResultContent",
-    "ToolUseContent",
-    "Toolbox",
-    "Transport",
-    "TransportError",
-    "UnknownContent",
-    "UnsupportedVersionError",
-    "UserOptions",
-    "Value",
-    "WireMessage",
-    "__version__",
-    "find_configs",
-    "read_config",
-]

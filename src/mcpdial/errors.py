@@ -1,16 +1,69 @@
-"""Every exception that mcpdial raises. Each says what happened, with which server, and what to try."""
+"""The exceptions that mcpdial raises. Each says what happened, with which server, and what to try.
 
-from __future__ import annotations
+The two that carry a tool's result are beside it, in `types.results`.
+"""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self, TypeAlias
 
-if TYPE_CHECKING:
-    from .types import CallToolResult
+__all__ = [
+    "AuthError",
+    "CapabilityError",
+    "ConfigError",
+    "InvalidMessageError",
+    "McpError",
+    "ProtocolError",
+    "RequestTimeoutError",
+    "ServerError",
+    "TransportError",
+    "UnsupportedVersionError",
+]
+
+
+class Option(NamedTuple):
+    """A setting that a hint names, so that the command line can name its own flag for it."""
+
+    name: str
+    value: object = None
+    in_python: str | None = None
+    """How a program gives it, if not as `name=value`."""
+
+    def __str__(self) -> str:
+        return self.in_python or (self.name if self.value is None else f"{self.name}={self.value!r}")
+
+
+Hint: TypeAlias = tuple[str | Option, ...]
+
+
+def in_python(hint: Hint) -> str:
+    return "".join(map(str, hint))
 
 
 class McpError(Exception):
     """The base of all mcpdial errors."""
+
+    hints: tuple[Hint, ...] = ()
+    """Sentences that follow the first line, most of them on what to try."""
+    details: tuple[str, ...] = ()
+    """Paragraphs that end the text, such as what the server wrote."""
+
+    def with_hint(self, *parts: str | Option) -> Self:
+        self.hints += (parts,)
+        return self
+
+    def with_details(self, text: str) -> Self:
+        self.details += (text,) if text else ()
+        return self
+
+    def describe(self, write_hint: Callable[[Hint], str] = in_python) -> str:
+        """The whole text. A hint that is written as nothing is left out."""
+        first, newline, rest = super().__str__().partition("\n")
+        if hints := " ".join(filter(None, map(write_hint, self.hints))):
+            first = f"{first.rstrip('.')}. {hints}"
+        return "\n".join([first + newline + rest, *self.details])
+
+    def __str__(self) -> str:
+        return self.describe()
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Errors cross process pools, and the default pickling would call __init__ with the text alone.
@@ -44,14 +97,6 @@ class CapabilityError(ProtocolError):
     """The server did not declare what the operation needs, so nothing was sent."""
 
 
-class OutputValidationError(ProtocolError):
-    """A tool's structured result is not what was promised. `result` is None if the call was never sent."""
-
-    def __init__(self, text: str, result: CallToolResult | None = None) -> None:
-        super().__init__(text)
-        self.result = result
-
-
 class ServerError(McpError):
     """The server answered with a JSON-RPC error. `status` is set when that came with an HTTP error."""
 
@@ -63,14 +108,6 @@ class ServerError(McpError):
         self.message = message
         self.data = data
         self.status = status
-
-
-class ToolError(McpError):
-    """A tool reported failure, and the caller asked for that to be raised."""
-
-    def __init__(self, text: str, result: CallToolResult) -> None:
-        super().__init__(text)
-        self.result = result
 
 
 class TransportError(McpError):
@@ -118,12 +155,6 @@ class AuthError(McpError):
 
 class ConfigError(McpError, ValueError):
     """A target, an option, an argument or a configuration file is wrong. Nothing was sent."""
-
-
-def with_news(error: McpError, news: str) -> str:
-    """An error's text with a sentence after its first line, since quoted output may follow that."""
-    first, newline, rest = str(error).partition("\n")
-    return f"{first.rstrip('.')}. {news}{newline}{rest}"
 
 
 _UNPRINTABLE = [*range(0x09), *range(0x0B, 0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F)]

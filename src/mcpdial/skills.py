@@ -9,12 +9,12 @@ from urllib.parse import unquote
 
 import yaml
 
-from ._session.call import Call
-from ._session.paging import Listing
-from ._session.session import Session
 from ._wire import methods
 from ._wire.codec import Json, plain
 from ._wire.methods import Method
+from .client.call import Call
+from .client.features.paging import Listing
+from .client.session import Session
 from .errors import ConfigError, ProtocolError, printable
 from .types import ReadResourceResult, Resource, ResourceContents, Value
 
@@ -56,18 +56,18 @@ class Skill(Value):
 
 
 async def list_skills(session: Session, call: Call) -> list[Skill]:
-    return await session.pager.collect(Listing(_LIST, "skills", Skill, "uri"), call)
+    return await session.paginator.collect(Listing(_LIST, "skills", Skill, "uri"), call)
 
 
 async def read_directory(session: Session, uri: str, call: Call) -> list[Resource]:
-    return await session.pager.collect(Listing(_READ_DIRECTORY, "resources", Resource, "uri"), call, {"uri": uri})
+    return await session.paginator.collect(Listing(_READ_DIRECTORY, "resources", Resource, "uri"), call, {"uri": uri})
 
 
 async def get_skill(session: Session, uri: str, call: Call) -> Skill:
     result = await session.requests.result(_GET, {"uri": uri}, call)
     skill = session.requests.typed(Skill, _GET, result.get("skill"))
     if skill.uri != uri:
-        raise SkillError(f"{session.scope.name}: asked for the skill {uri}, it gave {printable(skill.uri, 200)}.")
+        raise SkillError(f"{session.context.name}: asked for the skill {uri}, it gave {printable(skill.uri, 200)}.")
     return skill
 
 
@@ -86,7 +86,7 @@ async def read_skill(session: Session, skill: Skill | str, path: str, call: Call
             raise
         session.cache.drop(_LIST.name, _GET.name, methods.READ_RESOURCE.name)
         what = printable(f"{path} of the skill {skill.uri} cannot be used: {fault}", 600)
-        raise SkillError(f"{session.scope.name}: {what}. If the skill has changed, get it again.") from None
+        raise SkillError(f"{session.context.name}: {what}. If the skill has changed, get it again.") from None
     return parts[0]
 
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mcpdial import McpError
-from mcpdial.cli.checker import check
+from mcpdial._checker import check
 from tests.checker.correct import Correct
 from tests.support import LEGACY, STATELESS
 

@@ -13,8 +13,8 @@ from contextlib import closing
 import pytest
 
 from mcpdial import AuthError, ConfigError, Http, RequestTimeoutError, Stdio, TransportError, UnsupportedVersionError
+from mcpdial._checker import check, opening
 from mcpdial.auth import MemoryStore, OAuth
-from mcpdial.cli.checker import check, opening
 from mcpdial.testing import Server
 from tests.auth.world import Person, Protected, Provider
 from tests.support import LEGACY, STATELESS, eventually, free_port
@@ -36,7 +36,7 @@ def outcome(report, rule):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(opening, "PROBE_PATIENCE", 0.2)
+    monkeypatch.setattr(opening, "PROBE_WAIT", 0.2)
 
 
 def test_the_report_as_json(correct):
@@ -222,7 +222,7 @@ def test_nothing_is_left_behind(correct, version):
 def test_ctrl_c_ends_the_server(correct):
     server = correct("stdio", STATELESS)
     server.on("tools/list", None)
-    program = "import sys, mcpdial.cli.checker as c; c.check(c.Stdio(*sys.argv[1:]), timeout=100)"
+    program = "import sys, mcpdial._checker as c; c.check(c.Stdio(*sys.argv[1:]), timeout=100)"
     command = [sys.executable, "-c", program, server.target.command, *server.target.args]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         server.wait_for("tools/list")

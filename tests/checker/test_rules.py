@@ -9,8 +9,8 @@ from typing import NamedTuple
 import pytest
 
 from mcpdial import Stdio
-from mcpdial.cli.checker import check
-from mcpdial.cli.checker.rules import RULES
+from mcpdial._checker import check
+from mcpdial._checker.rules import RULES
 from mcpdial.testing.demo import demo
 from tests.checker.correct import META
 from tests.support import LEGACY, STATELESS

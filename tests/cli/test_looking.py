@@ -34,7 +34,7 @@ def test_heavy_modules_stay_unloaded(mcpdial, words):
     mcpdial.env["PYTHONPROFILEIMPORTTIME"] = "1"
     loaded = {line.rpartition("|")[2].strip() for line in mcpdial(*words).err.splitlines()}
     assert "click" in loaded
-    assert not loaded & {"rich", "aiohttp", "mcpdial.auth", "mcpdial.hub", "mcpdial.cli.checker", "mcpdial.testing"}
+    assert not loaded & {"rich", "aiohttp", "mcpdial.auth", "mcpdial.hub", "mcpdial._checker", "mcpdial.testing"}
 
 
 def test_info(mcpdial, serve, version):

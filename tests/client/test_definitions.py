@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pytest
 
 from mcpdial import OutputValidationError, ServerError, TransportError
-from mcpdial._session import catalog
+from mcpdial.client.features import catalog
 from tests.support.scripted import notification, text, tool
 
 
@@ -69,7 +69,7 @@ def test_a_failed_listing_does_not_block_a_call(connect, script, listing, caplog
 
 
 def test_a_result_waits_for_a_slow_listing(connect, script, monkeypatch):
-    monkeypatch.setattr(catalog, "LISTING_PATIENCE", 0.01)
+    monkeypatch.setattr(catalog, "LISTING_WAIT", 0.01)
     script.tools = [tool("echo", outputSchema={"type": "string"})]
     script.on("tools/list", lambda request: script.wait_for("tools/call").finished.wait(10) and script.default(request))
     script.on("tools/call", {"structuredContent": 5})

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mcpdial import InvalidMessageError, ProtocolError, ServerError, Transport, TransportError
-from mcpdial._session import negotiation
+from mcpdial.client.connection import negotiation
 from tests.support import LEGACY, STATELESS
 from tests.support.scripted import notification, text
 
@@ -160,7 +160,7 @@ def test_the_answer_to_a_notification_is_not_checked(connect, script):
 
 @pytest.mark.parametrize("kind", ["no member", "array", "both"])
 def test_a_rejected_probe_falls_back_at_once(connect, legacy, kind, monkeypatch):
-    monkeypatch.setattr(negotiation, "PROBE_PATIENCE", 1000)
+    monkeypatch.setattr(negotiation, "PROBE_WAIT", 1000)
     legacy.on("server/discover", lambda request: request.answer(INVALID[kind](request.id)))
     assert connect(legacy).protocol_version == LEGACY
 

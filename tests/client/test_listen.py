@@ -15,7 +15,7 @@ from mcpdial import (
     SubscriptionFilter,
     TransportError,
 )
-from mcpdial._session import inbox
+from mcpdial.client import events as event_queue
 from mcpdial.testing import Server
 from tests.support import eventually
 from tests.support.scripted import notification
@@ -150,7 +150,7 @@ def test_it_comes_back_when_the_server_ends_it_and_raises_when_refused(connect, 
 
 
 def test_a_slow_consumer_has_a_bounded_backlog_and_stalls_nothing(connect, script, monkeypatch):
-    monkeypatch.setattr(inbox, "MAX_INBOX_BYTES", 10_000)
+    monkeypatch.setattr(event_queue, "MAX_QUEUED_EVENT_BYTES", 10_000)
     notes = []
     client = connect(script, on_notification=notes.append)
     with client.listen(resources=["x://a"]) as events:

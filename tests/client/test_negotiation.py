@@ -8,7 +8,7 @@ import textwrap
 import pytest
 
 from mcpdial import AuthError, McpError, ServerError, Stdio, TransportError, UnsupportedVersionError
-from mcpdial._session import negotiation
+from mcpdial.client.connection import negotiation
 from tests.support import LEGACY, STATELESS, free_port
 
 NO = {"code": -32000, "message": "No valid session"}
@@ -31,7 +31,7 @@ HTTP_REFUSALS = {
 
 @pytest.fixture
 def patience(monkeypatch):
-    return lambda seconds: monkeypatch.setattr(negotiation, "PROBE_PATIENCE", seconds)
+    return lambda seconds: monkeypatch.setattr(negotiation, "PROBE_WAIT", seconds)
 
 
 def test_any_refusal_leads_to_the_handshake(connect, legacy, patience):

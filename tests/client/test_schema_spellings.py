@@ -3,8 +3,8 @@
 import pytest
 
 from mcpdial.cli.schemas import Schema
-from mcpdial.hub.models.schemas import adapt
 from mcpdial.schemas import SchemaError, Validator
+from mcpdial.toolbox.schemas import adapt
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 

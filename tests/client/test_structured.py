@@ -14,7 +14,7 @@ import pydantic
 import pytest
 
 from mcpdial import ConfigError, OutputValidationError, ToolError
-from mcpdial._session import output
+from mcpdial.client.features import output
 from mcpdial.schemas import SchemaError, Validator, follow
 from tests.support.scripted import text, tool
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from mcpdial import InvalidMessageError, ProtocolError, TextContent, UnknownContent
-from mcpdial._session import paging
+from mcpdial.client.features import paging
 from tests.support.scripted import text, tool
 
 

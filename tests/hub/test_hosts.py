@@ -9,7 +9,7 @@ import pytest
 from platformdirs import user_config_path
 
 from mcpdial import Approvals, ConfigError, Hub, find_configs, read_config
-from mcpdial.hub.config import folders
+from mcpdial.config import folders
 
 DEMO = {"command": sys.executable, "args": ["-m", "mcpdial", "serve-demo"]}
 

@@ -25,7 +25,7 @@ from mcpdial import (
     Transport,
     TransportError,
 )
-from mcpdial._session.subscriptions import Feed
+from mcpdial.client.features.subscriptions import Feed
 from mcpdial.testing import Server
 from mcpdial.testing.demo import demo
 from tests.support import LEGACY, STATELESS, eventually

@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from mcpdial import AsyncHub, AsyncToolbox, Client, ConfigError, Stdio, Toolbox
-from mcpdial.hub.models.providers import Gemini
-from mcpdial.hub.models.schemas import adapt
 from mcpdial.testing.demo import demo
+from mcpdial.toolbox.providers import Gemini
+from mcpdial.toolbox.schemas import adapt
 from tests.support.runtimes import Driven
 from tests.support.scripted import text, tool
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from mcpdial.cli.checker import check
+from mcpdial._checker import check
 from tests.interop.servers import SERVERS
 
 ALL = ["2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26", "2024-11-05"]

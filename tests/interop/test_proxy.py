@@ -10,7 +10,7 @@ import pytest
 import trustme
 
 from mcpdial import Http, McpError, TransportError
-from mcpdial.transports import http_client
+from mcpdial.transports.http import client as http_client
 from tests.support import eventually, free_port
 from tests.support.scripted import notification, text
 from tests.support.tls import secure

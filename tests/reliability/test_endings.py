@@ -132,7 +132,7 @@ def test_nobody_is_asked_for_the_sake_of_a_server_that_has_died(connect, scripte
         return []
 
     def is_dead():
-        return client.real._engine.own.link.era is None
+        return client.real._engine.own.connector.era is None
 
     questions = b"".join(b'{"jsonrpc":"2.0","id":%d,"method":"roots/list"}\n' % n for n in range(3))
     script.on("tools/call", lambda request: request.write(questions))

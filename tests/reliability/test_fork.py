@@ -78,7 +78,7 @@ def test_after_a_fork_a_call_that_is_given_up_still_closes_its_connection(loop):
 
 def test_a_child_forked_while_a_tree_is_being_ended_can_end_its_own():
     source = """
-    from mcpdial.transports import reaper
+    from mcpdial.transports.stdio import reaper
 
     def lingering_read(table, read=reaper.ProcessTable.read):
         if not is_reading.is_set():

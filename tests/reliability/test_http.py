@@ -10,7 +10,8 @@ import pytest
 import trustme
 
 from mcpdial import AsyncClient, ConfigError, Http, TransportError
-from mcpdial.transports import http_client, http_sockets
+from mcpdial.transports.http import client as http_client
+from mcpdial.transports.http import sockets as http_sockets
 from tests.support import LEGACY, eventually
 from tests.support.scripted import text, tool
 from tests.support.sockets import cut
@@ -163,7 +164,7 @@ def test_closing_does_not_leave_a_socket_waiting_for_the_servers_goodbye(connect
     held = threading.Event()
     legacy.on("GET", lambda request: (request.stream(), held.wait(30)))
     client = connect(Http(secure(legacy, trustme.CA()), verify=False))
-    sockets = list(client.real._engine.own.link.era.connection.channel.client.pool.session.connector._sockets)
+    sockets = list(client.real._engine.own.connector.era.connection.channel.client.pool.session.connector._sockets)
     client.close()
     held.set()
     assert {each.fileno() for each in sockets} == {-1}

@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from mcpdial import InvalidMessageError, ServerError, TransportError
-from mcpdial._session.incoming import MAX_OPEN_ASKS
 from mcpdial._wire.codec import MAX_DEPTH
-from mcpdial.transports.http_client import MAX_OPEN_NOTIFICATIONS
+from mcpdial.client.connection.incoming import MAX_OPEN_QUESTIONS
+from mcpdial.transports.http.client import MAX_OPEN_NOTIFICATIONS
 from tests.support import LEGACY, eventually
 from tests.support.processes import run_program
 from tests.support.runtimes import RUNTIMES
@@ -159,7 +159,7 @@ def test_deep_nesting_fails_its_call_and_the_deepest_allowed_is_usable(connect, 
         client.call_tool("echo")
 
 
-@pytest.mark.parametrize(("padding", "taken"), [(0, MAX_OPEN_ASKS), (3 * MIB, MAX_OPEN_ASKS // 4)])
+@pytest.mark.parametrize(("padding", "taken"), [(0, MAX_OPEN_QUESTIONS), (3 * MIB, MAX_OPEN_QUESTIONS // 4)])
 def test_requests_past_the_limit_are_refused_at_once(connect, scripted, padding, taken):
     script = scripted("stdio", LEGACY)
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpdial import AsyncClient, AsyncHub, Hub, RequestTimeoutError, Stdio, TransportError
-from mcpdial.transports import reaper
+from mcpdial.transports.stdio import reaper
 from tests.support import eventually
 from tests.support.processes import living, noted_pids, run_program, start_program, unruly
 from tests.support.runtimes import Driven

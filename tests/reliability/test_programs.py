@@ -12,7 +12,7 @@ from contextlib import asynccontextmanager
 import pytest
 import pytest_asyncio
 
-from mcpdial import AsyncClient, Client, TransportError, _bridge
+from mcpdial import AsyncClient, Client, TransportError
 from tests.support import eventually, free_port
 from tests.support.processes import is_alive, run_program, unruly
 from tests.support.runtimes import Driven
@@ -198,7 +198,7 @@ def test_uvloop(script):
 
 def test_a_loop_without_pipes_borrows_a_private_one_and_still_runs_the_handlers(scripted, monkeypatch):
     """As the selector loop of Windows must."""
-    monkeypatch.setattr(_bridge.home, "has_pipes", lambda loop: False)
+    monkeypatch.setattr("mcpdial._runtime.loop.has_pipes", lambda loop: False)
     script = scripted("stdio")
 
     async def main():
@@ -208,7 +208,7 @@ def test_a_loop_without_pipes_borrows_a_private_one_and_still_runs_the_handlers(
         ) as client:
             assert (await client.call_tool("echo")).text == "ok"
             script.push(notification("x/y"))
-            assert await loops.get() is asyncio.get_running_loop() is not client._home.loop
+            assert await loops.get() is asyncio.get_running_loop() is not client._engine_loop.loop
 
     asyncio.run(main())
 

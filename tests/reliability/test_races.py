@@ -52,7 +52,7 @@ def test_a_call_that_arrives_from_another_thread_as_the_loop_ends(scripted):
     async def main():
         client = await AsyncClient(server.target).connect()
         job = in_own_loop(pool, client.call_tool("echo"))
-        eventually(lambda: client._home._arrivals)  # blocks, so that the loop's last turn admits the call
+        eventually(lambda: client._engine_loop._submitted)  # blocks, so that the loop's last turn admits the call
         return job
 
     server = scripted("json")
@@ -64,10 +64,10 @@ def test_a_call_that_arrives_from_another_thread_as_the_loop_ends(scripted):
 def test_a_call_from_another_thread_that_wakes_the_loop_too_late(scripted, monkeypatch):
     async def main():
         client = await AsyncClient(scripted("json").target).connect()
-        loop, wake = asyncio.get_running_loop(), client._home.call_soon
-        monkeypatch.setattr(client._home, "call_soon", lambda *args: eventually(loop.is_closed) and wake(*args))
+        loop, wake = asyncio.get_running_loop(), client._engine_loop.call_soon
+        monkeypatch.setattr(client._engine_loop, "call_soon", lambda *args: eventually(loop.is_closed) and wake(*args))
         job = in_own_loop(pool, client.call_tool("echo"))
-        eventually(lambda: client._home._arrivals)
+        eventually(lambda: client._engine_loop._submitted)
         return job, client
 
     with ThreadPoolExecutor(1) as pool, pytest.raises(TransportError, match="client is closed"):
@@ -139,7 +139,7 @@ async def cancelled_once_the_engine_is_done(enter, is_done):
 def test_a_cancellation_that_strikes_after_the_engine_has_connected(scripted):
     server = scripted("stdio")
     client = AsyncClient(server.target)
-    trio.run(cancelled_once_the_engine_is_done, client.__aenter__, lambda: client._engine.own.link.era)
+    trio.run(cancelled_once_the_engine_is_done, client.__aenter__, lambda: client._engine.own.connector.era)
     eventually(lambda: not any(map(is_alive, server.listener.pids)))
 
 
@@ -157,14 +157,14 @@ def test_a_cancellation_that_strikes_after_the_engine_has_subscribed():
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a signal")
 def test_ctrl_c_while_leaving_a_subscription():
     def hold_up_the_engine():
-        eventually(lambda: client._home._arrivals)
+        eventually(lambda: client._engine_loop._submitted)
         signal.raise_signal(signal.SIGINT)
         is_interrupted.wait(10)
 
     server, is_interrupted = Server(), threading.Event()
     with Client(server) as client:
         with pytest.raises(KeyboardInterrupt), client.listen(tools=True):
-            client._home.call_soon(hold_up_the_engine)
+            client._engine_loop.call_soon(hold_up_the_engine)
         is_interrupted.set()
         eventually(lambda: not server.listeners)
 
@@ -172,7 +172,7 @@ def test_ctrl_c_while_leaving_a_subscription():
 def test_a_call_that_fails_between_rounds_may_have_run(scripted):
     async def crash_meanwhile(_):
         server.seen("tools/call")[0].cut()
-        await client._engine.own.link.last_era.ended.wait()
+        await client._engine.own.connector.last_era.ended.wait()
         return {"action": "decline"}
 
     async def main():
@@ -261,7 +261,7 @@ def test_a_consumer_that_others_beat_to_every_event_still_times_out(monkeypatch)
 
     server, finished = Server(), threading.Event()
     with ThreadPoolExecutor(1) as pool, Client(server) as client, client.listen(tools=True) as events:
-        monkeypatch.setattr(events, "_pop", events._feed.inbox.ready.clear)
+        monkeypatch.setattr(events, "_pop", events._feed.events.ready.clear)
         pool.submit(announce)
         try:
             with pytest.raises(RequestTimeoutError):

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from mcpdial import TransportError
-from mcpdial._session import link
+from mcpdial.client.connection import connector
 from tests.support import LEGACY, STATELESS, eventually
 from tests.support.processes import is_alive, noted_pids, unruly
 
@@ -20,16 +20,16 @@ def crash(client):
 
 def kill_while_idle(client):
     client.call_tool("run", {"code": "import threading; threading.Timer(0.05, os._exit, [4]).start()"})
-    eventually(lambda: client.real._engine.own.link.era is None)
+    eventually(lambda: client.real._engine.own.connector.era is None)
 
 
 def test_the_call_after_a_crash_starts_the_server_again_with_a_warning(connect, version, caplog):
     client = connect(unruly(version=version))
     pids = set()
-    for _ in range(link.MAX_CRASHES + 1):  # an answer between crashes shows that they are no loop
+    for _ in range(connector.MAX_CRASHES + 1):  # an answer between crashes shows that they are no loop
         pids.add(int(client.call_tool("run").text))
         assert crash(client).may_have_run
-    assert len(pids) == link.MAX_CRASHES + 1
+    assert len(pids) == connector.MAX_CRASHES + 1
     assert not any(map(is_alive, pids))
     assert [each.levelname for each in caplog.records if "Starting it again" in each.message] == ["WARNING"] * 5
 
@@ -60,14 +60,14 @@ def test_many_callers_share_one_restart(connect, version, tmp_path):
 def test_a_crash_loop_backs_off_stops_and_is_tried_again_later(connect, tmp_path, monkeypatch):
     client = connect(unruly(f"pids={tmp_path / 'pids'}"))
     started = time.monotonic()
-    for _ in range(link.MAX_CRASHES):
+    for _ in range(connector.MAX_CRASHES):
         crash(client)
     assert time.monotonic() - started >= 0.1 + 0.2 + 0.4
     with pytest.raises(TransportError, match=r"(?s)crashed 5 times in a row.*boom") as caught:
         client.call_tool("run")
     assert not caught.value.may_have_run
-    assert len(noted_pids(tmp_path / "pids", 1)) == link.MAX_CRASHES
-    monkeypatch.setattr(link, "CRASH_COOL_DOWN", 0)
+    assert len(noted_pids(tmp_path / "pids", 1)) == connector.MAX_CRASHES
+    monkeypatch.setattr(connector, "CRASH_COOL_DOWN", 0)
     assert client.call_tool("run").text
 
 

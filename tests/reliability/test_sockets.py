@@ -13,7 +13,7 @@ import pytest
 import trustme
 
 from mcpdial import Http, TransportError
-from mcpdial.transports import http_sockets
+from mcpdial.transports.http import sockets as http_sockets
 from tests.support import LEGACY, eventually
 from tests.support.processes import run_program
 from tests.support.scripted import text

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from mcpdial import ConfigError, RequestTimeoutError, Stdio, TransportError
-from mcpdial.transports import stdio
+from mcpdial.transports.stdio import channel as stdio
 from tests.support import eventually
 from tests.support.processes import is_alive, run_program, unruly
 from tests.support.scripted import text
@@ -142,7 +142,7 @@ def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, ve
     code = f"while not os.path.exists({str(go)!r}): time.sleep(0.01)\nwrite(b'out of disk\\n', 2); os._exit(9)"
     jobs = [client.start("call_tool", "run", {"code": code}) for _ in range(5)]
     eventually(
-        lambda: sum(each.sent for each in list(client.real._engine.own.link.era.connection.pending.values())) == 5
+        lambda: sum(each.sent for each in list(client.real._engine.own.connector.era.connection.pending.values())) == 5
     )
     go.touch()
     for job in jobs:

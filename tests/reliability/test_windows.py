@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from mcpdial import ConfigError, Stdio, TransportError
-from mcpdial.transports.windows import batch_command_line, which
+from mcpdial.transports.stdio.windows import batch_command_line, which
 from tests.support import eventually
 from tests.support.processes import run_program, start_program, unruly
 

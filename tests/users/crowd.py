@@ -6,14 +6,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from mcpdial import (
-    AsyncToolbox,
-    AuthError,
-    ConfigError,
-    OutputValidationError,
-    RequestTimeoutError,
-    Toolbox,
-)
+from mcpdial import AsyncToolbox, AuthError, ConfigError, OutputValidationError, RequestTimeoutError, Toolbox
 from mcpdial.auth import Bearer
 from tests.support.runtimes import Cancelled
 from tests.users.marking import token_of

@@ -7,8 +7,8 @@ from functools import partial
 import pytest
 
 from mcpdial import ConfigError, Http, RequestTimeoutError, Stdio, TransportError
-from mcpdial._session.session import Session
 from mcpdial.auth import Bearer
+from mcpdial.client.session import Session
 from mcpdial.testing import Context, Server
 from tests.support import LEGACY, STATELESS, eventually
 from tests.support.processes import is_alive
@@ -146,7 +146,7 @@ def test_views_share_a_process_but_no_private_result(connect, script):
 @on_legacy
 @pytest.mark.parametrize("other_call", ["in flight", "given up"])
 def test_a_question_that_could_be_for_either_user_is_refused(connect, script, caplog, monkeypatch, other_call):
-    monkeypatch.setattr("mcpdial._session.incoming.CANCELLED_CALL_ECHO", 0)
+    monkeypatch.setattr("mcpdial.client.connection.incoming.CANCELLED_CALL_ECHO", 0)
     asked = []
     client = connect(script, on_elicitation=answers("service", asked))
     ann, bob = (view(client, name, on_elicitation=answers(name, asked)) for name in ("ann", "bob"))

@@ -9,7 +9,7 @@ from .lines import LineSplitter, Overlong
 _BOM = b"\xef\xbb\xbf"
 
 
-class Event(NamedTuple):
+class SseEvent(NamedTuple):
     kind: bytes
     data: Frame
 
@@ -36,7 +36,7 @@ class EventParser:
         self._data: Frame | None = None
         self._id = self.last_id
 
-    def feed(self, chunk: bytes) -> Iterator[Event]:
+    def feed(self, chunk: bytes) -> Iterator[SseEvent]:
         """The events that this chunk completes. Those with no data are left out."""
         for line in self._lines.feed(self._unify_line_ends(chunk)):
             if type(line) is Overlong:
@@ -51,7 +51,7 @@ class EventParser:
             kind, data = self._kind, self._data
             self._kind, self._data, self.last_id = b"", None, self._id
             if data:
-                yield Event(kind or b"message", data)
+                yield SseEvent(kind or b"message", data)
         if self._lines.overflowing:
             raise EventTooLargeError
 

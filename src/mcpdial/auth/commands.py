@@ -4,14 +4,14 @@ from copy import copy
 from dataclasses import replace
 from typing import NamedTuple, Unpack
 
-from .._bridge import Home
-from .._session.options import ClientOptions, Settings
-from .._session.scope import Scope
-from ..blocking import Client
-from ..client import AsyncClient
+from .._logs import logger
+from .._runtime import EngineLoop
+from ..client.async_client import AsyncClient
+from ..client.blocking import Client
+from ..client.context import ClientContext
+from ..client.options import ClientOptions, ClientSettings
 from ..errors import ConfigError
 from ..transports.auth import Auth, AuthContext, Authorizer
-from ..transports.channel import logger
 from ..transports.targets import Http, as_target
 from .keeper import Keeper
 from .network import Network
@@ -43,8 +43,8 @@ def logout(server: str | Http, *, revoke: bool = True) -> bool:
 async def alogout(server: str | Http, *, revoke: bool = True) -> bool:
     """As `logout`, under asyncio or trio."""
     target, auth = _resolve(server)
-    home = Home(str(target), blocking=False)
-    return (await home.visit(_log_out(target, auth, home, revoke))).report()
+    engine_loop = EngineLoop(str(target), blocking=False)
+    return (await engine_loop.run_async(_log_out(target, auth, engine_loop, revoke))).report()
 
 
 class Logout(NamedTuple):
@@ -61,22 +61,22 @@ class Logout(NamedTuple):
 def end_login(server: str | Http, *, revoke: bool) -> Logout:
     """As `logout`, but leaves the reporting to its caller."""
     target, auth = _resolve(server)
-    home = Home(str(target), blocking=True)
+    engine_loop = EngineLoop(str(target), blocking=True)
     try:
-        return home.run(_log_out(target, auth, home, revoke))
+        return engine_loop.run(_log_out(target, auth, engine_loop, revoke))
     finally:
-        home.join()
+        engine_loop.join()
 
 
-async def _log_out(target: Http, auth: OAuth, home: Home, revoke: bool) -> Logout:
+async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: bool) -> Logout:
     try:
-        host = Scope(target, Settings(), home)
+        host = ClientContext(target, ClientSettings(), engine_loop)
         # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
         logins = await auth.vault(host, target.url).forget()
         endpoint = TokenEndpoint(Network(target, host, auth.own_hosts), auth)
         return Logout(bool(logins), await revoke_all(endpoint, logins) if revoke else [])
     finally:
-        home.retire()
+        engine_loop.stop()
 
 
 def _resolve(server: str | Http) -> tuple[Http, OAuth]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from yarl import URL
 
 from .._wire.headers import VERSION
-from ..transports.http_client import same_origin
+from ..transports.http.client import same_origin
 from .challenge import Challenge
 from .host import failure
 from .network import Answer, Network, shown

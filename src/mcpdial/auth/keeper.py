@@ -15,10 +15,10 @@ from aiohttp import ClientResponse
 from msgspec.structs import replace
 from yarl import URL
 
-from .._cancelling import uninterrupted
+from .._logs import logger
+from .._runtime.cancellation import uninterrupted
 from ..errors import AuthError, McpError
 from ..transports.auth import REFUSALS, AuthContext, Authorizer
-from ..transports.channel import logger
 from ..transports.targets import Http
 from .challenge import Challenge, parse_challenge
 from .discovery import default_provider, discover

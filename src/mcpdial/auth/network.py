@@ -21,15 +21,8 @@ from .._secrets import public_url
 from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
 from ..transports.auth import AuthContext
-from ..transports.http_client import (
-    MAX_REDIRECTS,
-    NETWORK_ERRORS,
-    is_loopback,
-    proxy_for,
-    read_all,
-    same_origin,
-)
-from ..transports.http_sockets import new_session, tls_for
+from ..transports.http.client import MAX_REDIRECTS, NETWORK_ERRORS, is_loopback, proxy_for, read_all, same_origin
+from ..transports.http.sockets import new_session, tls_for
 from ..transports.targets import Http
 from .host import failure
 

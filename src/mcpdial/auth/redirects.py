@@ -15,7 +15,7 @@ from urllib.parse import parse_qsl
 
 from yarl import URL
 
-from .._cancelling import cancel_all
+from .._runtime.cancellation import cancel_all
 from ..transports.auth import AuthContext
 from .host import ask, failure
 

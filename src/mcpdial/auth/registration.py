@@ -6,7 +6,7 @@ from typing import Any
 from yarl import URL
 
 from ..errors import AuthError
-from ..transports.http_client import is_loopback
+from ..transports.http.client import is_loopback
 from .host import failure
 from .network import Network, shown
 from .records import Login, Provider, Registration

@@ -16,9 +16,9 @@ import msgspec
 from msgspec.structs import replace
 from yarl import URL
 
-from .._cancelling import uninterrupted
+from .._logs import logger
+from .._runtime.cancellation import uninterrupted
 from ..transports.auth import AuthContext
-from ..transports.channel import logger
 from .host import ask, failure
 from .records import Login, Registration
 from .stores import Store

@@ -11,9 +11,9 @@ from typing import Any
 import click
 
 from .. import ConfigError
+from .._logs import logger
 from ..schemas import SchemaError, Validator
 from .failures import unknown
-from .observing import logger
 from .output import as_json, one_line, painted
 from .schemas import Schema, signature
 

@@ -15,8 +15,6 @@ BAR_WIDTH = 24
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO, "warning": logging.WARNING}
 _SOURCES = {"mcpdial.server": "server", "mcpdial.stderr": "stderr"}
 
-logger = logging.getLogger("mcpdial.cli")
-
 
 class _ToStderr(logging.Handler):
     def __init__(self, is_json: bool) -> None:

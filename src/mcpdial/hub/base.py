@@ -5,24 +5,25 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
 from typing import Any, NamedTuple, Self, TypeAlias, Unpack
 
-from .._base import ViewParts
-from .._bridge import Front, Home
-from .._session.call import Caller
-from .._session.callers import own_caller
-from .._session.engine import Engine
-from .._session.options import ClientOptions, Settings, check_positive
+from .._logs import logger
+from .._runtime import EngineLoop, Facade
+from ..client.base import ViewParts
+from ..client.call import Caller
+from ..client.callers import own_caller
+from ..client.engine import ClientEngine
+from ..client.options import ClientOptions, ClientSettings, check_positive
+from ..config.entries import ConfigEntry
+from ..config.files import read_config
+from ..config.setup import ServerSetup, take_patterns
+from ..config.variables import InputHandler
 from ..errors import ConfigError, printable
 from ..transports.auth import Auth
-from ..transports.channel import logger
 from ..transports.targets import Http, StrPath, Target, as_target, describe
 from ..types import SubscriptionFilter
-from .config.entries import ConfigEntry
-from .config.files import read_config
-from .config.variables import InputHandler
+from .engine import HubEngine
 from .events import HubListener
-from .group import Group
 from .names import prefix_of
-from .setup import Rules, ServerOptions, ServerSetup, has_credentials, take_patterns, with_auth
+from .setup import Rules, ServerOptions, has_credentials, with_auth
 from .upstream import Upstream
 from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
 from .values import ServerStatus
@@ -50,8 +51,8 @@ class _Prepared(NamedTuple):
     takes_shared_login: bool
 
 
-class BaseHub(Front):
-    _group: Group
+class BaseHub(Facade):
+    _engine: HubEngine
     _user: HubUser | None = None
 
     def __init__(self, servers: Mapping[str, Server], **options: Unpack[HubOptions]) -> None:
@@ -70,7 +71,7 @@ class BaseHub(Front):
         check_login_for_all(self._auth)
         per_server = self._defaults.pop("per_server", {})
         check_positive("patience", self._patience)
-        self._settings = Settings(**self._defaults)
+        self._settings = ClientSettings(**self._defaults)
         self._is_http = {name: _is_http(server) for name, server in servers.items()}
         self._per_server = {name: self._checked(name, own) for name, own in per_server.items()}
 
@@ -82,7 +83,7 @@ class BaseHub(Front):
         patterns = dict(zip(("allow", "deny"), take_patterns(rest), strict=True))
         if not isinstance(rest.pop("auth", None), Auth | None):
             raise ConfigError(f"The auth of {name!r} must come from mcpdial.auth, as Bearer(token) does.")
-        Settings(**self._defaults | rest)
+        ClientSettings(**self._defaults | rest)
         return {key: patterns.get(key, value) for key, value in own.items()}
 
     @classmethod
@@ -102,10 +103,10 @@ class BaseHub(Front):
 
     def status(self) -> dict[str, ServerStatus]:
         """How each server is, and why, as last seen. It sends nothing."""
-        return self._group.status(self._user)
+        return self._engine.status(self._user)
 
     def _client_parts(self, name: str) -> ViewParts:
-        upstream = self._group.upstream(name)
+        upstream = self._engine.upstream(name)
         engine = upstream.engine
         return self, lambda: engine, engine.target, engine.name, engine.caller, caller_of(self._user, upstream)
 
@@ -114,23 +115,25 @@ class BaseHub(Front):
     ) -> tuple[Any, Any]:
         """What a subscription is made of."""
         lists = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list)
-        return self, HubListener(self._group, self._user, lists, resources or {})
+        return self, HubListener(self._engine, self._user, lists, resources or {})
 
-    def _new_engine(self, *, blocking: bool) -> Group:
+    def _new_engine(self, *, blocking: bool) -> HubEngine:
         # Before there is a loop to stop, since the user's on_input may raise.
         on_input = self._on_input and cache(self._on_input)
         prepared = {name: self._prepare(name, on_input) for name in self._servers}
-        home = Home("hub", blocking=blocking)
+        engine_loop = EngineLoop("hub", blocking=blocking)
         servers = {
-            name: each if isinstance(each, ServerStatus) else self._upstream(name, each, home)
+            name: each if isinstance(each, ServerStatus) else self._upstream(name, each, engine_loop)
             for name, each in prepared.items()
         }
-        self._group = Group(home, servers, self._patience)
-        return self._group
+        self._engine = HubEngine(engine_loop, servers, self._patience)
+        return self._engine
 
-    def _upstream(self, name: str, prepared: _Prepared, home: Home) -> Upstream:
+    def _upstream(self, name: str, prepared: _Prepared, engine_loop: EngineLoop) -> Upstream:
         target, caller, allows, takes_shared_login = prepared
-        engine = Engine(target, caller, home, name=f"{printable(name, 80)} ({describe(target)[0]})", allows=allows)
+        engine = ClientEngine(
+            target, caller, engine_loop, name=f"{printable(name, 80)} ({describe(target)[0]})", allows=allows
+        )
         return Upstream(name, engine, allows, self._patience, takes_shared_login=takes_shared_login)
 
     def _prepare(self, name: str, on_input: InputHandler | None) -> _Prepared | ServerStatus:
@@ -145,7 +148,7 @@ class BaseHub(Front):
             takes_shared_login = isinstance(target, Http) and not ("auth" in options or has_credentials(target))
             target = with_auth(target, options.pop("auth", self._auth if takes_shared_login else None))
             allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
-            return _Prepared(target, own_caller(target, Settings(**options)), allows, takes_shared_login)
+            return _Prepared(target, own_caller(target, ClientSettings(**options)), allows, takes_shared_login)
         except ConfigError as error:
             if isinstance(server, ConfigEntry) and server.is_disabled:
                 return ServerStatus("disabled", error.with_traceback(None))
@@ -162,12 +165,12 @@ class BaseHubView(BaseHub):
         self._user = HubUser(name, options, self._hub._is_http, self._hub._settings)
 
     @property
-    def _group(self) -> Group:  # type: ignore[override]
-        return self._hub._group
+    def _engine(self) -> HubEngine:  # type: ignore[override]
+        return self._hub._engine
 
     @property
-    def _home(self) -> Home:  # type: ignore[override]
-        return self._hub._home
+    def _engine_loop(self) -> EngineLoop:  # type: ignore[override]
+        return self._hub._engine_loop
 
 
 def _is_http(server: Server) -> bool:

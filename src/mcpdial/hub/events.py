@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from .._session.call import Call
-from .._session.inbox import Inbox
-from .._session.subscriptions import MISSED, Feed
+from .._logs import logger
+from ..client.call import Call
+from ..client.events import EventQueue
+from ..client.features.subscriptions import MISSED, Feed
+from ..client.subscription import AsyncSubscription, Subscription
 from ..errors import ConfigError, McpError, ProtocolError, ServerError
-from ..subscription import AsyncSubscription, Subscription
-from ..transports.channel import logger
 from ..types import Event, SubscriptionFilter
-from .group import Group
-from .member import FIRST_RETRY, LAST_RETRY, Member, finite
+from .engine import HubEngine
+from .monitor import FIRST_RETRY, LAST_RETRY, ServerMonitor, finite
 from .upstream import Upstream
 from .users import HubUser, caller_of
 from .values import HubEvent
@@ -25,35 +25,35 @@ class HubListener:
     """To a subscription, it is what a client's `Listener` is."""
 
     def __init__(
-        self, group: Group, user: HubUser | None, lists: SubscriptionFilter, resources: Mapping[str, Iterable[str]]
+        self, engine: HubEngine, user: HubUser | None, lists: SubscriptionFilter, resources: Mapping[str, Iterable[str]]
     ) -> None:
         if not isinstance(resources, Mapping):
             raise ConfigError("A hub's listen() takes resources by server: resources={'files': [uri]}.")
         if not (lists.tools or lists.prompts or lists.resource_list or resources):
             raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
-        self._group, self._user, self._lists = group, user, lists
+        self._engine, self._user, self._lists = engine, user, lists
         self._uris = {
-            group.upstream(name): [uris] if isinstance(uris, str) else list(map(str, uris))
+            engine.upstream(name): [uris] if isinstance(uris, str) else list(map(str, uris))
             for name, uris in resources.items()
         }
         self._changes = [f"notifications/{kind}/list_changed" for key, kind in _LISTS.items() if getattr(lists, key)]
-        self._upstreams = group.upstreams if self._changes else list(self._uris)
+        self._upstreams = engine.upstreams if self._changes else list(self._uris)
         self.agreed: SubscriptionFilter | None = None
         missed = [HubEvent(upstream.name, *MISSED) for upstream in self._upstreams]
-        self.inbox = Inbox("The hub", missed, lambda: self._tasks[0].done())
+        self.events = EventQueue("The hub", missed, lambda: self._tasks[0].done())
         self._feeds: dict[Upstream, Feed] = {}
         self._tasks: list[asyncio.Task[object]] = []
 
     async def open(self) -> None:
         loop = asyncio.get_running_loop()
         tried = {upstream: loop.create_future() for upstream in self._upstreams}  # each ends by being cancelled
-        self._tasks = [asyncio.Task(self._group.closing.wait())]
+        self._tasks = [asyncio.Task(self._engine.closing.wait())]
         self._tasks[0].add_done_callback(lambda _: self.stop())
         for upstream in self._upstreams:
             self._tasks.append(task := asyncio.Task(self._follow(upstream, tried[upstream].cancel)))
             task.add_done_callback(tried[upstream].cancel)
         if tried:
-            await asyncio.wait(tried.values(), timeout=finite(self._group.patience))
+            await asyncio.wait(tried.values(), timeout=finite(self._engine.patience))
         live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
         self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
 
@@ -66,37 +66,39 @@ class HubListener:
     async def _follow(self, upstream: Upstream, on_tried: Callable[[], object]) -> None:
         """Each attempt is a new operation, so that it has the user's latest credentials."""
         delay, has_warned = FIRST_RETRY, False
-        while not self._group.closing.is_set():
+        while not self._engine.closing.is_set():
             try:
                 with await upstream.engine.begin(caller_of(self._user, upstream), {}) as (session, call):
-                    await self._follow_member(upstream, upstream.member(session, call), call, on_tried)
+                    await self._follow_server(upstream, upstream.monitor(session, call), call, on_tried)
             except McpError as error:
-                if not (has_warned or self._group.closing.is_set()):
+                if not (has_warned or self._engine.closing.is_set()):
                     logger.warning("No change events for now from %s", error)
                 has_warned = True
             on_tried()
             await asyncio.sleep(delay)
             delay = min(delay * 2, LAST_RETRY)
 
-    async def _follow_member(
-        self, upstream: Upstream, member: Member, call: Call, on_tried: Callable[[], object]
+    async def _follow_server(
+        self, upstream: Upstream, monitor: ServerMonitor, call: Call, on_tried: Callable[[], object]
     ) -> None:
-        member.watchers.add(on_presence := partial(self._on_presence, upstream))
+        monitor.watchers.add(on_presence := partial(self._on_presence, upstream))
         try:
-            await member.settle()
+            await monitor.settle()
             while True:
-                next_state = member.next_state  # taken first: the server may be back before its old feed has closed
-                if member.is_ready:
-                    await self._run_feed(upstream, member, call, on_tried)
+                next_state = monitor.next_state  # taken first: the server may be back before its old feed has closed
+                if monitor.is_ready:
+                    await self._run_feed(upstream, monitor, call, on_tried)
                 on_tried()
                 await next_state.wait()
         finally:
-            member.watchers.discard(on_presence)
+            monitor.watchers.discard(on_presence)
 
-    async def _run_feed(self, upstream: Upstream, member: Member, call: Call, on_tried: Callable[[], object]) -> None:
+    async def _run_feed(
+        self, upstream: Upstream, monitor: ServerMonitor, call: Call, on_tried: Callable[[], object]
+    ) -> None:
         """Raises if it has ended for a reason that may pass although the server's state stays the same."""
         wanted, on_event = self._filter(self._uris.get(upstream, [])), partial(self._on_event, upstream)
-        feed = self._feeds[upstream] = await member.session.listen(wanted, call.for_session(call.timeout), on_event)
+        feed = self._feeds[upstream] = await monitor.session.listen(wanted, call.for_session(call.timeout), on_event)
         try:
             await feed.wait_until_live()
             on_tried()
@@ -108,23 +110,23 @@ class HubListener:
             return
         finally:
             await feed.close()
-        if feed.error is not None and member.is_ready:
-            member.doubt()
+        if feed.error is not None and monitor.is_ready:
+            monitor.recheck()
             on_event(MISSED)
             raise feed.error
 
     def _on_event(self, upstream: Upstream, event: Event) -> None:
-        self.inbox.add(HubEvent(upstream.name, *event))
+        self.events.add(HubEvent(upstream.name, *event))
 
     def _on_presence(self, upstream: Upstream) -> None:
         for method in self._changes if self.agreed is not None else ():
-            self.inbox.add(HubEvent(upstream.name, method))
+            self.events.add(HubEvent(upstream.name, method))
 
     def stop(self) -> None:
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
-        self.inbox.flush()
+        self.events.flush()
 
     async def close(self) -> None:
         self.stop()

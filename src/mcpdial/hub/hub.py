@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
-from .._bridge import AsyncFront, BlockingFront
-from .._session import paging
-from .._session.options import CallOptions
-from .._session.params import Arguments
-from ..blocking import Client, ClientView, blocking
-from ..client import AsyncClient, AsyncClientView, operation
+from .._runtime import AsyncFacade, BlockingFacade
+from ..client.async_client import AsyncClient, AsyncClientView, operation
+from ..client.blocking import Client, ClientView, blocking
+from ..client.features import paging
+from ..client.options import CallOptions
+from ..client.params import Arguments
 from ..types import CallToolResult, GetPromptResult, ReadResourceResult
 from .base import BaseHub, BaseHubView
 from .events import AsyncHubSubscription, HubSubscription
@@ -18,7 +18,7 @@ from .values import HubPrompt, HubResource, HubResourceTemplate, HubTool
 T = TypeVar("T")
 
 
-class AsyncHub(BaseHub, AsyncFront):
+class AsyncHub(BaseHub, AsyncFacade):
     """Several servers as one, under asyncio or trio. One that fails costs only what it offers itself."""
 
     def __getitem__(self, name: str) -> AsyncClient:
@@ -32,7 +32,7 @@ class AsyncHub(BaseHub, AsyncFront):
     @operation
     async def list_tools(self, *, fresh: bool = False) -> list[HubTool]:
         """The allowed tools of every server that is ready, each named `server__tool`."""
-        return await self._group.collect(self._user, paging.TOOLS, HubTool, fresh)
+        return await self._engine.collect(self._user, paging.TOOLS, HubTool, fresh)
 
     @overload
     async def call_tool(
@@ -49,36 +49,36 @@ class AsyncHub(BaseHub, AsyncFront):
         self, name: str, arguments: Arguments = None, *, into: Any = None, **options: Unpack[CallOptions]
     ) -> Any:
         """As a client's `call_tool`, with a name from `list_tools()`."""
-        return await self._group.call_tool(self._user, name, arguments, into, options)
+        return await self._engine.call_tool(self._user, name, arguments, into, options)
 
     @operation
     async def list_resources(self, *, fresh: bool = False) -> list[HubResource]:
         """The resources of every server that is ready."""
-        return await self._group.collect(self._user, paging.RESOURCES, HubResource, fresh)
+        return await self._engine.collect(self._user, paging.RESOURCES, HubResource, fresh)
 
     @operation
     async def list_resource_templates(self, *, fresh: bool = False) -> list[HubResourceTemplate]:
         """The resource templates of every server that is ready."""
-        return await self._group.collect(self._user, paging.TEMPLATES, HubResourceTemplate, fresh)
+        return await self._engine.collect(self._user, paging.TEMPLATES, HubResourceTemplate, fresh)
 
     @operation
     async def read_resource(
         self, uri: str, *, server: str | None = None, **options: Unpack[CallOptions]
     ) -> ReadResourceResult:
         """The contents of a resource: from `server`, or else from the one server that offers it."""
-        return await self._group.read_resource(self._user, str(uri), server, options)
+        return await self._engine.read_resource(self._user, str(uri), server, options)
 
     @operation
     async def list_prompts(self, *, fresh: bool = False) -> list[HubPrompt]:
         """The prompts of every server that is ready, each named `server__prompt`."""
-        return await self._group.collect(self._user, paging.PROMPTS, HubPrompt, fresh)
+        return await self._engine.collect(self._user, paging.PROMPTS, HubPrompt, fresh)
 
     @operation
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[CallOptions]
     ) -> GetPromptResult:
         """As a client's `get_prompt`, with a name from `list_prompts()`."""
-        return await self._group.get_prompt(self._user, name, arguments, options)
+        return await self._engine.get_prompt(self._user, name, arguments, options)
 
     def listen(
         self,
@@ -92,7 +92,7 @@ class AsyncHub(BaseHub, AsyncFront):
         return AsyncHubSubscription(*self._listener(tools, prompts, resource_list, resources))
 
 
-class Hub(BaseHub, BlockingFront):
+class Hub(BaseHub, BlockingFacade):
     """Several servers as one, blocking. Any number of threads may share it."""
 
     def __getitem__(self, name: str) -> Client:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-from .._session import paging
 from .._wire.codec import Json, dump
+from ..client.features import paging
 from .names import prefix_of, public_names
 from .values import OWN_NAME, SERVER
 

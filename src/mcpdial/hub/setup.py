@@ -1,13 +1,10 @@
-"""What it takes to use one server: its target, its options, and which of its tools are allowed."""
+"""What a hub adds to a server's setup: its own options, credentials and patterns."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from copy import copy
-from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import Any
 
-from .._session.options import ClientOptions
+from ..client.options import ClientOptions
+from ..config.setup import ServerSetup, matches
 from ..errors import ConfigError
 from ..transports.auth import Auth
 from ..transports.targets import Http, Target
@@ -20,28 +17,6 @@ class ServerOptions(ClientOptions, total=False):
     auth: Auth | None
     allow: Iterable[str] | None
     deny: Iterable[str]
-
-
-@dataclass
-class ServerSetup:
-    """`Client(setup.target, **setup.options)` reaches the server. `allow` and `deny` are patterns of tool names."""
-
-    target: Target | str = field(repr=False)
-    options: ClientOptions = field(default_factory=lambda: ClientOptions())
-    allow: Sequence[str] | None = None
-    deny: Sequence[str] = ()
-
-    def __post_init__(self) -> None:
-        self.allow, self.deny = take_patterns({"allow": self.allow, "deny": self.deny})
-
-    def allows(self, tool: str) -> bool:
-        is_allowed = self.allow is None or _matches(_patterns("allow", self.allow), tool)
-        return is_allowed and not (self.deny and _matches(_patterns("deny", self.deny), tool))
-
-
-def take_patterns(options: dict[str, Any]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
-    allow, deny = options.pop("allow", None), options.pop("deny", None)
-    return None if allow is None else _patterns("allow", allow), _patterns("deny", deny or ())
 
 
 def has_credentials(target: Http) -> bool:
@@ -77,22 +52,5 @@ class Rules:
             return True
         full = self._server + SEPARATOR + tool, public_names(self._prefix, [tool])[tool]
         # A tool cannot pass for another server's by calling itself `other__tool`.
-        is_allowed = self._allow is None or _matches(self._allow_own, tool) or _matches(self._allow_full, *full)
-        return is_allowed and not _matches(self._deny, tool, *full)
-
-
-def _patterns(option: str, given: Iterable[str]) -> tuple[str, ...]:
-    listed = (given,) if isinstance(given, str) or not isinstance(given, Iterable) else tuple(given)
-    if not all(isinstance(each, str) for each in listed):
-        raise ConfigError(f"{option} must be a list of patterns, such as ['read_*'].")
-    return listed
-
-
-def _matches(listed: tuple[str, ...], *names: str) -> bool:
-    return bool(listed) and any(map(_compiled(listed).fullmatch, names))
-
-
-@lru_cache(maxsize=256)
-def _compiled(listed: tuple[str, ...]) -> re.Pattern[str]:
-    """Only `*` and `?` are special, so that a name copied from a server's list matches itself."""
-    return re.compile("|".join(re.escape(each).replace(r"\*", ".*").replace(r"\?", ".") for each in listed), re.DOTALL)
+        is_allowed = self._allow is None or matches(self._allow_own, tool) or matches(self._allow_full, *full)
+        return is_allowed and not matches(self._deny, tool, *full)

@@ -3,60 +3,66 @@
 import asyncio
 from collections.abc import Callable
 
-from .._session.call import Call, Caller, Headers
-from .._session.engine import Engine
-from .._session.session import Session
+from .._logs import logger
+from ..client.call import Call, Caller, Headers
+from ..client.engine import ClientEngine
+from ..client.session import Session
 from ..errors import McpError
-from ..transports.channel import logger
 from .lists import Lists
-from .member import Member, finite
+from .monitor import ServerMonitor, finite
 from .values import ServerStatus
 
 # For one user, each set of headers has lists of its own.
-MAX_MEMBERS_PER_USER = 16
+MAX_MONITORS_PER_USER = 16
 
 
 class Upstream:
     """`takes_shared_login` is false if the server has credentials of its own."""
 
     def __init__(
-        self, name: str, engine: Engine, allows: Callable[[str], bool], patience: float, *, takes_shared_login: bool
+        self,
+        name: str,
+        engine: ClientEngine,
+        allows: Callable[[str], bool],
+        patience: float,
+        *,
+        takes_shared_login: bool,
     ) -> None:
         self.name = name
         self.engine = engine
         self.takes_shared_login = takes_shared_login
         self._lists = Lists(name, allows)
         self._patience = patience
-        self._members: dict[Session, dict[Headers, Member]] = {}
-        self._own: Member | None = None
+        self._monitors: dict[Session, dict[Headers, ServerMonitor]] = {}
+        self._own: ServerMonitor | None = None
         self._own_status = ServerStatus("connecting")
         """Until there is an own member: the hub's credentials may be slow to come, or there may be none."""
         self.start: asyncio.Task[None] | None = None
 
-    def member(self, session: Session, call: Call) -> Member:
+    def monitor(self, session: Session, call: Call) -> ServerMonitor:
         """The server as the call's user sees it. A shared process is the same for all."""
         variant = (call.caller.parent or call.caller).variant
-        members = self._members.get(session) or self._members.setdefault(session, {})
-        if (member := members.get(variant)) is None:
-            unwatched = [each for each in members.values() if not each.watchers and each is not self._own]
-            if len(unwatched) >= MAX_MEMBERS_PER_USER:
+        monitors = self._monitors.get(session) or self._monitors.setdefault(session, {})
+        if (monitor := monitors.get(variant)) is None:
+            unwatched = [each for each in monitors.values() if not each.watchers and each is not self._own]
+            if len(unwatched) >= MAX_MONITORS_PER_USER:
                 unwatched[0].supervisor.cancel()
-            member = members[variant] = Member(session, call, self._lists, self._patience)
-            member.supervisor.add_done_callback(lambda _: self._remove(session, variant))
-        return member
+            monitor = monitors[variant] = ServerMonitor(session, call, self._lists, self._patience)
+            monitor.supervisor.add_done_callback(lambda _: self._remove(session, variant))
+        return monitor
 
     def _remove(self, session: Session, variant: Headers) -> None:
-        self._members[session].pop(variant).enter("closed")
-        if not self._members[session]:
-            del self._members[session]
+        self._monitors[session].pop(variant).enter("closed")
+        if not self._monitors[session]:
+            del self._monitors[session]
 
     def status(self, caller: Caller) -> ServerStatus:
         is_own, session = self.engine.is_shared or caller is self.engine.caller, self.engine.session_of(caller)
-        member = self._own if is_own else self._members.get(session, {}).get(caller.variant) if session else None
+        monitor = self._own if is_own else self._monitors.get(session, {}).get(caller.variant) if session else None
         if self.engine.closing.is_set():
-            return ServerStatus("closed", None, member.status().protocol_version if member else None)
-        if member is not None:
-            return member.status()
+            return ServerStatus("closed", None, monitor.status().protocol_version if monitor else None)
+        if monitor is not None:
+            return monitor.status()
         return self._own_status if is_own else ServerStatus("connecting")
 
     async def connect(self) -> None:
@@ -69,7 +75,7 @@ class Upstream:
     async def _start(self) -> None:
         try:
             with await self.engine.begin_as_owner() as (session, call):
-                self._own = self.member(session, call)
+                self._own = self.monitor(session, call)
         except McpError as error:
             self._own_status = ServerStatus("failed", error.with_traceback(None))
             logger.warning("The hub carries on without %s", error)

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._session.call import Caller
-from .._session.callers import check_user_name, user_caller
-from .._session.options import Settings, UserOptions
 from .._wire.headers import purpose
+from ..client.call import Caller
+from ..client.callers import check_user_name, user_caller
+from ..client.options import ClientSettings, UserOptions
 from ..errors import ConfigError
 from ..transports.auth import Auth
 from .upstream import Upstream
@@ -21,7 +21,9 @@ class HubUserOptions(UserOptions, total=False):
 class HubUser:
     """`is_http` has each of the hub's servers, and says whether it is at a URL."""
 
-    def __init__(self, name: str, options: Mapping[str, Any], is_http: Mapping[str, bool], settings: Settings) -> None:
+    def __init__(
+        self, name: str, options: Mapping[str, Any], is_http: Mapping[str, bool], settings: ClientSettings
+    ) -> None:
         check_user_name(name)
         self._name = name
         self._defaults = dict(options)

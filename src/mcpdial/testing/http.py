@@ -16,7 +16,7 @@ from .._wire import envelope, headers, methods, names, versions
 from .._wire.codec import Json, dump
 from .._wire.envelope import error_response, meta_of, params_of
 from ..errors import ConfigError
-from ..transports.http_client import is_loopback
+from ..transports.http.client import is_loopback
 from .conversation import Conversation, is_stateless, read
 from .server import Server
 

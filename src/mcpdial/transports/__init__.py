@@ -9,12 +9,12 @@ __all__ = ["Http", "Stdio", "Target", "Transport"]
 
 def new_channel(target: Target, peer: Peer, *, old_sse: bool = False) -> Channel:
     if isinstance(target, Stdio):
-        from .stdio import StdioChannel
+        from .stdio.channel import StdioChannel
 
         return StdioChannel(target, peer)
     if isinstance(target, Http):
-        from .old_sse import OldSseChannel
-        from .streamable import StreamableChannel
+        from .http.old_sse import OldSseChannel
+        from .http.streamable import StreamableChannel
 
         return (OldSseChannel if old_sse else StreamableChannel)(target, peer)
     from .adapter import AdapterChannel

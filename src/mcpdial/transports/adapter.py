@@ -4,10 +4,11 @@ import asyncio
 from collections.abc import Awaitable, Generator
 from typing import Any
 
+from .._logs import logger
 from .._wire import envelope
 from .._wire.codec import Json, decode, dump
 from ..errors import McpError, ProtocolError, TransportError
-from .channel import Exchange, Peer, TaskChannel, logger
+from .channel import Exchange, Peer, TaskChannel
 from .custom import Transport
 
 CLOSE_TIMEOUT = 3

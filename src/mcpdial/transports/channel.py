@@ -7,7 +7,6 @@ it settles exchanges, and hands what the server starts to its peer.
 from __future__ import annotations
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Coroutine, Iterable, Iterator, Mapping
 from copy import copy
@@ -16,7 +15,8 @@ from typing import Any, Protocol, TypeVar
 
 from msgspec import Struct
 
-from .._cancelling import cancel_all
+from .._logs import logger
+from .._runtime.cancellation import cancel_all
 from .._secrets import Secrets
 from .._wire import envelope, versions
 from .._wire.codec import Frame, Json, NotJsonError, decode
@@ -25,10 +25,9 @@ from ..errors import InvalidMessageError, McpError, ServerError, TransportError
 from .auth import Identity
 
 T = TypeVar("T")
-logger = logging.getLogger("mcpdial")
 
 
-class Mishap(Enum):
+class FailureKind(Enum):
     """The kinds of failure that the session can do something about."""
 
     BROKEN = auto()  # the stream was cut
@@ -59,7 +58,7 @@ class Exchange(Struct, eq=False):
     size: int = 0
     """Of the answer, in bytes."""
     error: McpError | None = None
-    mishap: Mishap | None = None
+    failure_kind: FailureKind | None = None
     credential: str | None = None
     waiter: asyncio.Future[None] | None = None
 
@@ -68,9 +67,9 @@ class Exchange(Struct, eq=False):
             self.done, self.result = True, result
             self.wake()
 
-    def fail(self, error: McpError, mishap: Mishap | None = None) -> None:
+    def fail(self, error: McpError, failure_kind: FailureKind | None = None) -> None:
         if not self.done:
-            self.done, self.error, self.mishap = True, error, mishap
+            self.done, self.error, self.failure_kind = True, error, failure_kind
             self.wake()
 
     def wake(self) -> None:
@@ -107,7 +106,7 @@ class Peer(Protocol):
     def trace(self, message: Any, size: int, origin: Exchange | None) -> None:
         """See a received message, valid or not. Called only if `is_traced`."""
 
-    def lost(self, error: TransportError, mishap: Mishap) -> None:
+    def lost(self, error: TransportError, failure_kind: FailureKind) -> None:
         """The channel is of no more use. Called before the pending exchanges fail."""
 
     def notifications_resumed(self) -> None:
@@ -280,19 +279,19 @@ class Channel(ABC):
             may_have_run=True,
         )
 
-    def lose(self, error: TransportError, mishap: Mishap) -> None:
+    def lose(self, error: TransportError, failure_kind: FailureKind) -> None:
         """Give the channel up, and fail everything that waits on it."""
         if not self.is_lost:
             self.is_lost = True
-            self.peer.lost(error, mishap)
-            self.fail_all(error, mishap)
+            self.peer.lost(error, failure_kind)
+            self.fail_all(error, failure_kind)
 
-    def fail_all(self, error: TransportError, mishap: Mishap | None = None) -> None:
+    def fail_all(self, error: TransportError, failure_kind: FailureKind | None = None) -> None:
         for exchange in [each for each in self.pending.values() if not each.done]:
             self.abandon(exchange)  # now, or one that is said to be unsent could still go out
             own = copy(error)
             own.may_have_run = exchange.sent
-            exchange.fail(own, mishap)
+            exchange.fail(own, failure_kind)
 
 
 def server_error(peer: Peer, method: str, error: Any, status: int | None = None) -> ServerError:

@@ -35,10 +35,12 @@ from .results import (
     Completion,
     DiscoverResult,
     GetPromptResult,
+    OutputValidationError,
     PromptMessage,
     ReadResourceResult,
     Result,
     Task,
+    ToolError,
 )
 from .server import (
     Capability,
@@ -75,6 +77,7 @@ __all__ = [
     "LogLevel",
     "LogMessage",
     "Notification",
+    "OutputValidationError",
     "PendingInput",
     "Progress",
     "Prompt",
@@ -95,6 +98,7 @@ __all__ = [
     "TextContent",
     "Tool",
     "ToolAnnotations",
+    "ToolError",
     "ToolResultContent",
     "ToolUseContent",
     "UnknownContent",

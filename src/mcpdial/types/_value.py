@@ -4,7 +4,6 @@ A value keeps the dict that it came from and reads its fields out of it on deman
 sent is ever lost, and a long list costs little until it is used. Types are checked up front, by msgspec.
 """
 
-import logging
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
@@ -24,9 +23,8 @@ from typing import (
 
 import msgspec
 
+from .._logs import logger
 from .._wire.codec import Json, plain
-
-logger = logging.getLogger("mcpdial")
 
 _REQUIRED: Any = object()
 _NOT_AN_OBJECT: Any = list | str | float | bool | None

@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 from .._wire.codec import Json
 from .._wire.envelope import meta_of
 from .._wire.names import SERVER_INFO
-from ..errors import ToolError, printable
+from ..errors import McpError, ProtocolError, printable
 from ._value import Value, member
 from .content import Content, ResourceContents, Role
 from .server import Implementation, ServerCapabilities
@@ -56,6 +56,22 @@ class CallToolResult(Result):
             reason = getattr(self, "_quote", printable)(self.text)
             raise ToolError(f"The tool failed: {reason or 'it gave no reason'}", self)
         return self
+
+
+class OutputValidationError(ProtocolError):
+    """A tool's structured result is not what was promised. `result` is None if the call was never sent."""
+
+    def __init__(self, text: str, result: CallToolResult | None = None) -> None:
+        super().__init__(text)
+        self.result = result
+
+
+class ToolError(McpError):
+    """A tool reported failure, and the caller asked for that to be raised."""
+
+    def __init__(self, text: str, result: CallToolResult) -> None:
+        super().__init__(text)
+        self.result = result
 
 
 class ReadResourceResult(_Cacheable):

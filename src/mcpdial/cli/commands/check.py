@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ..checker import Finding, Report, check
+from ..._checker import Finding, Report, check
 from ..layout import heading, paragraph, table
 from ..options import OUTPUT, TLS, Options, server_argument, with_options
 from ..output import counted, show, show_json, status

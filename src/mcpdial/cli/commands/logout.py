@@ -1,10 +1,10 @@
 import click
 
 from ... import AuthError, ConfigError
+from ..._logs import logger
 from ...auth.commands import end_login
 from ..failures import message_of
 from ..logins import make_oauth, over_http, recall, remember, without_key
-from ..observing import logger
 from ..options import TLS, Options, server_argument, with_options
 from ..output import show, show_json
 from ..server import find_server

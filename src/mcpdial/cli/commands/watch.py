@@ -4,8 +4,8 @@ from itertools import islice
 import click
 
 from ... import CapabilityError, Event
+from ..._logs import logger
 from .. import completing
-from ..observing import logger
 from ..options import ALL, Options, server_argument, with_options
 from ..output import as_json, one_line, say, show, show_safe
 from ..server import find_server

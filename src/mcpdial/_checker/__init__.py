@@ -1,0 +1,56 @@
+"""Tells a server's author what a strict client will trip on. It never calls a tool.
+
+`survey` finds the versions that work and runs the `rules` on a `subject`, which talks through a `dialog`.
+"""
+
+from collections.abc import Callable
+
+from .._runtime import EngineLoop
+from .._wire import versions
+from ..client.context import ClientContext
+from ..client.options import ClientSettings
+from ..errors import ConfigError
+from ..transports.targets import Http, Stdio, as_target, describe
+from ..types import WireMessage
+from .report import Finding, Outcome, Report
+from .run import CheckRun
+
+__all__ = ["Finding", "Outcome", "Report", "check"]
+
+
+def check(
+    target: Stdio | Http | str,
+    *,
+    timeout: float = 10,
+    connect_timeout: float = 120,
+    protocol_version: str | None = None,
+    on_message: Callable[[WireMessage], object] | None = None,
+) -> Report:
+    """Check the newest version that works in each era, or `protocol_version` alone.
+
+    `timeout` is the longest wait for one answer, and `connect_timeout` for the first. `on_message` is as a
+    client's. A server that cannot be reached, wants a login or has no version to check raises a client's error.
+    """
+    server = as_target(target)
+    if not isinstance(server, Stdio | Http):
+        raise ConfigError("Only a Stdio or Http target can be checked.")
+    only = None if protocol_version == "auto" else protocol_version
+    if only is not None and only not in versions.SUPPORTED:
+        raise ConfigError(f"There are no rules for {only!r}. Use one of {', '.join(versions.SUPPORTED)}.")
+    settings = ClientSettings(timeout=timeout, connect_timeout=connect_timeout, on_message=on_message)
+    engine_loop = EngineLoop(describe(server)[0], blocking=True)
+
+    async def work() -> Report:
+        context = ClientContext(server, settings, engine_loop)
+        try:
+            return await CheckRun(context, only).run()
+        finally:
+            await context.finish_handlers(timeout)
+            await context.close_authorizers()
+            await context.end_tasks()
+            engine_loop.stop()
+
+    try:
+        return engine_loop.run(work())
+    finally:
+        engine_loop.join()

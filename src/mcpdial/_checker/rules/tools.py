@@ -1,0 +1,111 @@
+"""Rules for tool definitions. No tool is called, and no `$ref` is fetched."""
+
+import re
+from collections import Counter
+from collections.abc import AsyncIterator
+from functools import lru_cache
+from time import monotonic
+
+from ..._wire import headers
+from ..._wire.codec import Json, decode, dump
+from ...client.features.paging import TOOLS
+from ...schemas import SchemaError, Validator
+from ..rule import JUNE_2025, NEWEST_LEGACY, STATELESS, Faults, must, rule, should
+from ..server import ServerUnderTest, SkipError
+
+_NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
+_OLDER_DIALECTS = ("http://json-schema.org/draft-07/schema#", "http://json-schema.org/draft-04/schema#")
+
+
+async def _tools(server: ServerUnderTest) -> list[Json]:
+    server.need("tools")
+    if not (tools := await server.items(TOOLS)):
+        raise SkipError("the server listed no tool")
+    return tools
+
+
+async def _schemas(server: ServerUnderTest) -> AsyncIterator[tuple[Json, str, Json]]:
+    """Each schema, with its tool and its member."""
+    members = ("inputSchema", "outputSchema") if server.version >= JUNE_2025 else ("inputSchema",)
+    tools = await _tools(server)
+    deadline = monotonic() + server.context.settings.timeout
+    for tool in tools:
+        if monotonic() > deadline:
+            raise SkipError("the schemas take too long to compile")
+        for member in members:
+            if isinstance(tool.get(member), dict):
+                yield tool, member, tool[member]
+
+
+@lru_cache(maxsize=512)
+def _refusal(schema: bytes) -> SchemaError | None:
+    try:
+        Validator(decode(schema))
+    except SchemaError as error:
+        return error.with_traceback(None)
+    return None
+
+
+def _flaw(schema: Json, reason: str) -> SchemaError | None:
+    error = _refusal(dump(schema))
+    return error if error and error.reason == reason else None
+
+
+def _label(tool: Json, member: str) -> str:
+    return f"The {member} of {tool.get('name')!r}"
+
+
+@rule(since=NEWEST_LEGACY)
+async def tool_name(server: ServerUnderTest) -> Faults:
+    place = "server/tools#tool-names"
+    named = [tool for tool in await _tools(server) if isinstance(tool.get("name"), str)]
+    counts = Counter(tool["name"] for tool in named)
+    for tool in named:
+        name = tool["name"]
+        if not _NAME.fullmatch(name):
+            text = f"The tool name {name!r} is not 1 to 128 ASCII letters, digits, '_', '-' and '.'."
+            yield should(place, text, message=tool)
+        if counts[name] > 1:
+            yield should(place, f"{counts[name]} tools are named {name!r}.", message=tool)
+
+
+@rule()
+async def tool_schema(server: ServerUnderTest) -> Faults:
+    has_dialect = server.version >= NEWEST_LEGACY
+    async for tool, member, schema in _schemas(server):
+        if schema.get("type") != "object" and not (server.is_stateless and member == "outputSchema"):
+            place = "schema#tool" if server.version >= JUNE_2025 else "basic#schema"
+            yield must(place, f'{_label(tool, member)} does not have "type": "object".', message=tool)
+        # Earlier versions name no default dialect, so a schema is invalid only if it is so in the older ones too.
+        others = () if has_dialect else ({"$schema": dialect} | schema for dialect in _OLDER_DIALECTS)
+        if (flaw := _flaw(schema, "invalid")) and all(_flaw(other, "invalid") for other in others):
+            where = f"at /{'/'.join(map(str, flaw.path))}, " if flaw.path else ""
+            text = f"{_label(tool, member)} is not a valid JSON Schema: {where}{flaw}."
+            yield must("basic#schema-validation" if has_dialect else "server/tools#tool", text, message=tool)
+
+
+@rule(since=NEWEST_LEGACY)
+async def schema_dialect(server: ServerUnderTest) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        if _flaw(schema, "dialect"):
+            text = f"{_label(tool, member)} is in a dialect that is no published JSON Schema draft. Use 2020-12."
+            yield should("basic#schema-dialect", text, message=tool)
+
+
+@rule(since=STATELESS)
+async def remote_ref(server: ServerUnderTest) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        if flaw := _flaw(schema, "remote"):
+            text = f"{_label(tool, member)} has a $ref to {flaw.uri}. Clients do not fetch that, and should reject it."
+            yield should("basic#ref-resolution", text, message=tool)
+
+
+@rule(since=STATELESS)
+async def x_mcp_header(server: ServerUnderTest) -> Faults:
+    async for tool, member, schema in _schemas(server):
+        try:
+            if member == "inputSchema":
+                headers.find_mirrors(schema)
+        except ValueError as error:
+            text = f"{_label(tool, member)} makes HTTP clients drop the tool: {error}."
+            yield must("server/tools#x-mcp-header", text, message=tool)

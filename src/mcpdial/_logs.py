@@ -1,0 +1,8 @@
+"""The loggers. docs/client/observing.md says what each one gets."""
+
+import logging
+
+logger = logging.getLogger("mcpdial")
+wire_logger = logging.getLogger("mcpdial.wire")
+server_logger = logging.getLogger("mcpdial.server")
+stderr_logger = logging.getLogger("mcpdial.stderr")

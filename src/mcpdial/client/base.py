@@ -1,0 +1,108 @@
+"""What `Client` and `AsyncClient` share: options, properties, and the engine behind them."""
+
+from collections.abc import Callable, Iterable
+from typing import Unpack
+
+from .._runtime import Engine, EngineLoop, Facade
+from ..errors import ConfigError, TransportError
+from ..transports.targets import Target, as_target, describe
+from ..types import DiscoverResult, Implementation, ServerCapabilities, SubscriptionFilter
+from .call import Caller
+from .callers import own_caller, user_caller
+from .connection.eras import Era
+from .engine import ClientEngine
+from .listener import Listener
+from .options import CallOptions, ClientOptions, ClientSettings, UserOptions
+
+
+class BaseClient(Facade):
+    _engine: ClientEngine
+
+    def __init__(self, target: Target | str, **options: Unpack[ClientOptions]) -> None:
+        self.target = as_target(target)
+        super().__init__(describe(self.target)[0])
+        self._caller = self._own_caller = own_caller(self.target, ClientSettings(**options))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._name}>"
+
+    def _new_engine(self, *, blocking: bool) -> Engine:
+        self._engine = ClientEngine(self.target, self._caller, EngineLoop(self._name, blocking=blocking))
+        return self._engine
+
+    def _view_parts(self, name: str, options: UserOptions) -> "ViewParts":
+        caller = user_caller(self._own_caller, name, options)
+        return self, lambda: self._engine, self.target, self._name, self._own_caller, caller
+
+    def _era_of(self, caller: Caller) -> Era | None:
+        session = self._engine.session_of(caller)
+        return session.connector.last_era if session else None
+
+    def _unknown(self) -> TransportError:
+        if self._caller is self._own_caller:
+            return self._not_connected()
+        return TransportError(f"{self._name} has yet to describe itself to this user. Call discover() first.")
+
+    @property
+    def _server(self) -> DiscoverResult:
+        if (era := self._era_of(self._caller)) and (server := era.description(self._caller)):
+            return server.as_result()
+        if (era := self._era_of(self._own_caller)) and era.server.is_public:
+            return era.server.as_result()
+        raise self._unknown()
+
+    @property
+    def protocol_version(self) -> str:
+        """The version in use."""
+        if era := self._era_of(self._caller) or self._era_of(self._own_caller):
+            return era.version
+        raise self._unknown()
+
+    @property
+    def server_info(self) -> Implementation | None:
+        """The server's own word for what it is, if it gave one."""
+        return self._server.server_info
+
+    @property
+    def server_capabilities(self) -> ServerCapabilities:
+        return self._server.capabilities
+
+    @property
+    def instructions(self) -> str | None:
+        """The server's advice to a model on how to use it."""
+        return self._server.instructions
+
+    def _listener(
+        self, tools: bool, prompts: bool, resource_list: bool, resources: Iterable[str], options: CallOptions
+    ) -> Listener:
+        uris = [resources] if isinstance(resources, str) else list(dict.fromkeys(map(str, resources)))
+        if not (tools or prompts or resource_list or uris):
+            raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
+        wanted = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list, resources=uris)
+        return Listener(self._engine, self._caller, wanted, options)
+
+
+ViewParts = tuple[Facade, Callable[[], ClientEngine], Target, str, Caller, Caller]
+
+
+class BaseView(BaseClient):
+    """A client on the engine of another, or of a hub. It keeps that `owner` alive, and closes with it."""
+
+    def __init__(
+        self, owner: Facade, engine: Callable[[], ClientEngine], target: Target, name: str, own: Caller, caller: Caller
+    ) -> None:
+        self._owner, self._find_engine = owner, engine
+        self.target, self._name, self._own_caller, self._caller = target, name, own, caller
+
+    @property
+    def _engine(self) -> ClientEngine:  # type: ignore[override]
+        return self._find_engine()  # which is a new one after the owner has connected again
+
+    @property
+    def _engine_loop(self) -> EngineLoop:  # type: ignore[override]
+        return self._find_engine().engine_loop
+
+    async def _reach(self) -> None:
+        timeout = self._caller.settings.connect_timeout
+        with await self._engine.begin(self._caller, {"timeout": timeout}) as (session, call):
+            await session.requests.description(call)

@@ -1,0 +1,1 @@
+"""One user's connection: finding the era, staying connected, and the messages in both directions."""

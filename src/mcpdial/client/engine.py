@@ -1,0 +1,133 @@
+"""A connected client: finds out whose each call is, and gives it that user's session."""
+
+import asyncio
+import math
+from collections.abc import Callable, Hashable
+
+from msgspec import Struct
+
+from .._runtime import Engine, EngineLoop, closed_error
+from .._wire.headers import purpose
+from ..transports.auth import Auth, Identity
+from ..transports.targets import Http, Stdio, Target
+from .call import Call, Caller, new_call
+from .context import ClientContext
+from .options import CallOptions
+from .session import Session
+from .users import Users
+
+
+class Operation(Struct):
+    """A call and its session, which is held until the block is left."""
+
+    session: Session
+    call: Call
+
+    def __enter__(self) -> tuple[Session, Call]:
+        return self.session, self.call
+
+    def __exit__(self, *_: object) -> None:
+        self.session.release()
+
+
+class ClientEngine(Engine):
+    """`name` is for errors and logs, and `allows` says which tools may be used."""
+
+    def __init__(
+        self,
+        target: Target,
+        caller: Caller,
+        engine_loop: EngineLoop,
+        *,
+        name: str | None = None,
+        allows: Callable[[str], bool] | None = None,
+    ) -> None:
+        self._context = context = ClientContext(target, caller.settings, engine_loop)
+        super().__init__(engine_loop, context.closing)
+        self.name = context.name = name or context.name
+        self.target, self.caller = target, caller
+        self.is_shared = not (isinstance(target, Http) or (isinstance(target, Stdio) and target.per_user))
+        """All users' calls go through one connection, on which the server cannot tell them apart."""
+        self._users = Users(context, allows)
+        self.own: Session | None = None
+        """The session of whoever connected. It lasts as long as the client."""
+        if caller.auth is None or not caller.auth.varies_by_call:
+            self.own = self._users.hold(caller.user)
+            self.own.connector.offer(caller.offers)
+
+    async def begin(self, caller: Caller, options: CallOptions) -> Operation:
+        """To be used in a `with` at once."""
+        call = new_call(caller, options)
+        caller = call.caller
+        auth, user = caller.auth, caller.user
+        if varies := auth is not None and auth.varies_by_call:
+            token, auth = await self._identify(caller.auth, call)  # type: ignore[arg-type]
+            user = user._replace(token=token)
+            (caller.parent or caller).last_token = token
+        if self.closing.is_set():
+            raise closed_error(self.name)
+        offers = caller.offers
+        if self.is_shared:
+            session = self._users.hold(self.caller.user)
+            if user != session.user:
+                call.user_key, session.context.is_shared = user, True
+                if "roots" in offers:
+                    offers -= {"roots"}  # a legacy process gets the client's own, or none
+        else:
+            session = self._users.hold(user)
+            if caller.settings is not self.caller.settings:
+                session.context.settings = caller.settings
+        context = session.context
+        try:
+            if not offers <= session.connector.offers:
+                session.connector.offer(offers)
+            for name, value in caller.headers.items() if caller.headers else ():
+                context.secrets.add(value, "token" if purpose(name) == "credential" else "header")
+            if isinstance(context.target, Http):
+                authorizer = None if auth is None else context.authorizer(auth, is_of_call=varies)
+                call.identity = Identity((caller.parent or caller).headers, authorizer)
+        except BaseException:
+            session.release()
+            raise
+        return Operation(session, call)
+
+    async def _identify(self, auth: Auth, call: Call) -> tuple[Hashable, Auth]:
+        """In a task of the client's, so that the call's time limits and closing end the wait for a function."""
+        task = self._context.spawn(auth.for_call(self._context))
+        try:
+            async with asyncio.timeout(min(call.timeout, call.max_time, 1e9)):
+                return await task
+        except TimeoutError:
+            raise self._context.timed_out(call, "getting its credentials") from None
+        except asyncio.CancelledError:
+            if (current := asyncio.current_task()) and current.cancelling():
+                raise
+            raise closed_error(self.name) from None
+
+    async def begin_as_owner(self) -> Operation:
+        """As `begin`, for whoever connects."""
+        operation = await self.begin(
+            self.caller, {"timeout": self.caller.settings.connect_timeout, "max_time": math.inf}
+        )
+        if self.own is None:
+            self.own = self._users.hold(operation.session.user)
+        return operation
+
+    def session_of(self, caller: Caller) -> Session | None:
+        """The session that a caller has, if that can be told without asking its credentials."""
+        if self.is_shared or caller is self.caller:
+            return self.own
+        return self._users.sessions.get(caller.user._replace(token=caller.last_token))
+
+    async def _connect(self) -> None:
+        with await self.begin_as_owner() as (session, call):
+            await session.connector.ready(call.for_session(math.inf))
+
+    def close_soon(self) -> asyncio.Task[None]:
+        self._users.close_soon()
+        return super().close_soon()
+
+    async def _shut_down(self) -> None:
+        self._users.close_soon()
+        await self._context.end_tasks()
+        await self._users.close()

@@ -1,0 +1,115 @@
+"""Waits for a tool call that the server runs as a task: the tasks extension, and the 2025-11-25 form."""
+
+import math
+from time import monotonic
+from typing import Any
+
+from ..._wire import methods, names
+from ..._wire.codec import Json
+from ...errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
+from ...transports.channel import server_error
+from ...types import Task
+from ..call import Call
+from ..connection.connector import Connector
+from ..context import ClientContext
+from .requests import Requests
+
+DEFAULT_POLL_INTERVAL, MIN_POLL_INTERVAL = 0.5, 0.01
+
+
+def id_of(task: Task | str) -> str:
+    if not isinstance(task, Task | str):
+        raise ConfigError(f"A task is a Task or its id, not {type(task).__name__}.")
+    return task if isinstance(task, str) else task.task_id
+
+
+def created_task(params: Json, result: Json | None) -> Any:
+    """The task that a call's result stands for, if it stands for one."""
+    if result is None:
+        return None
+    return result if result.get("resultType") == "task" else result.get("task") if "task" in params else None
+
+
+class Tasks:
+    def __init__(self, context: ClientContext, connector: Connector, requests: Requests) -> None:
+        self._context = context
+        self._connector = connector
+        self._requests = requests
+
+    async def get(self, task: Task | str, call: Call) -> Task:
+        result = await self._requests.result(methods.GET_TASK, {"taskId": id_of(task)}, call)
+        return self._requests.typed(Task, methods.GET_TASK, result)
+
+    async def result(self, task: Task | str, call: Call) -> Any:
+        era = await self._connector.ready(call)
+        return await (self._poll if era.polls_tasks else self._wait)(id_of(task), call)
+
+    async def wait_or_cancel(self, task: Task, call: Call) -> Any:
+        """The result of a task that a call has just made, which is cancelled if the wait is given up."""
+        try:
+            if task.status == "working" and "pollIntervalMs" in task._wire:
+                await self._pause(task, call)
+            return await self.result(task, call)
+        except BaseException as error:
+            is_own = error is not call.handler_error
+            if is_own and isinstance(error, TransportError | RequestTimeoutError):
+                error.may_have_run = True
+            if is_own and isinstance(error, TransportError):  # nobody gave it up, so it may yet be collected
+                error.with_hint(f"The task's id is {printable(task.task_id, 200)!r}.")
+            elif not (is_own and isinstance(error, ServerError)) and (era := self._connector.era):
+                cancelling = call.background_copy(self._context.settings.timeout, math.inf)
+                era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
+            raise
+
+    async def _get_patiently(self, task_id: str, call: Call) -> Task:
+        """A long task must not be lost to a moment's outage."""
+        give_up_at = min(monotonic() + call.timeout, call.deadline)
+        while True:
+            try:
+                return await self.get(task_id, call)
+            except TransportError as error:
+                is_passing = error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
+                wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
+                if not is_passing or error is call.handler_error or monotonic() + wait > give_up_at:
+                    raise
+            await self._context.sleep(wait)
+
+    async def _poll(self, task_id: str, call: Call) -> Any:
+        answered: set[str] = set()
+        while True:
+            task = await self._get_patiently(task_id, call)
+            wire = task._wire
+            if task.status == "completed":
+                return wire.get("result")
+            if task.status in ("failed", "cancelled"):
+                raise self._failure(task)
+            asked = wire.get("inputRequests") or {}
+            if isinstance(asked, dict):
+                asked = {key: request for key, request in asked.items() if key not in answered}
+            if asked:
+                answers, _ = await self._requests.answer(asked, call)
+                await self._requests.result(methods.UPDATE_TASK, {"taskId": task_id, "inputResponses": answers}, call)
+                answered.update(answers)
+            await self._pause(task, call)
+
+    async def _pause(self, task: Task, call: Call) -> None:
+        asked = task._wire.get("pollIntervalMs")
+        interval = max(asked / 1000, MIN_POLL_INTERVAL) if isinstance(asked, int | float) else DEFAULT_POLL_INTERVAL
+        await self._context.sleep(min(interval, max(call.deadline - monotonic(), 0)))
+
+    def _failure(self, task: Task) -> Exception:
+        era, reason = self._connector.last_era, task.status_message or "no reason given"
+        if task.status == "failed" and era is not None:
+            error = task._wire.get("error") or {"code": names.INTERNAL_ERROR, "message": reason}
+            return server_error(era.connection, "the task", error)
+        return ProtocolError(f"{self._context.name}: the task was cancelled: {self._context.secrets.quote(reason)}")
+
+    async def _wait(self, task_id: str, call: Call) -> Any:
+        """`tasks/result` answers when the task ends, and brings its requests for input meanwhile."""
+        while True:
+            try:
+                return await self._requests.result(methods.TASK_RESULT, {"taskId": task_id}, call)
+            except RequestTimeoutError as error:
+                if error is call.handler_error:
+                    raise
+            await self._get_patiently(task_id, call)  # silence is fine as long as the server still knows the task

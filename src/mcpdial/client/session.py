@@ -1,0 +1,235 @@
+"""One user's dealings with one server: the connection, what is remembered, and the operations."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from .._wire import methods, names
+from .._wire.codec import Json
+from .._wire.methods import Method
+from ..errors import ConfigError, ProtocolError, printable
+from ..types import (
+    CallToolResult,
+    Event,
+    GetPromptResult,
+    InputKind,
+    PendingInput,
+    ReadResourceResult,
+    SubscriptionFilter,
+    Task,
+    Tool,
+    Value,
+)
+from ..types.inputs import INPUTS
+from . import inputs
+from .call import Call, UserKey
+from .connection.connector import Connector
+from .connection.eras import Era
+from .connection.negotiation import Opening
+from .context import ClientContext
+from .features.cache import Cache
+from .features.catalog import SharedTools, ToolCatalog
+from .features.paging import Paginator
+from .features.requests import Deferred, Requests
+from .features.subscriptions import Feed, Subscriptions
+from .features.tasks import Tasks, created_task, id_of
+from .features.tools import Tools
+
+V = TypeVar("V", bound=Value)
+
+MAX_OPEN_TASKS = 1000
+_RESUMABLE: dict[str, tuple[Method, type[Value]]] = {
+    methods.CALL_TOOL.name: (methods.CALL_TOOL, CallToolResult),
+    methods.READ_RESOURCE.name: (methods.READ_RESOURCE, ReadResourceResult),
+    methods.GET_PROMPT.name: (methods.GET_PROMPT, GetPromptResult),
+}
+
+
+class Session:
+    """It is idle, and tells `on_idle` so, when nothing holds it. `allows` says which tools may be used."""
+
+    def __init__(
+        self,
+        user: UserKey,
+        context: ClientContext,
+        cache: Cache,
+        shared_tools: SharedTools,
+        allows: Callable[[str], bool] | None,
+        on_idle: Callable[["Session"], None],
+    ) -> None:
+        self.user = user
+        self.context = context
+        self.cache = cache
+        self.connector = connector = Connector(context, self)
+        self.requests = requests = Requests(context, connector, cache)
+        self.paginator = Paginator(context, requests, cache)
+        self.catalog = ToolCatalog(context, connector, requests, self.paginator, cache, shared_tools)
+        self.tasks = Tasks(context, connector, requests)
+        self.tools = Tools(context, connector, requests, self.catalog, self.tasks)
+        self.subscriptions = Subscriptions(context, connector, requests, cache, self._forget)
+        self.holds = 0
+        self._allows = allows
+        self._on_idle = on_idle
+        self._open_tasks: dict[str, None] = {}
+        self._task_timer: asyncio.TimerHandle | None = None
+
+    def release(self) -> None:
+        self.holds -= 1
+        if not (self.holds or self.connector.subscribed):
+            self._on_idle(self)
+
+    # What the link reports.
+
+    def public_opening(self) -> Opening | None:
+        return self.cache.public.remembered.get(methods.DISCOVER.name)
+
+    def on_open(self, era: Era) -> None:
+        if era.opening is not None:
+            self.cache.put(self.cache.read_of(methods.DISCOVER, None, era.opening.call), era.opening)
+            if era.server.is_public:
+                self.cache.public.remembered[methods.DISCOVER.name] = Opening(era.version, era.server)
+
+    def on_end(self) -> None:
+        self._release_tasks()
+        self.subscriptions.interrupt()
+        if not self.context.closing.is_set():
+            self._forget()
+
+    def on_change(self, method: str, params: Json) -> None:
+        self.cache.on_change(method, params)
+        if method == names.TOOLS_CHANGED:
+            self.catalog.forget()
+        self.subscriptions.on_change(method, params)
+
+    def on_gap(self) -> None:
+        self._forget()
+        self.subscriptions.on_gap()
+
+    def on_stream_end(self) -> None:
+        self.subscriptions.interrupt()
+
+    def _forget(self) -> None:
+        """Whatever was remembered may have changed unseen."""
+        self.cache.on_missed()
+        self.catalog.forget()
+
+    # Operations.
+
+    async def ask(self, kind: type[V], method: Method, params: Json, call: Call) -> V:
+        return self.requests.typed(kind, method, await self.requests.result(method, params, call))
+
+    async def list_tools(self, call: Call) -> list[Tool]:
+        tools = await self.catalog.list_tools(call)
+        return tools if self._allows is None else [tool for tool in tools if self._allows(tool.name)]
+
+    async def call_tool(self, params: Json, call: Call, into: Any = None) -> Any:
+        if self._allows is not None:
+            self._check_allowed(methods.CALL_TOOL.name, params)
+        result = await self.tools.call(params, call)
+        return result if into is None else await self.tools.convert(params["name"], result, into, call)
+
+    def _check_allowed(self, method_name: str, params: Json | None) -> None:
+        tool = params.get("name") if params and method_name == methods.CALL_TOOL.name else None
+        if self._allows is not None and isinstance(tool, str) and not self._allows(tool):
+            shown = printable(tool, 200)
+            raise ConfigError(f"{self.context.name}: the tool {shown!r} is not allowed, so it was not called.")
+
+    async def request(self, name: str, params: Json | None, call: Call) -> Any:
+        self._check_allowed(name, params)
+        result = await self.requests.result(methods.unguarded(name), params, call)
+        if (created := created_task({}, result)) is None:
+            return result
+        return await self.tasks.wait_or_cancel(self.requests.typed(Task, methods.CALL_TOOL, created), call)
+
+    async def listen(self, wanted: SubscriptionFilter, call: Call, on_event: Callable[[Event], None]) -> Feed:
+        """A feed that is starting. The user is not idle until it ends."""
+        await self.connector.ready(call)
+        feed = Feed(self.subscriptions, wanted, call, on_event)
+        self.holds += 1
+        feed.runner.add_done_callback(lambda _: self.release())
+        return feed
+
+    async def subscribe(self, uri: str, call: Call) -> None:
+        await self.requests.result(methods.SUBSCRIBE, {"uri": uri}, call)
+        self.connector.subscribed.setdefault(uri, {})[call.user_key] = call.caller.settings
+
+    async def unsubscribe(self, uri: str, call: Call) -> None:
+        """The server's subscription stays while another user or a feed needs it."""
+        subscribers = self.connector.subscribed.get(uri, {})
+        subscribers.pop(call.user_key, None)
+        if not subscribers:
+            self.connector.subscribed.pop(uri, None)
+            if uri not in self.subscriptions.holders:
+                await self.requests.result(methods.UNSUBSCRIBE, {"uri": uri}, call)
+
+    # Tasks. One that has not been collected holds the session, whose end would be the task's too.
+
+    async def start_task(self, params: Json, call: Call) -> Task | CallToolResult:
+        self._check_allowed(methods.CALL_TOOL.name, params)
+        outcome: Task | CallToolResult = await self.tools.call(params, call, waits=False)
+        era = self.connector.era
+        if isinstance(outcome, Task) and era and (era.takes_requests or era.connection.channel.is_process):
+            if self._task_timer is None:
+                self.holds += 1
+            else:
+                self._task_timer.cancel()
+            self._task_timer = self.context.loop.call_later(min(call.max_time, 1e9), self._release_tasks)
+            if len(self._open_tasks) < MAX_OPEN_TASKS:
+                self._open_tasks[outcome.task_id] = None
+        return outcome
+
+    async def task_result(self, task: Task | str, call: Call) -> CallToolResult:
+        result = await self.tools.result_of(task, call)
+        self._on_task_end(task)
+        return result
+
+    async def cancel_task(self, task: Task | str, call: Call) -> None:
+        await self.requests.result(methods.CANCEL_TASK, {"taskId": id_of(task)}, call)
+        self._on_task_end(task)
+
+    def _on_task_end(self, task: Task | str) -> None:
+        self._open_tasks.pop(id_of(task), None)
+        if not self._open_tasks:
+            self._release_tasks()
+
+    def _release_tasks(self) -> None:
+        if self._task_timer is not None:
+            self._task_timer.cancel()
+            self._task_timer, self._open_tasks = None, {}
+            self.release()
+
+    # Input that the caller answers later.
+
+    async def deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
+        """A result, or the input that is pending if it is of the deferred kinds."""
+        self._check_allowed(name, params)
+        kinds = [kind for kind, _ in INPUTS.values()]
+        if name not in _RESUMABLE or not defer or any(kind not in kinds for kind in defer):
+            raise ConfigError(f"defer must name some of {kinds}, for one of {list(_RESUMABLE)}.")
+        era = await self.connector.ready(call)
+        if era.takes_requests:
+            raise ProtocolError(
+                f"{self.context.name}: input cannot be deferred in protocol version {era.version}, where the "
+                "server waits for it. Use a handler such as on_elicitation instead."
+            )
+        call.defer = tuple(defer)
+        method, kind = _RESUMABLE[name]
+        try:
+            if method is methods.CALL_TOOL:
+                return await self.tools.call(params, call)
+            return await self.ask(kind, method, params, call)
+        except Deferred as deferred:
+            return deferred.pending
+
+    async def resume(self, pending: PendingInput, answers: Json, call: Call) -> Any:
+        try:
+            asked = pending.requests
+        except (AttributeError, LookupError, TypeError, ValueError):
+            raise ConfigError(
+                "resume() needs a PendingInput as a call gave it. See PendingInput.from_dict()."
+            ) from None
+        if set(answers) != set(asked):
+            raise ConfigError(f"resume() needs an answer for each of {list(asked)}, but got {list(answers)}.")
+        given = {key: inputs.wire_answer(asked[key], answer) for key, answer in answers.items()}
+        params = pending.params | {"inputResponses": pending.params.get("inputResponses", {}) | given}
+        return await self.deferring(pending.method, params, pending.defer, call)

@@ -1,0 +1,106 @@
+"""The sessions of a client's users: made on first use, and ended when they have been idle too long."""
+
+import asyncio
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from contextvars import Context
+from functools import partial
+from time import monotonic
+
+from .._logs import logger
+from ..errors import TransportError
+from ..transports.targets import Stdio
+from .call import UserKey
+from .context import ClientContext
+from .features.cache import Cache, CacheStore, Partition
+from .features.catalog import SharedTools
+from .session import Session
+
+# The second is for users who each keep a descriptor open: with a process, or with a legacy session's stream.
+MAX_USERS, MAX_CONNECTED_USERS = 1000, 100
+
+
+class Users:
+    """`allows` says which tools may be used."""
+
+    def __init__(self, context: ClientContext, allows: Callable[[str], bool] | None) -> None:
+        self._context = context
+        self._allows = allows
+        self._has_processes = isinstance(context.target, Stdio) and context.target.per_user
+        self._store = CacheStore(context.settings.cache_size)
+        self._public = Partition()
+        self._shared_tools = SharedTools()
+        self.sessions: dict[UserKey, Session] = {}
+        self._idle: OrderedDict[Session, float] = OrderedDict()
+        """Since when, the longest first."""
+        self._ending: set[Session] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def hold(self, user: UserKey) -> Session:
+        """The user's session, which stays until it is released."""
+        session = self.sessions.get(user) or self._add(user)
+        if not session.holds:
+            self._idle.pop(session, None)
+        session.holds += 1
+        return session
+
+    def _add(self, user: UserKey) -> Session:
+        client = self._context
+        if self._has_processes and len(self.sessions) > (limit := client.settings.max_users or MAX_CONNECTED_USERS):
+            if not self._idle:
+                raise TransportError(
+                    f"{client.name}: {limit} busy users have a process each. To allow more, raise max_users."
+                )
+            self._drop(next(iter(self._idle)))
+        context = ClientContext(client.target, client.settings, client.engine_loop, client)
+        # Each process is a server of its own, and what it calls public is so only among its own callers.
+        cache = Cache(self._store, Partition() if self._has_processes else self._public)
+        session = self.sessions[user] = Session(user, context, cache, self._shared_tools, self._allows, self._on_idle)
+        context.on_token_replaced = partial(self._rename, session)
+        return session
+
+    def _rename(self, session: Session, old: Hashable, new: Hashable) -> None:
+        renamed = session.user._replace(token=new)
+        if session.user.token == old and self.sessions.get(session.user) is session and renamed not in self.sessions:
+            self.sessions[renamed] = self.sessions.pop(session.user)
+            session.user = renamed
+
+    def _on_idle(self, session: Session) -> None:
+        if session.context.closing.is_set():
+            return
+        self._idle[session] = monotonic()
+        era = session.connector.last_era
+        usual = MAX_CONNECTED_USERS if self._has_processes or (era and era.takes_requests) else MAX_USERS
+        while len(self._idle) > (self._context.settings.max_users or usual):
+            self._drop(next(iter(self._idle)))
+        if self._timer is None:
+            self._expire()
+
+    def _expire(self) -> None:
+        self._timer, max_idle = None, self._context.settings.max_idle
+        while self._idle and max_idle < math.inf:
+            session, since = next(iter(self._idle.items()))
+            if (left := since + max_idle - monotonic()) > 0:
+                self._timer = self._context.loop.call_later(left, self._expire, context=Context())
+                return
+            self._drop(session)
+
+    def _drop(self, session: Session) -> None:
+        logger.debug("%s: dropping an idle user", self._context.name)
+        del self._idle[session], self.sessions[session.user]
+        self._ending.add(session)
+        session.cache.close()
+        session.connector.close_soon().add_done_callback(lambda _: self._ending.discard(session))
+
+    def close_soon(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._idle.clear()
+        for session in self.sessions.values():
+            session.connector.close_soon()
+
+    async def close(self) -> None:
+        self.close_soon()
+        for session in [*self.sessions.values(), *self._ending]:
+            await session.connector.close()

@@ -1,0 +1,91 @@
+"""Keeps an entry's secrets out of what is shown, both before and after its variables are filled in."""
+
+import re
+import shlex
+
+from .._secrets import MASK, Secrets, public_url
+from ..errors import printable
+from ..transports.targets import Http, Stdio
+from .fields import Fields
+from .variables import SECRET_NAME
+
+_REFERENCE = re.compile(r"(?:Bearer )?(?:\$?\{(?:\w+:)?\w[\w./-]*\}|\$[A-Z_]+)")
+_FLAG = re.compile(rf"--?[\w-]*{SECRET_NAME}")
+# Inside a longer text a mask ends where a shell would start something new, so that a file cannot hide a command
+# from the person who approves it.
+_PART = r"""[^\s;|&$`()<>'"{}]"""
+_NAME = rf"""{SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+|(?<!\S)--[\w-]*{SECRET_NAME} ++(?!-)"""
+_KEY = r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
+_SECRETS = re.compile(rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)|({_KEY})")
+
+
+def display(fields: Fields) -> str:
+    """The whole command line or the URL, as written. Of variables and headers, the names."""
+    if fields.transport != "stdio":
+        headers = "".join(f" [{name}: {_value(value)}]" for name, value in fields.headers.items())
+        return _one_line(_masked(public_url(fields.url)) + headers)
+    settings = [f"{name}={_value(value)}" for name, value in fields.env.items() if value is not None]
+    settings += [f"{name}=${{{name}}}" for name in fields.passed_variables + fields.needed_variables]
+    words = map(_word, ["", *fields.words], fields.words)
+    notes = [f"({label} {value})" for label, value in (("in", fields.cwd), ("with", fields.env_file)) if value]
+    return _one_line(" ".join([*settings, *words, *notes]))
+
+
+def _word(before: str, word: str) -> str:
+    flag, equals, value = word.partition("=")
+    # Single-dash letters may be a shell's switches, as in `bash -cauth COMMAND`.
+    is_value = before.startswith("--") or re.fullmatch(f"{_PART}+", word)
+    if _FLAG.fullmatch(before) and is_value and not word.startswith("--"):
+        return _value(word)
+    if equals and _FLAG.fullmatch(flag):
+        return f"{flag}={_value(value)}"
+    shown = _masked(public_url(word) if re.fullmatch(r"[\w+]+://[^\s;|`]+", word) else word)
+    return shown if re.fullmatch(r"[^\s'\"]+", shown) else shlex.quote(shown)
+
+
+def _value(text: str) -> str:
+    return text if _REFERENCE.fullmatch(text) else MASK
+
+
+def _masked(text: str) -> str:
+    return _SECRETS.sub(lambda found: (found[1] or found[3] or found[4] or "") + MASK, text)
+
+
+def _one_line(text: str) -> str:
+    return printable(text, len(text)).replace("\n", r"\n").replace("\t", r"\t")
+
+
+class _Discreet:
+    """A target with secrets in places where it would not look for them, such as the path of a URL."""
+
+    hidden: list[str]
+
+    def secrets(self) -> Secrets:
+        secrets: Secrets = super().secrets()  # type: ignore[misc]
+        for value in self.hidden:
+            secrets.add(value)
+        return secrets
+
+    def __str__(self) -> str:
+        return self.secrets().mask(super().__str__())
+
+
+class DiscreetStdio(_Discreet, Stdio):
+    pass
+
+
+class DiscreetHttp(_Discreet, Http):
+    pass
+
+
+def hiding(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
+    """The target, made to hide these values and those that a display would."""
+    line = target.url if isinstance(target, Http) else " ".join([target.command, *target.args])
+    secrets = secrets + [found[2] or found[5] or "" for found in _SECRETS.finditer(line)]
+    known = target.secrets()
+    hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]
+    if not hidden:
+        return target
+    discreet = object.__new__(DiscreetStdio) if isinstance(target, Stdio) else object.__new__(DiscreetHttp)
+    vars(discreet).update(vars(target), hidden=hidden)
+    return discreet

@@ -1,0 +1,56 @@
+"""The file that entries came from, and the other files that they pull in."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..errors import ConfigError
+from .dialects import Dialect
+from .envfile import read_env
+from .folders import place
+from .text import read_bytes, to_text
+
+MAX_PULLED_BYTES = 1 << 20
+
+
+@dataclass(eq=False, repr=False)
+class Origin:
+    """Each file is read once and kept, so that the bytes which were approved are those which get used."""
+
+    path: Path
+    dialect: Dialect
+    folder: Path
+    """What `${workspaceFolder}` and relative paths refer to."""
+    is_project: bool = False
+    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    check_approval: Callable[[], None] | None = None
+    pulled: dict[Path, bytes | str] = field(default_factory=dict)
+    """The contents of each file, or why there are none."""
+    is_sealed: bool = False
+
+    def pull(self, name: str) -> str:
+        path = self.locate(name)
+        if path not in self.pulled:
+            if self.is_sealed:
+                raise ValueError(f"{path} is not among the files that an approval covers")
+            try:
+                # Opening a pipe or a device could wait for ever.
+                self.pulled[path] = read_bytes(path, MAX_PULLED_BYTES) if path.is_file() else f"{path} is not a file"
+            except (ConfigError, OSError) as error:
+                self.pulled[path] = str(error)
+        if isinstance(data := self.pulled[path], str):
+            raise ValueError(data)
+        return to_text(data, path)
+
+    def pull_env(self, name: str) -> dict[str, str]:
+        return read_env(self.pull(name), self.dialect.env_comment)
+
+    def variable_files(self) -> list[str]:
+        """Those of the env files in which the host looks up variables that exist, or did when they were read."""
+        paths = (place(each, project=self.folder, beside=self.path.parent) for each in self.dialect.variable_files)
+        return [str(path) for path in paths if path in self.pulled or (not self.is_sealed and os.path.isfile(path))]
+
+    def locate(self, name: str) -> Path:
+        return self.folder / os.path.expanduser(name)

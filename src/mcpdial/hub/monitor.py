@@ -1,0 +1,248 @@
+"""One server of a hub as one user sees it: whether it works, and what it offers."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from time import monotonic
+from typing import Any, NamedTuple
+
+from .._logs import logger
+from .._runtime.cancellation import cancel_all
+from .._wire.codec import Json, decode
+from .._wire.names import METHOD_NOT_FOUND
+from ..client.call import Call
+from ..client.features import paging
+from ..client.session import Session
+from ..errors import AuthError, McpError, ServerError
+from .lists import HubList, Listing, Lists
+from .values import ServerStatus, State
+
+FIRST_RETRY, LAST_RETRY = 0.25, 30.0
+# The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
+BRIEF_WAIT = 1.0
+
+
+class _Stored(NamedTuple):
+    items: HubList
+    asked_at: float
+    changes: int
+    """How many changes the server had announced by then."""
+
+
+class ServerMonitor:
+    """It is "connecting" at the start and after losing its connection, and "failed" once an attempt has failed."""
+
+    def __init__(self, session: Session, call: Call, lists: Lists, patience: float) -> None:
+        self.session = session
+        self.state: State = "connecting"
+        self.error: McpError | None = None
+        self.routes: dict[str, dict[str, str]] = {}
+        """The server's own name for each public one. They outlast a failure, so that a call can say what is wrong."""
+        self.watchers: set[Callable[[], None]] = set()
+        """Told when what the server offers has come or gone."""
+        self._name = session.context.name
+        self._call = call
+        """The user's latest, whose credentials the member's own requests have."""
+        self._refused: object = None
+        """The credentials that the server last refused."""
+        self._relabel = lists.relabel
+        self._patience = patience
+        self._since = monotonic()
+        self._waiting = 0
+        self._changed = asyncio.Event()
+        self._recheck_due = asyncio.Event()
+        self._lists: dict[str, _Stored] = {}
+        self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
+        self.supervisor = session.context.spawn(self._keep_connected())
+
+    def status(self) -> ServerStatus:
+        era, tools = self.session.connector.last_era, self._lists.get(paging.TOOLS.member)
+        count = tools.items.length if tools and self.is_ready else 0
+        return ServerStatus(self.state, self.error, era.version if era else None, count)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state == "ready"
+
+    def enter(self, state: State, error: McpError | None = None) -> None:
+        if self.state == "closed":
+            return
+        before, self.state, self.error = self.state, state, error
+        if state == before:
+            return
+        self._since = monotonic()
+        self._changed.set()
+        self._changed = asyncio.Event()
+        if state == "failed":
+            logger.warning("The hub carries on without %s", error)
+        if "ready" in (before, state) and state != "closed":
+            for watcher in self.watchers:
+                watcher()
+
+    @property
+    def next_state(self) -> asyncio.Event:
+        """Set when it leaves the state that it is in now."""
+        return self._changed
+
+    def recheck(self) -> None:
+        """Have the server's health looked at now."""
+        self._recheck_due.set()
+
+    def use(self, call: Call) -> None:
+        """Take a call's credentials, which may be newer."""
+        if call.user_key is None:
+            self._call = call
+
+    def _new_call(self, timeout: float | None = None) -> Call:
+        return self._call.for_session(timeout or self._call.caller.settings.timeout)
+
+    async def _keep_connected(self) -> None:
+        connector, failures = self.session.connector, 0
+        while not connector.closing.is_set():
+            since, call = monotonic(), self._new_call()
+            try:
+                era = await connector.ready(call.for_session(math.inf))  # connect_timeout bounds it
+                await self._probe(call := self._new_call())
+            except Exception as error:
+                await self._fail(error, call)
+            else:
+                self.enter("ready")
+                self._recheck_due.clear()
+                await _first_of(era.ended.wait(), self._recheck_due.wait())
+                if era.ended.is_set():
+                    self.enter("connecting", era.connection.failure[0] if era.connection.failure else None)
+                elif not isinstance(self.error, AuthError):
+                    continue
+            failures = 0 if monotonic() - since > LAST_RETRY and self.state != "failed" else failures + 1
+            delay = min(FIRST_RETRY * 2 ** min(failures - 1, 10), LAST_RETRY)
+            # Asking again for a login that was refused would only open another browser window.
+            if self.state == "failed" and (isinstance(self.error, AuthError) or connector.is_given_up):
+                delay = math.inf
+            if not (self._waiting and self.state == "connecting"):
+                self._recheck_due.clear()
+                await wait_for(self._recheck_due, delay)
+
+    async def _fail(self, raised: Exception, call: Call) -> None:
+        if self.session.connector.closing.is_set():
+            return
+        if isinstance(raised, AuthError):
+            self._refused = await self._credentials(call)
+        self.enter("failed", self._as_own(raised))
+
+    async def _credentials(self, call: Call) -> object:
+        with suppress(McpError, TimeoutError):
+            async with asyncio.timeout(BRIEF_WAIT):
+                return call.caller.credentials, call.identity and await call.identity.credential()
+        return None
+
+    async def _probe(self, call: Call) -> None:
+        """A listing shows that the server works, and fills the table of routes."""
+        declared = (await self.session.requests.description(call)).declared
+        if "tools" not in declared and call.caller.settings.check_capabilities and not self._lists:
+            is_empty = declared.isdisjoint(("resources", "prompts"))
+            text = "%s does not declare the tools capability. If it has some, pass check_capabilities=False."
+            logger.log(logging.WARNING if is_empty else logging.INFO, text, self._name)
+        for listing in (paging.TOOLS, paging.RESOURCES, paging.PROMPTS):
+            if listing is paging.TOOLS or "tools" not in declared:
+                await self._fetch(listing, call, fresh=True)
+
+    async def settle(self) -> None:
+        """Wait for an attempt to connect, unless it has already used up the hub's patience."""
+        if self.state == "connecting":
+            await wait_for(self._changed, self._since + self._patience - monotonic())
+
+    async def refresh(self, listing: Listing, call: Call, *, fresh: bool = False) -> list[Json] | None:
+        """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
+        start = monotonic()
+        self.use(call)
+        is_denied = self.state == "failed" and isinstance(self.error, AuthError)
+        may_retry = fresh or (is_denied and await self._credentials(call) not in (None, self._refused))
+        if (may_retry and self.state == "failed") or (self.is_ready and self.session.connector.era is None):
+            self.enter("connecting", self.error)
+        if self.state == "connecting":
+            self.recheck()  # someone is waiting, so the pause before the next attempt is over
+        was_ready = self.is_ready
+        self._waiting += 1
+        try:
+            await self.settle()
+        finally:
+            self._waiting -= 1
+        if not self.is_ready or (listing is paging.TOOLS and not was_ready):  # connecting has just listed those
+            return None
+        stored = self._lists.get(listing.member)
+        is_needed = fresh or stored is None or stored.changes != self.session.cache.changes_of(listing.method)
+        wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
+        if any(since + wait <= monotonic() for since in self._under_way.values()):
+            return None
+        own = self._new_call() if call.user_key else call.for_session(call.caller.settings.timeout)
+        task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
+        self._under_way[task] = monotonic()
+        task.add_done_callback(self._under_way.pop)
+        await asyncio.wait([task], timeout=finite(start + wait - monotonic()))
+        if is_needed and not task.done():
+            logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.method.name)
+        return task.result() if task.done() and not task.cancelled() else None
+
+    async def _fetch_or_recheck(self, listing: Listing, call: Call, fresh: bool) -> list[Json] | None:
+        try:
+            return await self._fetch(listing, call, fresh=fresh)
+        except Exception as raised:
+            if not self.session.connector.closing.is_set():
+                if listing is paging.TOOLS:
+                    await self._fail(raised, call)
+                else:
+                    self._lists.pop(listing.member, None)
+                    logger.warning("%s", self._as_own(raised))
+                self.recheck()
+            return None
+
+    def _as_own(self, error: Exception) -> McpError:
+        """A user's transport or credentials may raise anything."""
+        if isinstance(error, McpError):
+            return error
+        return McpError(f"{self._name}: {self.session.context.secrets.quote(repr(error))}")
+
+    async def _fetch(self, listing: Listing, call: Call, *, fresh: bool) -> list[Json] | None:
+        session, asked_at = self.session, monotonic()
+        call.fresh, changes = fresh, session.cache.changes_of(listing.method)
+        items: list[Any] = []
+        try:
+            await session.requests.description(call)
+            if (await session.connector.ready(call)).allows(listing.method, call.caller):
+                is_tools = listing is paging.TOOLS
+                items = await (
+                    session.catalog.list_tools(call) if is_tools else session.paginator.collect(listing, call)
+                )
+        except ServerError as error:
+            if error.code != METHOD_NOT_FOUND:  # many servers with resources know nothing of templates
+                raise
+        if (stored := self._lists.get(listing.member)) and asked_at < stored.asked_at:
+            return None  # a later listing has overtaken this one
+        wires, made = self._relabel(listing, [item._wire for item in items])
+        self._lists[listing.member], self.routes[listing.member] = _Stored(made, asked_at, changes), made.routes
+        return wires
+
+    def listed(self, listing: Listing) -> list[Json]:
+        """As it was last seen, even if the server has failed since."""
+        stored = self._lists.get(listing.member)
+        return decode(stored.items.frame) if stored else []
+
+
+def finite(seconds: float) -> float | None:
+    return None if seconds == math.inf else seconds
+
+
+async def wait_for(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(finite(seconds)):
+            await event.wait()
+
+
+async def _first_of(*waits: Coroutine[Any, Any, Any]) -> None:
+    tasks = [asyncio.Task(wait) for wait in waits]
+    try:
+        await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await cancel_all(tasks)
