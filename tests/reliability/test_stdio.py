@@ -14,6 +14,9 @@ from tests.support import eventually
 from tests.support.processes import is_alive, run_program, unruly
 from tests.support.scripted import text
 
+IS_WINDOWS = sys.platform == "win32"
+posix_only = pytest.mark.skipif(IS_WINDOWS, reason="it needs POSIX processes")
+
 
 @pytest.fixture
 def transport():
@@ -100,9 +103,9 @@ def test_logged_text_is_never_an_answer_and_the_timeout_quotes_it(connect, state
     [
         (Stdio("no-such-command-anywhere"), "was not found. Install it"),
         (Stdio("python -m server"), "There is no shell"),
-        (Stdio(__file__), "Permission denied"),
+        (Stdio(__file__), "WinError 193" if IS_WINDOWS else "Permission denied"),
         (Stdio(sys.executable, cwd="/no/such/folder"), "is not a folder"),
-        (Stdio(sys.executable, "\ud83d"), "surrogates"),
+        pytest.param(Stdio(sys.executable, "\ud83d"), "surrogates", marks=posix_only),
     ],
 )
 def test_a_command_that_cannot_start_names_the_cause(connect, target, cause):
@@ -135,7 +138,9 @@ def test_it_works_where_stderr_has_no_descriptor():
     assert run_program(source) == "ok\n"
 
 
-@pytest.mark.parametrize("habits", [[], ["helpers"]], ids=["alone", "grandchildren hold the pipes"])
+@pytest.mark.parametrize(
+    "habits", [[], pytest.param(["helpers"], marks=posix_only)], ids=["alone", "grandchildren hold the pipes"]
+)
 def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, version, habits, tmp_path):
     client, go = connect(unruly(*habits, version=version)), tmp_path / "go"
     run(client, "")
@@ -154,8 +159,8 @@ def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, ve
 @pytest.mark.parametrize(
     ("code", "cause"),
     [
-        ("os.kill(os.getpid(), 9)", "killed by signal 9"),
-        ("os.close(1); time.sleep(1.5); os._exit(0)", "closed its stdout"),
+        ("os.kill(os.getpid(), 9)", "status 9" if IS_WINDOWS else "killed by signal 9"),
+        pytest.param("os.close(1); time.sleep(1.5); os._exit(0)", "closed its stdout", marks=posix_only),
         ('write(b\'{"jsonrpc":"2.0","id":%d,"res\' % id); os._exit(0)', "exited with status 0"),
     ],
 )
@@ -179,7 +184,7 @@ def test_a_server_that_stops_reading_still_times_out_and_closes(connect):
         errors.append(caught.value.may_have_run)
     assert errors == [True, True, False]
     client.close()
-    assert not is_alive(pid)
+    assert IS_WINDOWS or not is_alive(pid)  # test_windows.py looks at its processes
 
 
 def test_a_frame_whose_caller_gave_up_is_still_written_whole(connect, tmp_path):
@@ -193,7 +198,12 @@ def test_a_frame_whose_caller_gave_up_is_still_written_whole(connect, tmp_path):
 
 
 def test_a_child_gets_the_base_variables_and_env_but_no_others(connect, monkeypatch):
-    base = {"HOME": "/home/me", "LC_TIME": "C", "https_proxy": "http://127.0.0.1:1", "SSL_CERT_DIR": "/certs"}
+    base = {
+        "HOME": "/home/me",
+        "LC_TIME": "C",
+        "HTTPS_PROXY" if IS_WINDOWS else "https_proxy": "http://127.0.0.1:1",
+        "SSL_CERT_DIR": "/certs",
+    }
     for name, value in (base | {"CLOUD_API_KEY": "private", "TZ": "UTC"}).items():
         monkeypatch.setenv(name, value)
 
