@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack
 
 from mcpdial import AsyncClient, Client, Http
 from mcpdial.auth import Bearer, MemoryStore, OAuth
-from tests.auth.world import Protected, Provider, approve
+from tests.auth.fakes import Protected, Provider, approve
 
 RUNS, CALLS = 9, 500
 

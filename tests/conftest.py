@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, settings
 
 from mcpdial import AsyncHub, Hub
 from tests.support import LEGACY, STATELESS, eventually
-from tests.support.runtimes import RUNTIMES, Driven
+from tests.support.runtimes import RUNTIMES, BlockingProxy
 from tests.support.scripted import Scripted
-from tests.support.sockets import Relayed
+from tests.support.sockets import StdioListener
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
@@ -101,9 +101,9 @@ def serve(servers, transport):
             with connection.makefile("wb") as writer:
                 server.run_stdio(reader, writer)
 
-        relayed = Relayed(run)
-        servers.callback(relayed.close)
-        return relayed.target
+        listener = StdioListener(run)
+        servers.callback(listener.close)
+        return listener.target
 
     return target_of
 
@@ -115,7 +115,7 @@ def connect(runtime, servers):
 
         def connected(target, **options):
             target = target.target if isinstance(target, Scripted) else target
-            return clients.enter_context(Driven(runtime, runtime.client_type(target, **options)))
+            return clients.enter_context(BlockingProxy(runtime, runtime.client_type(target, **options)))
 
         yield connected
 
@@ -133,7 +133,7 @@ def open_hub(runtime, hub_type, servers):
 
         def opened(given, **options):
             make = hub_type if isinstance(given, dict) else hub_type.from_config
-            return hubs.enter_context(Driven(runtime, make(given, **options)))
+            return hubs.enter_context(BlockingProxy(runtime, make(given, **options)))
 
         yield opened
     eventually(lambda: not [each for each in set(threading.enumerate()) - before if each.name == "mcpdial"])

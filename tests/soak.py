@@ -25,7 +25,7 @@ import trio
 
 from mcpdial import RequestTimeoutError, Stdio, TransportError
 from tests.support import LEGACY, STATELESS, eventually
-from tests.support.runtimes import RUNTIMES, Driven
+from tests.support.runtimes import RUNTIMES, BlockingProxy
 
 BOTH_ERAS = (STATELESS, LEGACY)
 TRANSPORTS = {"stdio": BOTH_ERAS, "json": BOTH_ERAS, "sse": BOTH_ERAS, "old-sse": ("2024-11-05",)}
@@ -49,7 +49,7 @@ class Server:
         holder = stack.enter_context(socket.socket())
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         holder.bind(("127.0.0.1", 0))
-        port, script = holder.getsockname()[1], Path(__file__).parent / "support" / "unsteady.py"
+        port, script = holder.getsockname()[1], Path(__file__).parent / "support" / "soak_server.py"
         self._command = [sys.executable, "-I", "-S", str(script), transport, version, str(ledger), str(port)]
         self.target = Stdio(*self._command) if transport == "stdio" else f"http://127.0.0.1:{port}/mcp"
         if transport != "stdio":
@@ -167,7 +167,7 @@ def soak(transport, version, runtime, calls, seed):
     with ExitStack() as stack:
         ledger = Path(stack.enter_context(tempfile.TemporaryDirectory()), "ledger")
         server = Server(transport, version, ledger, stack)
-        run = Run(stack.enter_context(Driven(runtime, runtime.client_type(server.target))), server, fates)
+        run = Run(stack.enter_context(BlockingProxy(runtime, runtime.client_type(server.target))), server, fates)
         run.make_calls(0, calls // 4)
         early = run.at_rest()
         run.make_calls(calls // 4, calls)

@@ -7,7 +7,7 @@ from contextlib import closing
 import platformdirs
 import pytest
 
-from tests.auth.world import Person, Protected, Provider
+from tests.auth.fakes import Person, Protected, Provider
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from tests.auth.world import PROVIDER_METADATA, Provider, verified
+from tests.auth.fakes import PROVIDER_METADATA, Provider, verified
 
 TENANT = "aaaabbbb-0000-cccc-1111-dddd2222eeee"
 

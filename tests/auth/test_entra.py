@@ -8,7 +8,7 @@ from joserfc import jwk
 from mcpdial import AuthError, Client, ConfigError, Http
 from mcpdial.auth import ClientCredentials, OAuth
 from tests.auth.entra import TENANT, Certificate, Entra
-from tests.auth.world import Protected, verified
+from tests.auth.fakes import Protected, verified
 
 SCOPE = "api://app/use"
 RECIPE = {"client_id": "app", "assume_pkce": True, "send_resource": False}

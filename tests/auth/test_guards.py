@@ -13,7 +13,7 @@ from mcpdial import AuthError, Client, Http
 from mcpdial._secrets import Secrets
 from mcpdial.auth import ClientCredentials, OAuth, WorkloadIdentity
 from mcpdial.auth.network import Network
-from tests.auth.world import PROVIDER_METADATA, RESOURCE_METADATA, Protected, Provider, Site
+from tests.auth.fakes import PROVIDER_METADATA, RESOURCE_METADATA, Protected, Provider, Site
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 
 from mcpdial import AuthError, Client, Http
 from mcpdial.auth import ClientCredentials, OAuth
-from tests.auth.world import PROVIDER_METADATA, Provider
+from tests.auth.fakes import PROVIDER_METADATA, Provider
 
 SECRET = {"client_id": "app", "client_secret": "s3cret"}
 

@@ -15,7 +15,7 @@ import pytest
 
 from mcpdial import AuthError, Client, ConfigError, Http, TransportError
 from mcpdial.auth import FileStore, MemoryStore, OAuth, alogin, alogout, login, logout
-from tests.auth.world import Protected, Provider, approve, get
+from tests.auth.fakes import Protected, Provider, approve, get
 from tests.support import LEGACY, eventually, free_port
 
 WEB = {"redirect_uri": "https://app.example/back"}

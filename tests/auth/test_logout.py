@@ -8,7 +8,7 @@ from joserfc import jwk
 
 from mcpdial import Client, Http
 from mcpdial.auth import OAuth, alogout, login, logout
-from tests.auth.world import PROVIDER_METADATA, Provider
+from tests.auth.fakes import PROVIDER_METADATA, Provider
 from tests.support import eventually
 
 

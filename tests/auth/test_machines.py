@@ -9,7 +9,7 @@ from joserfc import jwk
 
 from mcpdial import AuthError, Client, ConfigError, Http
 from mcpdial.auth import ClientCredentials, EnterpriseManaged, OAuth, WorkloadIdentity
-from tests.auth.world import Provider, verified
+from tests.auth.fakes import Provider, verified
 from tests.support import eventually
 
 ID_JAG = "urn:ietf:params:oauth:token-type:id-jag"

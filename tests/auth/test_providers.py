@@ -12,7 +12,7 @@ from mcpdial.auth import OAuth, login
 from mcpdial.auth.challenge import parse_challenge
 from mcpdial.auth.network import read_members
 from mcpdial.auth.redirects import read_redirect
-from tests.auth.world import PROVIDER_METADATA, RESOURCE_METADATA
+from tests.auth.fakes import PROVIDER_METADATA, RESOURCE_METADATA
 from tests.support import eventually
 
 ROOT_METADATA = RESOURCE_METADATA.removesuffix("/mcp")

@@ -13,7 +13,7 @@ import trio
 from mcpdial import AsyncClient, AuthError, Client, Http, RequestTimeoutError
 from mcpdial.auth import FileStore, OAuth, login, logout
 from tests.support import eventually
-from tests.support.turns import turns, turns_and_cancel_all
+from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 
 
 @pytest.fixture
@@ -103,7 +103,7 @@ def test_the_end_of_asyncio_run_loses_no_token(target, provider, held_refresh):
     assert (provider.grants("refresh_token"), provider.reuses) == (1, 0)
 
 
-@pytest.mark.parametrize("end", [turns, turns_and_cancel_all])
+@pytest.mark.parametrize("end", [step_loop, step_loop_and_cancel_all])
 def test_the_end_of_the_program_at_any_step_after_the_answer_loses_no_token(target, provider, held_refresh, end):
     async def main(count):
         client = await AsyncClient(target).connect()

@@ -14,7 +14,7 @@ from joserfc import jwk
 
 from mcpdial import AuthError, Client, ConfigError, Http
 from mcpdial.auth import FileStore, MemoryStore, OAuth, Store, login, logout
-from tests.auth.world import Protected
+from tests.auth.fakes import Protected
 
 # As users have it on disk. A new format gets a folder of its own, and this one stays.
 (FORMAT_1,) = Path(__file__).with_name("format_1").iterdir()

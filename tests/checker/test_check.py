@@ -16,7 +16,7 @@ from mcpdial import AuthError, ConfigError, Http, RequestTimeoutError, Stdio, Tr
 from mcpdial._checker import check, opening
 from mcpdial.auth import MemoryStore, OAuth
 from mcpdial.testing import Server
-from tests.auth.world import Person, Protected, Provider
+from tests.auth.fakes import Person, Protected, Provider
 from tests.support import LEGACY, STATELESS, eventually, free_port
 from tests.support.scripted import tool
 from tests.support.sockets import Listener

@@ -19,13 +19,13 @@ PROGRAM = str(Path(sys.executable).with_name("mcpdial"))
 PATIENCE = 60
 
 
-def spelled(server):
+def server_argument(server):
     """The SERVER argument for a target, a URL or a scripted server."""
     target = getattr(server, "target", server)
     return f"stdio:{shlex.join([target.command, *target.args])}" if isinstance(target, Stdio) else str(target)
 
 
-class Outcome:
+class CommandResult:
     def __init__(self, status, data, err):
         self.status, self.data, self.err = status, data, err.decode()
         assert "Traceback" not in self.err, self.err
@@ -69,14 +69,16 @@ class Command(ExitStack):
 
     def start(self, *words, wrapper=(), **streams):
         streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
-        process = subprocess.Popen([*wrapper, PROGRAM, *map(spelled, words)], env=self.env, cwd=self.folder, **streams)
+        process = subprocess.Popen(
+            [*wrapper, PROGRAM, *map(server_argument, words)], env=self.env, cwd=self.folder, **streams
+        )
         self.enter_context(process)
         self.callback(process.kill)
         return process
 
     def finish(self, process, status=0, stdin=None):
         out, err = process.communicate(stdin, PATIENCE)
-        outcome = Outcome(process.returncode, out, err)
+        outcome = CommandResult(process.returncode, out, err)
         assert outcome.status == status, outcome.err
         return outcome
 

@@ -10,7 +10,7 @@ from joserfc import jwk
 from mcpdial import AuthError, auth
 from mcpdial.cli.failures import message_of
 from tests.auth.entra import Certificate, Entra
-from tests.auth.world import Protected, Provider, approve, get
+from tests.auth.fakes import Protected, Provider, approve, get
 
 
 @pytest.fixture

@@ -64,7 +64,7 @@ def test_spans_and_traceparent(runtime, version):
         from opentelemetry.sdk.trace.export import SimpleSpanProcessor
         from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
         from mcpdial.testing import Context, Server
-        from tests.support.runtimes import RUNTIMES, Driven
+        from tests.support.runtimes import RUNTIMES, BlockingProxy
 
         server, exporter, provider = Server(versions=[sys.argv[2]]), InMemorySpanExporter(), TracerProvider()
 
@@ -82,7 +82,7 @@ def test_spans_and_traceparent(runtime, version):
                 return await client.real.call_tool("parent")
 
         (runtime,) = (each() for each in RUNTIMES if each.name == sys.argv[1])
-        with Driven(runtime, runtime.client_type(server)) as client:
+        with BlockingProxy(runtime, runtime.client_type(server)) as client:
             before = client.call_tool("parent").text
             provider.add_span_processor(SimpleSpanProcessor(exporter))
             trace.set_tracer_provider(provider)

@@ -18,7 +18,7 @@ from mcpdial import (
     TransportError,
 )
 from mcpdial.testing import Context, Server
-from tests.support.runtimes import Driven
+from tests.support.runtimes import BlockingProxy
 
 
 @pytest.fixture(params=["in-process", "stdio", "json"])
@@ -111,7 +111,7 @@ def test_failures(connect, serve, server):
 
 
 def test_connect_and_close_without_a_block(runtime, serve, server):
-    client = Driven(runtime, runtime.client_type(serve(server)))
+    client = BlockingProxy(runtime, runtime.client_type(serve(server)))
     client.close()
     for early in (lambda: client.call_tool("add"), lambda: client.real.server_info):
         with pytest.raises(TransportError, match="not connected"):

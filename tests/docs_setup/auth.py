@@ -6,9 +6,9 @@ from unittest import mock
 
 from joserfc import jwk
 
-from tests.auth.world import Person, Protected, Provider
+from tests.auth.fakes import Person, Protected, Provider
 
-ASK_USER = "from tests.auth.world import approve; ask_user = lambda user, url: approve(url)"
+ASK_USER = "from tests.auth.fakes import approve; ask_user = lambda user, url: approve(url)"
 ID_JAG = {"access_token": "a.b.c", "issued_token_type": "urn:ietf:params:oauth:token-type:id-jag"}
 
 

@@ -7,7 +7,7 @@ from unittest import mock
 from joserfc import jwk
 
 from tests.auth.entra import TENANT, Certificate, Entra
-from tests.auth.world import PROVIDER_METADATA, Person, Protected, Provider
+from tests.auth.fakes import PROVIDER_METADATA, Person, Protected, Provider
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import pytest
 from mcpdial import AuthError, ConfigError, Http, Hub, Stdio
 from mcpdial.auth import Bearer, MemoryStore, OAuth
 from mcpdial.testing.demo import demo
-from tests.auth.world import Person, Protected, Provider
+from tests.auth.fakes import Person, Protected, Provider
 from tests.support import eventually
 
 

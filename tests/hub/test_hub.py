@@ -29,7 +29,7 @@ from mcpdial.client.features.subscriptions import Feed
 from mcpdial.testing import Server
 from mcpdial.testing.demo import demo
 from tests.support import LEGACY, STATELESS, eventually
-from tests.support.runtimes import Cancelled, Driven
+from tests.support.runtimes import BlockingProxy, Cancelled
 from tests.support.scripted import tool
 
 MISSING = Stdio("no-such-command-anywhere")
@@ -244,7 +244,7 @@ def test_a_denied_tool_cannot_be_called(open_hub, runtime, options, left):
     a = server_with("read", "rm")
     hub = open_hub({"a": a, "b": server_with("read", "a__x")}, **options)
     assert names(hub) == left
-    client = Driven(runtime, hub.real["a"])
+    client = BlockingProxy(runtime, hub.real["a"])
     assert "rm" not in names(client)
     for attempt in (
         lambda: hub.call_tool("a__rm"),
@@ -271,11 +271,11 @@ def test_patterns_may_come_from_an_iterator(open_hub):
 def test_a_servers_own_client(open_hub, runtime):
     hub = open_hub({"demo": demo, "missing": MISSING})
     assert isinstance(hub.real["demo"], AsyncClient if runtime.is_async else Client)
-    with Driven(runtime, hub.real["demo"]) as client:
+    with BlockingProxy(runtime, hub.real["demo"]) as client:
         assert (client.server_info.name, client.call_tool("echo", {"text": "x"}).text) == ("mcpdial-demo", "x")
     assert hub.call_tool("demo__count", {"text": "a b"}, into=dict) == {"words": 2, "characters": 3}
     with pytest.raises(TransportError, match="not found"):
-        Driven(runtime, hub.real["missing"]).connect()
+        BlockingProxy(runtime, hub.real["missing"]).connect()
     with pytest.raises(ConfigError, match="It has: demo, missing"):
         hub.real["nope"]
     hub.close()
@@ -369,7 +369,7 @@ def test_mistakes_in_the_program_raise_at_once(given, options, message):
 
 
 def test_a_hub_says_when_it_is_not_connected_and_can_connect_again(runtime, hub_type):
-    hub = Driven(runtime, hub_type({"a": server_with("x")}))
+    hub = BlockingProxy(runtime, hub_type({"a": server_with("x")}))
     hub.close()
     with pytest.raises(TransportError, match="not connected"):
         hub.list_tools()
@@ -394,7 +394,7 @@ class TestNothingLeaks:
         return {"good": good.target, "hung": hung.target, "missing": MISSING}
 
     def test_after_closing(self, given, runtime, hub_type):
-        with Driven(runtime, hub_type(given, patience=0.05)):
+        with BlockingProxy(runtime, hub_type(given, patience=0.05)):
             eventually(self.has_started)
             assert self.leftovers()
         assert self.leftovers() == []
@@ -406,7 +406,7 @@ class TestNothingLeaks:
         eventually(lambda: hung.listener.pids and not is_running(hung.listener.pids[0]))
 
     def test_after_cancelling_connect(self, given, runtime, hub_type):
-        hub = Driven(runtime, hub_type(given, patience=60))
+        hub = BlockingProxy(runtime, hub_type(given, patience=60))
         if runtime.is_async:
             job = hub.start("connect")
             eventually(self.has_started)
@@ -421,7 +421,7 @@ class TestNothingLeaks:
         eventually(lambda: not self.leftovers())  # as for a client, a cancellation does not wait for the clean-up
 
     def test_after_closing_during_connect(self, given, runtime, hub_type):
-        hub = Driven(runtime, hub_type(given, patience=60))
+        hub = BlockingProxy(runtime, hub_type(given, patience=60))
         job = hub.start("connect")
         eventually(self.has_started)
         hub.close()

@@ -19,7 +19,7 @@ from mcpdial import AsyncHub, AsyncToolbox, Client, ConfigError, Stdio, Toolbox
 from mcpdial.testing.demo import demo
 from mcpdial.toolbox.providers import Gemini
 from mcpdial.toolbox.schemas import adapt
-from tests.support.runtimes import Driven
+from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import text, tool
 
 PIXELS = b"\x89PNG\r\n\x1a\n\xfb\xff\xfe\xff"
@@ -108,7 +108,7 @@ def results(provider, messages):
 @pytest.fixture
 def toolbox(runtime):
     kind = AsyncToolbox if runtime.is_async else Toolbox
-    return lambda source, provider: Driven(runtime, kind(source.real, provider))
+    return lambda source, provider: BlockingProxy(runtime, kind(source.real, provider))
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from mcpdial import AsyncHub, AsyncToolbox, Hub, Toolbox, TransportError
 from tests import peers
 from tests.interop.servers import SERVERS, time_server
 from tests.support import LEGACY, STATELESS, eventually
-from tests.support.runtimes import Driven
+from tests.support.runtimes import BlockingProxy
 
 CRASHER = """
 import os
@@ -60,7 +60,7 @@ def config(tmp_path_factory):
 
 def test_the_healthy_servers_work_throughout(runtime, config):
     hub_type, toolbox_type = (AsyncHub, AsyncToolbox) if runtime.is_async else (Hub, Toolbox)
-    with Driven(runtime, hub_type.from_config(config, patience=60)) as hub, ThreadPoolExecutor(1) as pool:
+    with BlockingProxy(runtime, hub_type.from_config(config, patience=60)) as hub, ThreadPoolExecutor(1) as pool:
         assert {name: (each.state, each.protocol_version) for name, each in hub.status().items()} == {
             "files": ("ready", LEGACY),
             "everything": ("ready", LEGACY),
@@ -98,7 +98,7 @@ def test_the_healthy_servers_work_throughout(runtime, config):
         assert hub.get_prompt("everything__simple-prompt").messages
         resource = next(each for each in hub.list_resources() if each.server == "everything")
         assert hub.read_resource(resource.uri, server=resource.server).contents
-        toolbox = Driven(runtime, toolbox_type(hub.real, "anthropic"))
+        toolbox = BlockingProxy(runtime, toolbox_type(hub.real, "anthropic"))
         assert [each["name"] for each in toolbox.definitions()] == [each.name for each in hub.list_tools()]
         [message] = toolbox.run([{"type": "tool_use", "id": "1", "name": "everything__get-tiny-image", "input": {}}])
         assert "image" in [part["type"] for part in message["content"][0]["content"]]

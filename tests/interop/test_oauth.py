@@ -19,7 +19,7 @@ from joserfc import jwk
 from mcpdial import AuthError, Client, Http
 from mcpdial.auth import ClientCredentials, FileStore, MemoryStore, OAuth, login, logout
 from tests import peers
-from tests.auth.world import Protected, approve
+from tests.auth.fakes import Protected, approve
 from tests.interop.servers import listening
 from tests.support import eventually, free_port
 

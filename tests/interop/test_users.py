@@ -8,7 +8,7 @@ from mcpdial import Http
 from tests import peers
 from tests.interop.servers import HERE, listening
 from tests.support import free_port
-from tests.users.crowd import run_crowd, shared_options
+from tests.users.concurrent_users import run_concurrent_users, shared_options
 
 # Its lists, schemas and instructions are the same for everyone.
 UNMARKED = ("list_things", "get_a_wrong_result", "discover", "listen", "define_tools")
@@ -31,7 +31,7 @@ def test_nothing_crosses(runtime, connect, open_hub, server, version, through, w
     auth, options = shared_options(way)
     target, options = Http(url, auth=auth), options | {"protocol_version": version}
     source = connect(target, **options) if through == "client" else open_hub({"s": target}, **options)
-    faults, done = run_crowd(
+    faults, done = run_concurrent_users(
         runtime, source.real, way, lambda token: (expired / token).touch(), seed=way, without=UNMARKED
     )
     assert faults == []

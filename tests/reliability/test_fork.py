@@ -13,7 +13,7 @@ PRELUDE = """
     from concurrent.futures import ThreadPoolExecutor
     from contextlib import contextmanager, suppress
     from tests.support import eventually
-    from tests.support.processes import unruly
+    from tests.support.processes import faulty_server
     from tests.support.scripted import Scripted
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
 
@@ -41,7 +41,7 @@ def test_a_fork_while_a_server_is_starting_does_not_hold_up_the_start():
         return ends
 
     made, is_starting, os.pipe = [], threading.Event(), lingering_pipe
-    client = mcpdial.Client(unruly())
+    client = mcpdial.Client(faulty_server())
     with ThreadPoolExecutor(1) as pool:
         connecting = pool.submit(client.connect)
         assert is_starting.wait(30)
@@ -87,11 +87,11 @@ def test_a_child_forked_while_a_tree_is_being_ended_can_end_its_own():
         read(table)
 
     is_reading, reaper.ProcessTable.read = threading.Event(), lingering_read
-    threading.Thread(target=mcpdial.Client(unruly()).connect().close).start()
+    threading.Thread(target=mcpdial.Client(faulty_server()).connect().close).start()
     assert is_reading.wait(30)
     if (pid := os.fork()) == 0:
         signal.alarm(20)
-        with mcpdial.Client(unruly()) as own:
+        with mcpdial.Client(faulty_server()) as own:
             server = int(own.call_tool("run").text)
         os._exit(os.path.exists(f"/proc/{server}"))
     print(os.waitpid(pid, 0)[1])

@@ -21,7 +21,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads and caps me
 # Makes a call for each name. Prints what became of it, and by how many MiB the peak has grown.
 CAPPED = """
     import json, logging, pathlib, re, resource, sys, time, mcpdial
-    from tests.support.runtimes import RUNTIMES, Driven
+    from tests.support.runtimes import RUNTIMES, BlockingProxy
 
     def size(field):
         return int(re.search(field + r":\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) << 10
@@ -30,7 +30,7 @@ CAPPED = """
     name, target, *cases = sys.argv[1:]
     runtime = next(each for each in RUNTIMES if each.name == name)()
     target = mcpdial.Stdio(*json.loads(target)) if target.startswith("[") else target
-    with Driven(runtime, runtime.client_type(target, on_notification=lambda _: time.sleep(0.00001))) as client:
+    with BlockingProxy(runtime, runtime.client_type(target, on_notification=lambda _: time.sleep(0.00001))) as client:
         client.call_tool("echo")
         before = size("VmRSS")
         resource.setrlimit(resource.RLIMIT_DATA, (size("VmData") + (400 << 20),) * 2)

@@ -13,8 +13,8 @@ import pytest
 from mcpdial import AsyncClient, AsyncHub, Hub, RequestTimeoutError, Stdio, TransportError
 from mcpdial.transports.stdio import reaper
 from tests.support import eventually
-from tests.support.processes import living, noted_pids, run_program, start_program, unruly
-from tests.support.runtimes import Driven
+from tests.support.processes import faulty_server, living, noted_pids, run_program, start_program
+from tests.support.runtimes import BlockingProxy
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows a helper that has left its group")
 
@@ -25,7 +25,7 @@ def pids(tmp_path):
 
 
 def test_close_ends_a_stubborn_tree_behind_a_wrapper(connect, pids):
-    server = unruly(f"pids={pids}", "helpers", "stubborn")
+    server = faulty_server(f"pids={pids}", "helpers", "stubborn")
     client = connect(Stdio("sh", "-c", f'echo $$ >> {pids}; "$@"; exit', "wrapper", server.command, *server.args))
     tree = noted_pids(pids, 5)
     assert living(tree) == tree
@@ -37,7 +37,7 @@ def test_close_ends_a_stubborn_tree_behind_a_wrapper(connect, pids):
 
 def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(connect, pids, tmp_path):
     farewell = f"do=import atexit; atexit.register(lambda: (time.sleep(0.2), os.mkdir({str(tmp_path / 'saved')!r})))"
-    client = connect(unruly(f"pids={pids}", "helpers", farewell))
+    client = connect(faulty_server(f"pids={pids}", "helpers", farewell))
     tree = noted_pids(pids, 4)
     client.close()
     assert (living(tree), (tmp_path / "saved").exists()) == ([], True)
@@ -46,7 +46,7 @@ def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(c
 def test_closing_reads_nothing_of_bystanders(connect, monkeypatch):
     read, stat = set(), reaper._stat
     monkeypatch.setattr(reaper, "_stat", lambda pid: read.add(pid) or stat(pid))
-    client = connect(unruly())
+    client = connect(faulty_server())
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as bystander:
         client.close()
     assert read and bystander.pid not in read
@@ -59,7 +59,7 @@ def test_the_servers_of_a_hub_share_their_readings_of_the_process_table(pids, mo
         read(table)
 
     readings = []
-    with Hub({f"s{number}": unruly(f"pids={pids}", "helpers") for number in range(20)}):
+    with Hub({f"s{number}": faulty_server(f"pids={pids}", "helpers") for number in range(20)}):
         trees = noted_pids(pids, 80, 60)
         monkeypatch.setattr(reaper.ProcessTable, "read", slow_read)
     assert living(trees) == []
@@ -67,14 +67,14 @@ def test_the_servers_of_a_hub_share_their_readings_of_the_process_table(pids, mo
 
 
 def test_closing_one_server_spares_the_trees_of_older_and_younger_ones(connect, tmp_path):
-    clients = [connect(unruly(f"pids={tmp_path / name}", "helpers")) for name in "abc"]
+    clients = [connect(faulty_server(f"pids={tmp_path / name}", "helpers")) for name in "abc"]
     older, closed, younger = (noted_pids(tmp_path / name, 4) for name in "abc")
     clients[1].close()
     assert living(older + closed + younger) == older + younger
 
 
 def test_a_crash_takes_the_helpers_with_it(connect, pids):
-    client = connect(unruly(f"pids={pids}", "helpers"))
+    client = connect(faulty_server(f"pids={pids}", "helpers"))
     tree = noted_pids(pids, 4)
     with pytest.raises(TransportError):
         client.call_tool("run", {"code": "os._exit(1)"})
@@ -83,24 +83,24 @@ def test_a_crash_takes_the_helpers_with_it(connect, pids):
 
 def test_a_failed_connect_returns_with_the_tree_gone(connect, pids):
     with pytest.raises(RequestTimeoutError):
-        connect(unruly(f"pids={pids}", "helpers", "mute"), connect_timeout=1.5)
+        connect(faulty_server(f"pids={pids}", "helpers", "mute"), connect_timeout=1.5)
     assert living(noted_pids(pids, 4)) == []
 
 
 def test_a_cancelled_connect_ends_the_tree(runtime, pids):
     if not runtime.is_async:
         pytest.skip("Ctrl-C is how a blocking connect is cancelled")
-    client = Driven(runtime, AsyncClient(unruly(f"pids={pids}", "helpers", "mute")))
+    client = BlockingProxy(runtime, AsyncClient(faulty_server(f"pids={pids}", "helpers", "mute")))
     job = client.start("connect")
     tree = noted_pids(pids, 4)
     job.cancel()
     eventually(lambda: not living(tree), 5)
 
 
-@pytest.mark.parametrize("turns", range(16))
+@pytest.mark.parametrize("steps", range(16))
 @pytest.mark.parametrize("is_hub", [False, True])
 @pytest.mark.parametrize("ending", ["cancelled connect", "close"])
-def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, ending, is_hub, turns):
+def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, ending, is_hub, steps):
     async def main():
         tasks = [asyncio.create_task(client.connect())]
         tree = await asyncio.to_thread(noted_pids, pids, 4)
@@ -109,18 +109,18 @@ def test_the_end_of_the_loop_at_any_step_of_closing_ends_the_tree(pids, ending, 
             tasks.append(asyncio.create_task(client.aclose()))
         else:
             tasks[0].cancel()
-        for _ in range(turns):
+        for _ in range(steps):
             await asyncio.sleep(0)
         return tree
 
-    target = unruly(f"pids={pids}", "helpers", *([] if ending == "close" else ["mute"]))
+    target = faulty_server(f"pids={pids}", "helpers", *([] if ending == "close" else ["mute"]))
     client = AsyncHub({"only": target}) if is_hub else AsyncClient(target)
     tree = asyncio.run(main())
     eventually(lambda: not living(tree), 5)
 
 
 def test_a_client_that_is_dropped_ends_its_tree(runtime, pids):
-    client = runtime.client_type(unruly(f"pids={pids}", "helpers"))
+    client = runtime.client_type(faulty_server(f"pids={pids}", "helpers"))
     runtime.run(client.connect)
     tree = noted_pids(pids, 4)
     del client
@@ -129,10 +129,10 @@ def test_a_client_that_is_dropped_ends_its_tree(runtime, pids):
 
 PROGRAM = """
     import asyncio, os, sys, time, trio, warnings, mcpdial
-    from tests.support.processes import unruly
+    from tests.support.processes import faulty_server
     warnings.simplefilter("ignore")  # of a fork with threads
     runtime, ending, pids = sys.argv[1:]
-    target = unruly(f"pids={pids}", "helpers", "stubborn", *(["mute"] if ending == "connecting" else []))
+    target = faulty_server(f"pids={pids}", "helpers", "stubborn", *(["mute"] if ending == "connecting" else []))
 
     def stay():
         print(flush=True)
@@ -195,18 +195,18 @@ def test_no_signal_handler_is_installed_and_nothing_is_left_behind():
     source = """
         import asyncio, os, signal, threading, time, mcpdial, trio
         from tests.support import eventually
-        from tests.support.processes import unruly
+        from tests.support.processes import faulty_server
 
         def handlers():
             return [signal.getsignal(number) for number in signal.valid_signals()]
 
         async def main():
             before = handlers()
-            async with mcpdial.AsyncClient(unruly()):
+            async with mcpdial.AsyncClient(faulty_server()):
                 assert handlers() == before
 
         before, descriptors = handlers(), os.listdir("/proc/self/fd")
-        with mcpdial.Client(unruly()):
+        with mcpdial.Client(faulty_server()):
             assert handlers() == before
         asyncio.run(main())
         trio.run(main)
@@ -224,7 +224,7 @@ def test_no_signal_handler_is_installed_and_nothing_is_left_behind():
 def test_closing_while_python_exits_does_not_hang(pids, how):
     source = f"""
         import atexit, mcpdial
-        from tests.support.processes import unruly
+        from tests.support.processes import faulty_server
 
         class Owner:
             def __init__(self, client):
@@ -233,7 +233,7 @@ def test_closing_while_python_exits_does_not_hang(pids, how):
             def __del__(self):
                 self.client.close()
 
-        client = mcpdial.Client(unruly("pids={pids}")).connect()
+        client = mcpdial.Client(faulty_server("pids={pids}")).connect()
         {how}
     """
     run_program(source)

@@ -14,8 +14,8 @@ import pytest_asyncio
 
 from mcpdial import AsyncClient, Client, TransportError
 from tests.support import eventually, free_port
-from tests.support.processes import is_alive, run_program, unruly
-from tests.support.runtimes import Driven
+from tests.support.processes import faulty_server, is_alive, run_program
+from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import notification, text
 
 
@@ -75,7 +75,7 @@ def test_closing_at_any_moment_leaves_no_call_waiting(runtime, stateless):
 
     with ThreadPoolExecutor(8) as pool:
         for enough in range(8):
-            client, calls = Driven(runtime, runtime.client_type(stateless.target)), []
+            client, calls = BlockingProxy(runtime, runtime.client_type(stateless.target)), []
             client.connect()
             callers = [pool.submit(call_until_closed) for _ in range(8)]
             eventually(lambda: len(calls) >= enough * 3)  # noqa: B023
@@ -86,7 +86,7 @@ def test_closing_at_any_moment_leaves_no_call_waiting(runtime, stateless):
 
 def test_closing_ends_a_connect_that_waits(runtime, stateless):
     stateless.on("server/discover", lambda request: None)
-    client = Driven(runtime, runtime.client_type(stateless.target))
+    client = BlockingProxy(runtime, runtime.client_type(stateless.target))
     connecting = client.start("connect")
     stateless.wait_for("server/discover")
     client.close()
@@ -95,7 +95,7 @@ def test_closing_ends_a_connect_that_waits(runtime, stateless):
 
 
 def test_clients_close_in_any_order_and_connect_again(connect):
-    first, second = connect(unruly()), connect(unruly())
+    first, second = connect(faulty_server()), connect(faulty_server())
     first.close()
     assert second.call_tool("run").text
     first.connect()
@@ -104,7 +104,7 @@ def test_clients_close_in_any_order_and_connect_again(connect):
 
 
 def test_an_async_client_is_called_and_closed_from_another_loop(connect):
-    client = connect(unruly())
+    client = connect(faulty_server())
     if not client.runtime.is_async:
         pytest.skip("it has no loop of the user's")
     pid = int(asyncio.run(client.real.call_tool("run")).text)
@@ -135,7 +135,7 @@ def test_a_handler_calls_and_closes_the_client(connect, script):
 
 @pytest_asyncio.fixture
 async def fixture_client():
-    async with AsyncClient(unruly()) as client:  # which is left in another task than it was entered in
+    async with AsyncClient(faulty_server()) as client:  # which is left in another task than it was entered in
         yield client
 
 
@@ -150,7 +150,7 @@ def test_a_fastapi_lifespan():
 
     @asynccontextmanager
     async def lifespan(app):
-        async with AsyncClient(unruly()) as app.state.client:
+        async with AsyncClient(faulty_server()) as app.state.client:
             yield
 
     app, port = fastapi.FastAPI(lifespan=lifespan), free_port()
@@ -215,13 +215,13 @@ def test_a_loop_without_pipes_borrows_a_private_one_and_still_runs_the_handlers(
 
 FORKING = """
     import asyncio, gc, json, os, sys, trio, warnings, mcpdial
-    from tests.support.runtimes import RUNTIMES, Driven
+    from tests.support.runtimes import RUNTIMES, BlockingProxy
     warnings.filterwarnings("ignore", ".*fork", DeprecationWarning)
     name, target = sys.argv[1:]
     kind = next(each for each in RUNTIMES if each.name == name)
     target = mcpdial.Stdio(*json.loads(target)) if target.startswith("[") else target
     runtime = kind()
-    with Driven(runtime, runtime.client_type(target)) as client:
+    with BlockingProxy(runtime, runtime.client_type(target)) as client:
         client.call_tool("echo", {"n": "before"})
         if os.fork() == 0:
             client.runtime = runtime = kind()
@@ -229,7 +229,7 @@ FORKING = """
                 client.call_tool("echo", {"n": "inherited"})
             except mcpdial.TransportError as error:
                 print(str(error).rpartition(": ")[2])
-            with Driven(runtime, runtime.client_type(target)) as own:
+            with BlockingProxy(runtime, runtime.client_type(target)) as own:
                 print(own.call_tool("echo", {"n": "child"}).text)
             client.close()
             gc.collect()

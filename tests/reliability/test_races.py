@@ -17,8 +17,8 @@ from mcpdial import AsyncClient, AsyncHub, Client, McpError, RequestTimeoutError
 from mcpdial.testing import Server
 from mcpdial.testing.local import InProcess
 from tests.support import LEGACY, eventually
-from tests.support.processes import is_alive, unruly
-from tests.support.turns import turns, turns_and_cancel_all
+from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
+from tests.support.processes import faulty_server, is_alive
 
 FORM = {"method": "elicitation/create", "params": {"message": "?", "requestedSchema": {"properties": {}}}}
 
@@ -27,7 +27,7 @@ def in_own_loop(pool, work):
     return pool.submit(asyncio.run, asyncio.wait_for(work, 30))
 
 
-@pytest.mark.parametrize("end", [turns, turns_and_cancel_all])
+@pytest.mark.parametrize("end", [step_loop, step_loop_and_cancel_all])
 def test_the_end_of_the_loop_lets_a_close_finish(scripted, end):
     class Slow(InProcess):
         async def aclose(self):
@@ -93,9 +93,9 @@ def test_a_cancelled_connect_on_uvloop_closes_none_of_the_programs_files():
     import uvloop
 
     async def main(count):
-        client = AsyncClient(unruly())
+        client = AsyncClient(faulty_server())
         connecting = asyncio.create_task(client.connect())
-        await turns(count)
+        await step_loop(count)
         connecting.cancel()
         await asyncio.wait([connecting])
         await client.aclose()
@@ -117,7 +117,7 @@ def test_connect_works_straight_after_a_cancelled_one():
             await trio.sleep(0.05)
             return await client.list_tools()
 
-    client = AsyncClient(unruly())
+    client = AsyncClient(faulty_server())
     assert [tool.name for tool in trio.run(main)] == ["run"]
 
 
@@ -223,7 +223,7 @@ def test_a_subscription_does_not_overtake_the_end_of_the_last_one(scripted):
         async with AsyncClient(server.target) as client:
             first = await client.listen(resources=["x://a"]).__aenter__()
             leaving = asyncio.create_task(first.__aexit__())
-            await turns(1)
+            await step_loop(1)
             async with client.listen(resources=["x://a"]):
                 await leaving
                 assert done == ["subscribe", "unsubscribe", "subscribe"]
@@ -275,7 +275,7 @@ def test_entering_a_hubs_subscription_as_the_hub_closes(count):
     async def main():
         hub = await AsyncHub({"only": Server()}, patience=3600).connect()
         closing = asyncio.create_task(hub.aclose())
-        await turns(count)
+        await step_loop(count)
         with suppress(McpError):
             async with hub.listen(tools=True) as events:
                 assert await events.next() is None

@@ -7,7 +7,7 @@ import pytest
 from mcpdial import TransportError
 from mcpdial.client.connection import connector
 from tests.support import LEGACY, STATELESS, eventually
-from tests.support.processes import is_alive, noted_pids, unruly
+from tests.support.processes import faulty_server, is_alive, noted_pids
 
 CRASH = {"code": "write(b'boom', 2); os._exit(4)"}
 
@@ -24,7 +24,7 @@ def kill_while_idle(client):
 
 
 def test_the_call_after_a_crash_starts_the_server_again_with_a_warning(connect, version, caplog):
-    client = connect(unruly(version=version))
+    client = connect(faulty_server(version=version))
     pids = set()
     for _ in range(connector.MAX_CRASHES + 1):  # an answer between crashes shows that they are no loop
         pids.add(int(client.call_tool("run").text))
@@ -35,13 +35,13 @@ def test_the_call_after_a_crash_starts_the_server_again_with_a_warning(connect, 
 
 
 def test_a_stateless_server_that_died_idle_is_started_with_no_error(connect):
-    client = connect(unruly(version=STATELESS))
+    client = connect(faulty_server(version=STATELESS))
     kill_while_idle(client)
     assert client.call_tool("run").text
 
 
 def test_a_legacy_server_that_died_idle_raises_once_that_its_state_is_lost(connect):
-    client = connect(unruly(version=LEGACY))
+    client = connect(faulty_server(version=LEGACY))
     kill_while_idle(client)
     with pytest.raises(TransportError, match="state that it held is lost") as caught:
         client.call_tool("run")
@@ -50,7 +50,7 @@ def test_a_legacy_server_that_died_idle_raises_once_that_its_state_is_lost(conne
 
 
 def test_many_callers_share_one_restart(connect, version, tmp_path):
-    client = connect(unruly(f"pids={tmp_path / 'pids'}", version=version))
+    client = connect(faulty_server(f"pids={tmp_path / 'pids'}", version=version))
     crash(client)
     jobs = [client.start("call_tool", "run") for _ in range(20)]
     assert len({job.result().text for job in jobs}) == 1
@@ -58,7 +58,7 @@ def test_many_callers_share_one_restart(connect, version, tmp_path):
 
 
 def test_a_crash_loop_backs_off_stops_and_is_tried_again_later(connect, tmp_path, monkeypatch):
-    client = connect(unruly(f"pids={tmp_path / 'pids'}"))
+    client = connect(faulty_server(f"pids={tmp_path / 'pids'}"))
     started = time.monotonic()
     for _ in range(connector.MAX_CRASHES):
         crash(client)
@@ -74,7 +74,7 @@ def test_a_crash_loop_backs_off_stops_and_is_tried_again_later(connect, tmp_path
 def test_a_restart_that_fails_says_why_and_that_the_call_never_ran(connect, version, tmp_path):
     broken = tmp_path / "broken"
     client = connect(
-        unruly(f"do=os.path.exists({str(broken)!r}) and (input(), sys.exit('bad update'))", version=version)
+        faulty_server(f"do=os.path.exists({str(broken)!r}) and (input(), sys.exit('bad update'))", version=version)
     )
     broken.touch()
     crash(client)
@@ -86,7 +86,7 @@ def test_a_restart_that_fails_says_why_and_that_the_call_never_ran(connect, vers
 
 
 def test_restarting_can_be_turned_off(connect, version, tmp_path):
-    client = connect(unruly(f"pids={tmp_path / 'pids'}", version=version), restart=False)
+    client = connect(faulty_server(f"pids={tmp_path / 'pids'}", version=version), restart=False)
     crash(client)
     with pytest.raises(TransportError, match="restart=False"):
         client.call_tool("run")

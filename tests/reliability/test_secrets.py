@@ -11,7 +11,7 @@ import pytest
 from mcpdial import Client, ConfigError, Http, McpError, Stdio, ToolError, TransportError
 from mcpdial._secrets import MAX_PER_CLIENT, Secrets
 from tests.support import LEGACY, free_port
-from tests.support.processes import unruly
+from tests.support.processes import faulty_server
 from tests.support.scripted import notification, text
 
 # Every secret here holds this, so one search finds any of them.
@@ -108,7 +108,7 @@ def test_a_server_that_cannot_be_reached_is_named_without_its_secrets(connect):
 
 def test_env_values_are_masked_in_stderr_and_noise_even_where_a_long_line_is_cut(connect, caplog):
     caplog.set_level(logging.DEBUG)
-    client = connect(unruly(env={"KEY": f"{MARK}-{'k' * 40}", "DEBUG": "1", "LEVEL": "debug"}))
+    client = connect(faulty_server(env={"KEY": f"{MARK}-{'k' * 40}", "DEBUG": "1", "LEVEL": "debug"}))
     code = """if True:
         line = 'DEBUG={DEBUG} {LEVEL} {KEY}\\n'.format_map(os.environ).encode()
         write(line), write(line, 2), write(b'x' * 480 + line[:-1] + b' ' * 9000 + b'\\n', 2), os._exit(1)

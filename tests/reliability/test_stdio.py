@@ -11,7 +11,7 @@ import pytest
 from mcpdial import ConfigError, RequestTimeoutError, Stdio, TransportError
 from mcpdial.transports.stdio import channel as stdio
 from tests.support import eventually
-from tests.support.processes import is_alive, run_program, unruly
+from tests.support.processes import faulty_server, is_alive, run_program
 from tests.support.scripted import text
 
 IS_WINDOWS = sys.platform == "win32"
@@ -46,13 +46,13 @@ def test_a_long_array_of_noise_costs_no_more_than_its_length(connect, stateless)
 
 def test_a_failed_connect_quotes_both_streams(connect):
     with pytest.raises(TransportError, match=r"(?s)exited with status 7.*Usage: server.*no such flag") as caught:
-        connect(unruly("do=print('Usage: server'); sys.stderr.write('no such flag'); sys.exit(7)"))
+        connect(faulty_server("do=print('Usage: server'); sys.stderr.write('no such flag'); sys.exit(7)"))
     assert (caught.value.exit_code, caught.value.stderr, caught.value.may_have_run) == (7, "no such flag", False)
 
 
 def test_a_connect_that_times_out_quotes_the_prompt_that_the_server_waits_at(connect):
     with pytest.raises(RequestTimeoutError, match=r"(?s)connect_timeout.*Ok to proceed\?"):
-        connect(unruly("mute", "do=write(b'Ok to proceed? (y) ')"), connect_timeout=1.5)
+        connect(faulty_server("mute", "do=write(b'Ok to proceed? (y) ')"), connect_timeout=1.5)
 
 
 def answer_to(request, words):
@@ -72,7 +72,7 @@ def test_an_answer_that_is_glued_to_a_banner_is_delivered(connect, script, caplo
 
 
 def test_a_banner_at_the_start_does_not_cost_the_connection(connect, version):
-    assert connect(unruly("do=write(b'Server ready')", version=version)).protocol_version == version
+    assert connect(faulty_server("do=write(b'Server ready')", version=version)).protocol_version == version
 
 
 def test_a_glued_answer_is_delivered_if_the_server_then_exits(connect, stateless):
@@ -114,7 +114,7 @@ def test_a_command_that_cannot_start_names_the_cause(connect, target, cause):
 
 
 def test_a_flood_on_stderr_is_drained_and_only_its_tail_kept(connect):
-    client = connect(unruly())
+    client = connect(faulty_server())
     assert run(client, "write(b'x' * 20_000_000 + b'\\n' + b'line\\n' * 200_000, 2); text = 'ok'") == "ok"
     with pytest.raises(TransportError) as caught:
         run(client, "write(b'last words', 2); os._exit(1)")
@@ -123,26 +123,26 @@ def test_a_flood_on_stderr_is_drained_and_only_its_tail_kept(connect):
 
 def test_stderr_goes_to_logging_with_no_control_characters(connect, caplog):
     caplog.set_level(logging.INFO, "mcpdial.stderr")
-    run(connect(unruly()), "write(b'\\x1b[2Jhello\\n', 2)")
+    run(connect(faulty_server()), "write(b'\\x1b[2Jhello\\n', 2)")
     assert eventually(lambda: caplog.messages)[0].endswith(r": \x1b[2Jhello")
 
 
 def test_it_works_where_stderr_has_no_descriptor():
     source = """
         import io, sys, mcpdial
-        from tests.support.processes import unruly
+        from tests.support.processes import faulty_server
         sys.stderr = io.StringIO()
-        with mcpdial.Client(unruly()) as client:
+        with mcpdial.Client(faulty_server()) as client:
             print(client.call_tool("run", {"code": "write(b'hi', 2); text = 'ok'"}).text)
     """
     assert run_program(source) == "ok\n"
 
 
 @pytest.mark.parametrize(
-    "habits", [[], pytest.param(["helpers"], marks=posix_only)], ids=["alone", "grandchildren hold the pipes"]
+    "faults", [[], pytest.param(["helpers"], marks=posix_only)], ids=["alone", "grandchildren hold the pipes"]
 )
-def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, version, habits, tmp_path):
-    client, go = connect(unruly(*habits, version=version)), tmp_path / "go"
+def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, version, faults, tmp_path):
+    client, go = connect(faulty_server(*faults, version=version)), tmp_path / "go"
     run(client, "")
     code = f"while not os.path.exists({str(go)!r}): time.sleep(0.01)\nwrite(b'out of disk\\n', 2); os._exit(9)"
     jobs = [client.start("call_tool", "run", {"code": code}) for _ in range(5)]
@@ -166,16 +166,16 @@ def test_an_exit_fails_every_waiting_call_with_the_status_and_stderr(connect, ve
 )
 def test_each_way_of_dying_is_named(connect, code, cause):
     with pytest.raises(TransportError, match=cause):
-        run(connect(unruly()), code)
+        run(connect(faulty_server()), code)
 
 
 def test_an_answer_just_before_the_exit_is_delivered_even_with_no_line_end(connect):
     answer = "{'jsonrpc': '2.0', 'id': id, 'result': {'content': [{'type': 'text', 'text': 'x' * 500_000}]}}"
-    assert len(run(connect(unruly()), f"write(json.dumps({answer}).encode()); os._exit(0)")) == 500_000
+    assert len(run(connect(faulty_server()), f"write(json.dumps({answer}).encode()); os._exit(0)")) == 500_000
 
 
 def test_a_server_that_stops_reading_still_times_out_and_closes(connect):
-    client = connect(unruly())
+    client = connect(faulty_server())
     pid = int(run(client, ""))
     errors = []
     for code in ("time.sleep(100)", "#" * 2_000_000, "never written"):
@@ -188,7 +188,7 @@ def test_a_server_that_stops_reading_still_times_out_and_closes(connect):
 
 
 def test_a_frame_whose_caller_gave_up_is_still_written_whole(connect, tmp_path):
-    client, go = connect(unruly()), tmp_path / "go"
+    client, go = connect(faulty_server()), tmp_path / "go"
     run(client, "")
     for code in (f"while not os.path.exists({str(go)!r}): time.sleep(0.01)", "#" * 2_000_000):
         with pytest.raises(RequestTimeoutError):
@@ -208,7 +208,7 @@ def test_a_child_gets_the_base_variables_and_env_but_no_others(connect, monkeypa
         monkeypatch.setenv(name, value)
 
     def seen(**options):
-        return ast.literal_eval(run(connect(unruly(**options)), "text = dict(os.environ)"))
+        return ast.literal_eval(run(connect(faulty_server(**options)), "text = dict(os.environ)"))
 
     given = seen(env={"MINE": "1", "TZ": "CET"})
     assert (base | {"MINE": "1", "TZ": "CET", "PATH": os.environ["PATH"]}).items() <= given.items()
@@ -219,6 +219,8 @@ def test_a_child_gets_the_base_variables_and_env_but_no_others(connect, monkeypa
 
 def test_arguments_stay_arguments(connect, tmp_path):
     words = ["a b", "$HOME", "; exit", "'\"", "*", ""]
-    assert run(connect(unruly(*words, cwd=tmp_path)), "text = sys.argv[2:], os.getcwd()") == str((words, str(tmp_path)))
+    assert run(connect(faulty_server(*words, cwd=tmp_path)), "text = sys.argv[2:], os.getcwd()") == str(
+        (words, str(tmp_path))
+    )
     with pytest.raises(ConfigError, match="separately"):
         Stdio("npx", ["-y", "server"])

@@ -8,7 +8,7 @@ import pytest
 from mcpdial import ConfigError, Stdio, TransportError
 from mcpdial.transports.stdio.windows import batch_command_line, which
 from tests.support import eventually
-from tests.support.processes import run_program, start_program, unruly
+from tests.support.processes import faulty_server, run_program, start_program
 
 windows_only = pytest.mark.skipif(sys.platform != "win32", reason="it needs Windows")
 
@@ -79,7 +79,7 @@ def tree_of(client):
 
 @windows_only
 def test_close_ends_a_stubborn_server_and_its_helper(connect):
-    client = connect(unruly("stubborn"))
+    client = connect(faulty_server("stubborn"))
     tree = tree_of(client)
     client.close()
     eventually(lambda: not living(tree), 5)
@@ -87,7 +87,7 @@ def test_close_ends_a_stubborn_server_and_its_helper(connect):
 
 @windows_only
 def test_a_crash_takes_the_helper_with_it(connect):
-    client = connect(unruly())
+    client = connect(faulty_server())
     tree = tree_of(client)
     with pytest.raises(TransportError, match="status 7"):
         client.call_tool("run", {"code": "os._exit(7)"})
@@ -98,8 +98,8 @@ def test_a_crash_takes_the_helper_with_it(connect):
 def test_the_tree_ends_when_the_program_is_killed():
     source = """
         import sys, time, mcpdial
-        from tests.support.processes import unruly
-        with mcpdial.Client(unruly("stubborn")) as client:
+        from tests.support.processes import faulty_server
+        with mcpdial.Client(faulty_server("stubborn")) as client:
             print(client.call_tool("run", {"code": sys.argv[1]}).text, flush=True)
             time.sleep(100)
     """
@@ -114,7 +114,7 @@ def test_the_tree_ends_when_the_program_is_killed():
 
 @windows_only
 def test_a_batch_file_is_found_and_gets_its_arguments(connect, tmp_path):
-    server, words = unruly(), ["a b", "a&b", "x|y>z", "C:\\My Files\\"]
+    server, words = faulty_server(), ["a b", "a&b", "x|y>z", "C:\\My Files\\"]
     (folder := tmp_path / "with space").mkdir()
     (folder / "serve.cmd").write_text(f'@"{server.command}" %*\n')
     client = connect(Stdio("serve", *server.args, *words, env={"PATH": str(folder)}))
@@ -125,10 +125,10 @@ def test_a_batch_file_is_found_and_gets_its_arguments(connect, tmp_path):
 def test_a_selector_loop_can_use_a_process():
     source = """
         import asyncio, mcpdial
-        from tests.support.processes import unruly
+        from tests.support.processes import faulty_server
 
         async def main():
-            async with mcpdial.AsyncClient(unruly()) as client:
+            async with mcpdial.AsyncClient(faulty_server()) as client:
                 print((await client.call_tool("run", {"code": "text = 'ok'"})).text)
 
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:

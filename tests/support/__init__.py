@@ -1,4 +1,4 @@
-"""What the tests share: the three runtimes behind one face, and servers to point them at."""
+"""What the tests share: one interface to the three runtimes, and servers to point them at."""
 
 import socket
 import time

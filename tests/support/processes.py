@@ -11,12 +11,12 @@ from mcpdial import Stdio
 from . import STATELESS, eventually
 
 ROOT = Path(__file__).parents[2]
-UNRULY = str(Path(__file__).with_name("unruly.py"))
+FAULTY_SERVER = str(Path(__file__).with_name("faulty_server.py"))
 
 
-def unruly(*habits, version=STATELESS, **options):
-    """The target of tests/support/unruly.py, which lists the habits."""
-    return Stdio(sys.executable, "-I", "-S", UNRULY, version, *habits, **options)
+def faulty_server(*faults, version=STATELESS, **options):
+    """The target of tests/support/faulty_server.py, which lists the faults."""
+    return Stdio(sys.executable, "-I", "-S", FAULTY_SERVER, version, *faults, **options)
 
 
 def is_alive(pid):
@@ -33,7 +33,7 @@ def living(pids):
 
 
 def noted_pids(path, count, seconds=10):
-    """The processes that the habit `pids=PATH` has noted, once there are so many."""
+    """The processes that the option `pids=PATH` has noted, once there are `count` of them."""
     eventually(lambda: path.exists() and len(path.read_text().split()) >= count, seconds)
     return [int(word) for word in path.read_text().split()]
 

@@ -1,4 +1,4 @@
-"""Drives the blocking, asyncio and trio clients through one blocking face, so that a test is written once."""
+"""Gives the blocking, asyncio and trio clients one blocking interface, so that a test is written once."""
 
 import asyncio
 import inspect
@@ -141,7 +141,7 @@ RUNTIMES = [Blocking, Asyncio, Trio]
 _ASYNC_NAMES = {"close": "aclose", "__enter__": "__aenter__", "__exit__": "__aexit__"}
 
 
-class Driven:
+class BlockingProxy:
     """A client, subscription or hub of any runtime, with blocking methods. `real` is the object itself."""
 
     def __init__(self, runtime, real):
@@ -160,7 +160,7 @@ class Driven:
         return self.runtime.start(self._member(name), *args, **kwargs)
 
     def listen(self, **wanted):
-        return Driven(self.runtime, self.real.listen(**wanted))
+        return BlockingProxy(self.runtime, self.real.listen(**wanted))
 
     def __enter__(self):
         self.runtime.run(self._member("__enter__"))

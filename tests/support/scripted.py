@@ -13,7 +13,7 @@ from collections import defaultdict, deque
 from contextlib import suppress
 
 from . import STATELESS, eventually
-from .sockets import Listener, Relayed, cut
+from .sockets import Listener, StdioListener, cut
 
 CAPABILITIES = {
     "tools": {"listChanged": True},
@@ -132,7 +132,7 @@ class Scripted:
         self._session_ids = itertools.count(1)
         self._handlers, self._once = {}, defaultdict(deque)
         self._shared_stream = None
-        self.listener = Listener(self._serve_http) if self.is_http else Relayed(self._serve_lines)
+        self.listener = Listener(self._serve_http) if self.is_http else StdioListener(self._serve_lines)
         self.target = f"http://127.0.0.1:{self.listener.port}/mcp" if self.is_http else self.listener.target
 
     def on(self, method, handler):

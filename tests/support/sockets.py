@@ -45,8 +45,8 @@ class Listener:
             cut(connection)
 
 
-class Relayed(Listener):
-    """A stdio server in the test's own process. `pids` are its child processes so far."""
+class StdioListener(Listener):
+    """Serves stdio from the test's own process. `target` starts relay.py, and `pids` are the relays so far."""
 
     def __init__(self, serve):
         self.pids = []

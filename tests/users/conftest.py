@@ -1,10 +1,10 @@
 import pytest
 
-from tests.users.marking import Marking
+from tests.users.per_user_server import PerUserServer
 
 
 @pytest.fixture
-def marking(servers, version):
-    server = Marking(version)
+def user_server(servers, version):
+    server = PerUserServer(version)
     servers.callback(server.close)
     return server

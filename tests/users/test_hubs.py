@@ -5,9 +5,9 @@ import pytest
 from mcpdial import AsyncToolbox, AuthError, ConfigError, Http, Stdio, Toolbox
 from mcpdial.auth import Bearer
 from tests.support import STATELESS
-from tests.support.runtimes import Driven
+from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import tool
-from tests.users.marking import token_of
+from tests.users.per_user_server import token_of
 from tests.users.test_views import view
 
 
@@ -17,8 +17,8 @@ def other(scripted):
 
 
 @pytest.fixture
-def hub(open_hub, marking, other):
-    return open_hub({"crm": marking.target, "other": other.target})
+def hub(open_hub, user_server, other):
+    return open_hub({"crm": user_server.target, "other": other.target})
 
 
 def with_token(hub, name, number=0):
@@ -26,7 +26,7 @@ def with_token(hub, name, number=0):
 
 
 def toolbox_of(source, provider="anthropic"):
-    return Driven(source.runtime, (AsyncToolbox if source.runtime.is_async else Toolbox)(source.real, provider))
+    return BlockingProxy(source.runtime, (AsyncToolbox if source.runtime.is_async else Toolbox)(source.real, provider))
 
 
 def use(name, **arguments):
@@ -37,25 +37,25 @@ def test_a_server_that_takes_only_users_tokens_needs_no_service_account(hub, oth
     ann = with_token(hub, "ann")
     assert (hub.status()["crm"].state, ann.status()["crm"].state) == ("failed", "connecting")
     assert ann.call_tool("crm__only_ann").text == "ann"
-    assert Driven(hub.runtime, ann.real["crm"]).call_tool("whoami").text == "ann"
+    assert BlockingProxy(hub.runtime, ann.real["crm"]).call_tool("whoami").text == "ann"
     assert {each.server for each in ann.list_tools()} == {"crm", "other"}
     assert [each.name for each in hub.list_tools()] == ["other__echo"]
     assert (hub.status()["crm"].tools, with_token(hub, "ann").status()["crm"].tools) == (0, 5)
     assert not any("Authorization" in each.headers for each in other.requests)
 
 
-def test_an_expired_token_costs_its_own_user_the_server_until_there_is_a_new_one(hub, marking):
+def test_an_expired_token_costs_its_own_user_the_server_until_there_is_a_new_one(hub, user_server):
     ann, bob = with_token(hub, "ann"), with_token(hub, "bob")
     assert len(ann.list_tools()) == len(bob.list_tools()) == 6
-    marking.expired.add(token_of("ann"))
+    user_server.expired.add(token_of("ann"))
     assert len(ann.list_tools(fresh=True)) == 1
     assert isinstance(ann.status()["crm"].error, AuthError)
     assert (len(bob.list_tools()), bob.status()["crm"].state) == (6, "ready")
     assert len(with_token(hub, "ann", 1).list_tools()) == 6
 
 
-def test_a_credential_header_that_several_servers_could_get_is_refused(hub, marking, other):
-    headers, before = {"Authorization": token_of("ann")}, len(marking.requests + other.requests)
+def test_a_credential_header_that_several_servers_could_get_is_refused(hub, user_server, other):
+    headers, before = {"Authorization": token_of("ann")}, len(user_server.requests + other.requests)
     for attempt in (
         lambda: toolbox_of(hub).run(use("other__echo"), headers=headers),
         lambda: hub.read_resource("x://mine", headers=headers),
@@ -66,7 +66,7 @@ def test_a_credential_header_that_several_servers_could_get_is_refused(hub, mark
         assert "token-of" not in str(caught.value)
     with pytest.raises(ConfigError, match="per_server"):
         hub.real.for_user("ann", auth=Bearer(token_of("ann")))
-    assert len(marking.requests + other.requests) == before
+    assert len(user_server.requests + other.requests) == before
     assert hub.call_tool("crm__whoami", headers=headers).text == "ann"
     assert hub.read_resource("x://mine", server="crm", headers=headers).text == "ann"
     assert not toolbox_of(hub).run(use("other__echo"), headers={"X-Request-Id": "1"})[0]["content"][0].get("is_error")
@@ -81,7 +81,7 @@ def test_a_bad_view_is_refused_at_once(hub_type, per_server):
 
 def test_a_view_obeys_the_hubs_patterns(open_hub, other):
     ann = view(open_hub({"other": other.target}, deny=["echo"]), "ann")
-    again = view(Driven(ann.runtime, ann.real["other"]), "bob")
+    again = view(BlockingProxy(ann.runtime, ann.real["other"]), "bob")
     for call in (lambda: ann.call_tool("other__echo"), lambda: again.call_tool("echo")):
         with pytest.raises(ConfigError, match="not allowed"):
             call()

@@ -19,7 +19,7 @@ from mcpdial._wire.headers import purpose
 from mcpdial.auth import Bearer
 from tests.support import LEGACY, STATELESS, eventually
 from tests.support.scripted import notification, text, tool
-from tests.users.marking import FORM, token_of, user_of
+from tests.users.per_user_server import FORM, token_of, user_of
 
 SERVICE = Bearer(token_of("service"))
 on_legacy = pytest.mark.parametrize("version", [LEGACY])
@@ -42,41 +42,41 @@ def test_what_a_header_stands_for(kind, names):
     assert {purpose(name) for name in names.split()} == {kind}
 
 
-def test_a_new_token_from_a_function_is_a_new_user(connect, marking):
+def test_a_new_token_from_a_function_is_a_new_user(connect, user_server):
     tokens = [token_of("ann", 0)]
-    client = connect(Http(marking.target, auth=Bearer(lambda: tokens[-1])))
+    client = connect(Http(user_server.target, auth=Bearer(lambda: tokens[-1])))
     tokens.append(token_of("ann", 1))
     client.call_tool("whoami")
-    assert len(openings(marking)) == 2
+    assert len(openings(user_server)) == 2
 
 
 @pytest.mark.parametrize("how", ["named", "file", "after a 401"])
-def test_a_renewed_token_is_the_same_user(connect, marking, tmp_path, how):
+def test_a_renewed_token_is_the_same_user(connect, user_server, tmp_path, how):
     (file := tmp_path / "token").write_text(token_of("ann", 0))
     stale = []
     function = Bearer(lambda: stale.pop() if stale else file.read_text(), user="ann" if how == "named" else None)
-    client = connect(Http(marking.target, auth=Bearer(file) if how == "file" else function))
+    client = connect(Http(user_server.target, auth=Bearer(file) if how == "file" else function))
     client.call_tool("whoami")
     file.write_text(token_of("ann", 1))
-    marking.expired.add(token_of("ann", 0))
+    user_server.expired.add(token_of("ann", 0))
     stale += [token_of("ann", 0)] * (how == "after a 401")
     assert [client.call_tool("whoami").text for _ in range(2)] == ["ann"] * 2
     client.close()
-    assert (len(openings(marking)), len(marking.seen("tools/list"))) == (1, 1)
-    assert [each.headers["Authorization"][-5:] for each in marking.seen("DELETE")] == ["ann-1"] * (
-        not marking.is_stateless
+    assert (len(openings(user_server)), len(user_server.seen("tools/list"))) == (1, 1)
+    assert [each.headers["Authorization"][-5:] for each in user_server.seen("DELETE")] == ["ann-1"] * (
+        not user_server.is_stateless
     )
 
 
-def test_a_token_that_was_refused_leads_to_nobody_elses_session(connect, marking):
+def test_a_token_that_was_refused_leads_to_nobody_elses_session(connect, user_server):
     tokens = [token_of("bob"), token_of("stale"), token_of("ann"), token_of("stale"), token_of("service")]
-    marking.expired.add(token_of("stale"))
-    client = connect(Http(marking.target, auth=Bearer(tokens.pop)))
+    user_server.expired.add(token_of("stale"))
+    client = connect(Http(user_server.target, auth=Bearer(tokens.pop)))
     assert [client.discover().instructions for _ in range(2)] == ["ann", "bob"]
 
 
 @pytest.mark.parametrize("limit", ["timeout", "close"])
-def test_the_wait_for_a_function_ends_with_the_call(connect, runtime, marking, limit):
+def test_the_wait_for_a_function_ends_with_the_call(connect, runtime, user_server, limit):
     asked, go = itertools.count(), threading.Event()
 
     def plain():
@@ -86,7 +86,7 @@ def test_the_wait_for_a_function_ends_with_the_call(connect, runtime, marking, l
         await runtime.sleep(30 if next(asked) and not go.is_set() else 0)
         return token_of("ann")
 
-    client = connect(Http(marking.target, auth=Bearer(awaited if runtime.is_async else plain)))
+    client = connect(Http(user_server.target, auth=Bearer(awaited if runtime.is_async else plain)))
     job = client.start("call_tool", "whoami", timeout=0.1 if limit == "timeout" else 60)
     if limit == "close":
         eventually(lambda: repr(asked) == "count(2)")
@@ -99,44 +99,44 @@ def test_the_wait_for_a_function_ends_with_the_call(connect, runtime, marking, l
 
 @on_legacy
 @pytest.mark.parametrize("name", ["Authorization", "Cookie", "X-Api-Key"])
-def test_a_credential_header_has_a_session_of_its_own_from_start_to_end(connect, marking, name):
-    client = connect(Http(marking.target, auth=SERVICE))
+def test_a_credential_header_has_a_session_of_its_own_from_start_to_end(connect, user_server, name):
+    client = connect(Http(user_server.target, auth=SERVICE))
     for user in ["ann", "bob", "ann"]:
-        headers = {name: token_of(user), "traceparent": f"trace-{len(marking.requests)}"}
+        headers = {name: token_of(user), "traceparent": f"trace-{len(user_server.requests)}"}
         assert client.call_tool("whoami", headers=headers).text == user
     client.close()
     for method in ("initialize", "GET", "DELETE", "tools/list"):
-        assert sorted(set(marking.by_user(method)) - {"service"}) == ["ann", "bob"]
-    assert (len(openings(marking)), marking.crossings) == (3, [])
+        assert sorted(set(user_server.by_user(method)) - {"service"}) == ["ann", "bob"]
+    assert (len(openings(user_server)), user_server.crossings) == (3, [])
 
 
 @on_legacy
-def test_other_headers_stay_in_the_session_and_off_its_end(connect, marking):
-    client = connect(Http(marking.target, auth=SERVICE))
+def test_other_headers_stay_in_the_session_and_off_its_end(connect, user_server):
+    client = connect(Http(user_server.target, auth=SERVICE))
     client.call_tool("whoami", headers={"X-Tenant": "acme"})
     client.close()
-    assert (openings(marking), marking.seen("DELETE")[0].headers["X-Tenant"]) == (["service"], None)
+    assert (openings(user_server), user_server.seen("DELETE")[0].headers["X-Tenant"]) == (["service"], None)
 
 
 @on_legacy
-def test_a_handshakes_cookies_are_added_to_the_calls_own(connect, marking):
+def test_a_handshakes_cookies_are_added_to_the_calls_own(connect, user_server):
     def with_cookies(request):
         request.response_headers |= {"Set-Cookie": f"replica={user_of(request)}", "set-cookie": "login=replaced"}
-        return marking.default(request)
+        return user_server.default(request)
 
-    marking.on("initialize", with_cookies)
-    client = connect(Http(marking.target, {"Cookie": f"login={token_of('admin')}"}))
+    user_server.on("initialize", with_cookies)
+    client = connect(Http(user_server.target, {"Cookie": f"login={token_of('admin')}"}))
     client.call_tool("whoami", headers={"cookie": f"login={token_of('bob')}"})
     client.call_tool("whoami")
     expected = [f"login={token_of(user)}; replica={user}" for user in ("bob", "admin")]
-    assert [each.headers.get_all("Cookie") for each in marking.seen("tools/call")] == [[each] for each in expected]
+    assert [each.headers.get_all("Cookie") for each in user_server.seen("tools/call")] == [[each] for each in expected]
 
 
 @on_legacy
-def test_a_cancellation_has_its_calls_credential_whoever_set_the_timer(connect, runtime, marking):
+def test_a_cancellation_has_its_calls_credential_whoever_set_the_timer(connect, runtime, user_server):
     user = contextvars.ContextVar("user", default="service")
-    client = connect(Http(marking.target, auth=Bearer(lambda: token_of(user.get()))))
-    marking.on("tools/call", lambda request: None)
+    client = connect(Http(user_server.target, auth=Bearer(lambda: token_of(user.get()))))
+    user_server.on("tools/call", lambda request: None)
 
     def call(name, seconds):
         user.set(name)
@@ -148,18 +148,18 @@ def test_a_cancellation_has_its_calls_credential_whoever_set_the_timer(connect, 
     for job in [runtime.start(awaited if runtime.is_async else call, *each) for each in [("ann", 0.5), ("bob", 0.7)]]:
         with pytest.raises(RequestTimeoutError):
             job.result()
-    marking.wait_for("notifications/cancelled", 2)
-    assert (sorted(marking.by_user("notifications/cancelled")), marking.crossings) == (["ann", "bob"], [])
+    user_server.wait_for("notifications/cancelled", 2)
+    assert (sorted(user_server.by_user("notifications/cancelled")), user_server.crossings) == (["ann", "bob"], [])
 
 
 @on_stateless
-def test_a_tasks_polls_keep_to_the_token_that_started_it(connect, marking):
+def test_a_tasks_polls_keep_to_the_token_that_started_it(connect, user_server):
     tokens = [token_of("ann")]
-    marking.on("tools/call", lambda _: tokens.append(token_of("bob")) or {"resultType": "task"} | working)
+    user_server.on("tools/call", lambda _: tokens.append(token_of("bob")) or {"resultType": "task"} | working)
     working = {"taskId": "t", "status": "working", "pollIntervalMs": 1}
-    marking.once("tasks/get", working, working | {"status": "completed", "result": text("done")})
-    assert connect(Http(marking.target, auth=Bearer(lambda: tokens[-1]))).call_tool("unlisted").text == "done"
-    assert marking.by_user("tasks/get") == ["ann", "ann"]
+    user_server.once("tasks/get", working, working | {"status": "completed", "result": text("done")})
+    assert connect(Http(user_server.target, auth=Bearer(lambda: tokens[-1]))).call_tool("unlisted").text == "done"
+    assert user_server.by_user("tasks/get") == ["ann", "ann"]
 
 
 def test_a_handler_that_belongs_to_no_call_sees_nobodys_context(runtime, legacy):
@@ -239,9 +239,9 @@ def test_what_the_server_declares_to_one_tenant_holds_for_no_other(connect, stat
             client.call_tool("echo", headers=headers)
 
 
-def test_one_users_bad_token_fails_nobody_else(connect, marking):
-    client = connect(Http(marking.target, auth=SERVICE))
-    marking.expired.add(token_of("ann", 0))
+def test_one_users_bad_token_fails_nobody_else(connect, user_server):
+    client = connect(Http(user_server.target, auth=SERVICE))
+    user_server.expired.add(token_of("ann", 0))
     bad, good = (client.real.for_user("ann", auth=Bearer(token_of("ann", n))) for n in (0, 1))
     jobs = [client.runtime.start(each.call_tool, "whoami") for each in (bad, good)]
     with pytest.raises(AuthError):
@@ -249,12 +249,12 @@ def test_one_users_bad_token_fails_nobody_else(connect, marking):
     assert (jobs[1].result().text, client.call_tool("whoami").text) == ("ann", "service")
 
 
-def test_a_live_token_stays_masked_however_many_others_pass(connect, marking, monkeypatch):
+def test_a_live_token_stays_masked_however_many_others_pass(connect, user_server, monkeypatch):
     monkeypatch.setattr("mcpdial._secrets.MAX_PER_CLIENT", 2)
-    client = connect(Http(marking.target, auth=SERVICE))
+    client = connect(Http(user_server.target, auth=SERVICE))
     for number in range(5):
         client.call_tool("whoami", headers={"Authorization": token_of(f"user{number}")})
-    marking.on("tools/call", lambda request: request.http(500, request.headers["Authorization"].encode()))
+    user_server.on("tools/call", lambda request: request.http(500, request.headers["Authorization"].encode()))
     with pytest.raises(TransportError, match=r"Bearer \*\*\*"):
         client.call_tool("whoami")
 

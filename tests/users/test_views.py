@@ -12,9 +12,9 @@ from mcpdial.client.session import Session
 from mcpdial.testing import Context, Server
 from tests.support import LEGACY, STATELESS, eventually
 from tests.support.processes import is_alive
-from tests.support.runtimes import Driven
+from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import notification, text, tool
-from tests.users.marking import FORM, token_of
+from tests.users.per_user_server import FORM, token_of
 
 on_stdio = pytest.mark.parametrize("transport", ["stdio"])
 on_legacy = pytest.mark.parametrize("version", [LEGACY])
@@ -27,7 +27,7 @@ QUESTION = {
 
 
 def view(client, name, **options):
-    return Driven(client.runtime, client.real.for_user(name, **options))
+    return BlockingProxy(client.runtime, client.real.for_user(name, **options))
 
 
 def with_token(client, name, number=0, **options):
@@ -48,17 +48,17 @@ def per_user(script):
 
 
 @pytest.fixture
-def service(connect, marking):
-    return lambda **options: connect(Http(marking.target, auth=Bearer(token_of("service"))), **options)
+def service(connect, user_server):
+    return lambda **options: connect(Http(user_server.target, auth=Bearer(token_of("service"))), **options)
 
 
-def test_a_name_finds_its_session_again_with_whatever_token(service, marking):
+def test_a_name_finds_its_session_again_with_whatever_token(service, user_server):
     client = service()
     for number in range(3):
         with with_token(client, "ann", number, headers={"X-Tenant": "acme"}) as ann:
             assert (ann.call_tool("whoami").text, ann.instructions) == ("ann", "ann")
     client.close()
-    anns = [each for each in marking.requests if "ann" in each.headers["Authorization"]]
+    anns = [each for each in user_server.requests if "ann" in each.headers["Authorization"]]
     assert [each.method for each in anns].count("tools/list") == 1
     assert {each.headers["X-Tenant"] for each in anns} == {"acme"}
     assert anns[-1].headers["Authorization"].endswith("ann-2")
@@ -75,7 +75,7 @@ def test_a_view_does_not_show_what_the_server_told_another(service):
 
 
 def test_a_view_follows_its_client_through_a_reconnect(runtime, script):
-    client = Driven(runtime, runtime.client_type(script.target))
+    client = BlockingProxy(runtime, runtime.client_type(script.target))
     ann = view(client, "ann")
     with pytest.raises(TransportError, match="not connected"):
         ann.call_tool("echo")
@@ -87,11 +87,11 @@ def test_a_view_follows_its_client_through_a_reconnect(runtime, script):
 
 
 @pytest.mark.parametrize("version", [STATELESS])
-def test_views_share_sockets(service, marking):
+def test_views_share_sockets(service, user_server):
     client = service()
     for number in range(20):
         with_token(client, f"user{number}").call_tool("whoami")
-    assert len(marking.listener.connections) < 5
+    assert len(user_server.listener.connections) < 5
 
 
 @pytest.mark.parametrize(
@@ -246,25 +246,25 @@ def test_past_max_users_an_idle_process_makes_room_and_a_busy_one_does_not(conne
 
 
 @on_legacy
-def test_past_max_users_the_longest_idle_session_is_ended(service, marking):
+def test_past_max_users_the_longest_idle_session_is_ended(service, user_server):
     client = service(max_users=2)
     for name in ("ann", "bob", "ann", "cy"):
         with_token(client, name).call_tool("whoami")
-    marking.wait_for("DELETE")
+    user_server.wait_for("DELETE")
     assert with_token(client, "ann").call_tool("whoami").text == "ann"
-    assert (marking.by_user("DELETE"), marking.by_user("initialize").count("ann")) == (["bob"], 1)
+    assert (user_server.by_user("DELETE"), user_server.by_user("initialize").count("ann")) == (["bob"], 1)
 
 
 @on_legacy
 @pytest.mark.parametrize("busy_with", ["call", "listen", "subscription", "task"])
-def test_a_user_with_a_call_or_a_subscription_is_not_idle(service, marking, busy_with):
-    marking.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}}
+def test_a_user_with_a_call_or_a_subscription_is_not_idle(service, user_server, busy_with):
+    user_server.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}}
     client, go = service(max_idle=0.05), threading.Event()
     ann = with_token(client, "ann")
     if busy_with == "call":
-        marking.once("tools/call", lambda request: go.wait(20) and marking.default(request))
+        user_server.once("tools/call", lambda request: go.wait(20) and user_server.default(request))
         job = ann.start("call_tool", "whoami")
-        marking.wait_for("tools/call")
+        user_server.wait_for("tools/call")
         end = lambda: go.set() or job.result()  # noqa: E731
     elif busy_with == "listen":
         end = partial(ann.listen(tools=True).__enter__().__exit__, None, None, None)
@@ -272,24 +272,24 @@ def test_a_user_with_a_call_or_a_subscription_is_not_idle(service, marking, busy
         ann.subscribe_resource("x://mine")
         end = partial(ann.unsubscribe_resource, "x://mine")
     else:
-        marking.once("tools/list", {"tools": [tool("job", execution={"taskSupport": "required"})]})
-        marking.once("tools/call", {"task": {"taskId": "t", "status": "working"}})
+        user_server.once("tools/list", {"tools": [tool("job", execution={"taskSupport": "required"})]})
+        user_server.once("tools/call", {"task": {"taskId": "t", "status": "working"}})
         end = partial(ann.cancel_task, ann.start_task("job"))
     with_token(client, "bob").call_tool("whoami")
-    marking.wait_for("DELETE")
-    assert marking.by_user("DELETE") == ["bob"]
+    user_server.wait_for("DELETE")
+    assert user_server.by_user("DELETE") == ["bob"]
     end()
-    marking.wait_for("DELETE", 2)
-    assert (marking.by_user("DELETE"), marking.crossings) == (["bob", "ann"], [])
+    user_server.wait_for("DELETE", 2)
+    assert (user_server.by_user("DELETE"), user_server.crossings) == (["bob", "ann"], [])
 
 
-def test_nothing_is_kept_of_users_who_have_been_dropped(open_hub, service, marking):
+def test_nothing_is_kept_of_users_who_have_been_dropped(open_hub, service, user_server):
     def sessions():
         gc.collect()
         return sum(type(each) is Session for each in gc.get_objects())
 
     before = sessions()
-    client, hub = service(max_users=3), open_hub({"s": marking.target}, max_users=3)
+    client, hub = service(max_users=3), open_hub({"s": user_server.target}, max_users=3)
     for name in map("user{}".format, range(20)):
         with_token(client, name).call_tool("whoami")
         with_token(hub, name).call_tool("s__whoami")

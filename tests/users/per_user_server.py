@@ -1,4 +1,4 @@
-"""A server that marks all that it says with the user whose credential it saw, and notes whatever crosses."""
+"""A server that tags each reply with the user whose credential it saw, and records any mix-up between users."""
 
 import itertools
 import re
@@ -22,7 +22,7 @@ def user_of(request):
     return found[1] if (found := re.search(r"token-of-(\w+)-", said)) else None
 
 
-class Marking(Scripted):
+class PerUserServer(Scripted):
     """Each user has the tools `whoami`, `ask`, `slow`, `broken` and `only_NAME`. A call says in `user` whose it is."""
 
     def __init__(self, version, transport="json"):

@@ -1,6 +1,6 @@
-"""The soak's server: `unsteady.py TRANSPORT VERSION LEDGER PORT`. It shares no code with mcpdial.
+"""The soak's server: `soak_server.py TRANSPORT VERSION LEDGER PORT`. It shares no code with mcpdial.
 
-Its tool notes the argument `n` in the ledger, and then meets the fate that the caller has chosen.
+Its tool appends the argument `n` to the file LEDGER. The argument `fate` says how it answers: late, twice, never...
 """
 
 import asyncio

@@ -1,4 +1,4 @@
-"""A stdio server with bad habits: `unruly.py VERSION HABIT...`. Its tool `run` runs its argument `code`.
+"""A stdio server that misbehaves: `faulty_server.py VERSION FAULT...`. Its tool `run` runs its argument `code`.
 
 pids=PATH  notes its own process id there, and those of its helpers
 stubborn   ignores SIGTERM and the end of its input, and so do its helpers
@@ -13,11 +13,11 @@ import signal
 import sys
 import time
 
-version, habits = sys.argv[1], dict(word.partition("=")[::2] for word in sys.argv[2:])
+version, faults = sys.argv[1], dict(word.partition("=")[::2] for word in sys.argv[2:])
 
 
 def note_pid():
-    with open(habits.get("pids", os.devnull), "a") as file:
+    with open(faults.get("pids", os.devnull), "a") as file:
         print(os.getpid(), file=file)
 
 
@@ -52,19 +52,19 @@ def result_of(request):
     return None
 
 
-if "stubborn" in habits:
+if "stubborn" in faults:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
 note_pid()
-if "helpers" in habits:
+if "helpers" in faults:
     start_helper(leaves_session=False, is_orphan=False)
     start_helper(leaves_session=True, is_orphan=False)
     start_helper(leaves_session=True, is_orphan=True)
-exec(habits.get("do", ""))
+exec(faults.get("do", ""))
 for line in sys.stdin.buffer:
     request = json.loads(line)
-    if "id" in request and "method" in request and "mute" not in habits:
+    if "id" in request and "method" in request and "mute" not in faults:
         result = result_of(request)
         outcome = {"error": {"code": -32601, "message": "no"}} if result is None else {"result": result}
         write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}).encode() + b"\n")
-if "stubborn" in habits:
+if "stubborn" in faults:
     time.sleep(100)

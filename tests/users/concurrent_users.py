@@ -9,7 +9,7 @@ from contextlib import suppress
 from mcpdial import AsyncToolbox, AuthError, ConfigError, OutputValidationError, RequestTimeoutError, Toolbox
 from mcpdial.auth import Bearer
 from tests.support.runtimes import Cancelled
-from tests.users.marking import token_of
+from tests.users.per_user_server import token_of
 
 WAYS = ["function", "header", "cookie", "view"]
 current = contextvars.ContextVar("person", default=None)
@@ -166,7 +166,7 @@ class Person:
                 self.faults.append(f"{self.name} could not {action.__name__}: {error!r}")
 
 
-def run_crowd(runtime, source, way, expire, *, seed, users=8, steps=12, without=()):
+def run_concurrent_users(runtime, source, way, expire, *, seed, users=8, steps=12, without=()):
     """What went wrong, and how often each kind of thing was seen."""
     people = [Person(f"user{n}", runtime, source, way, expire, seed) for n in range(users)]
     with ThreadPoolExecutor(users) as pool:
