@@ -82,7 +82,10 @@ def encode(value: Any) -> bytes:
 
 
 def _may_hold_nan(value: Any) -> bool:
-    """MessagePack keeps a float's bits, and searching those is ten times quicker than walking the value."""
+    """Searches the value's MessagePack form, which keeps a float's bits, so that `_refuse_nan` seldom has to run.
+
+    Without this, the benchmark's call with 10,000 rows of arguments takes four times as long.
+    """
     try:
         return _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=_convert)) is not None
     except (OverflowError, UnicodeEncodeError):  # a huge integer or half a character, which only JSON can carry
@@ -104,7 +107,8 @@ def decode(frame: Frame) -> Any:
 def _is_too_deep(value: Any) -> bool:
     level = [value]
     for _ in range(MAX_DEPTH):
-        # The members of all the arrays and objects of one level, many times faster than a loop finds them.
+        # The members of all the arrays and objects of one level. With a comprehension instead, the benchmark's
+        # listing of 500 tools and its call for 1,000 rows take 1.5 times as long.
         if not (level := gc.get_referents(*level)):
             return False
     return any(isinstance(each, dict | list) for each in level)
