@@ -1,11 +1,10 @@
 """ttlMs and cacheScope."""
 
-import time
-
 import pytest
 
 from mcpdial import Http
 from tests.support import STATELESS
+from tests.support.clock import ManualClock
 from tests.support.scripted import notification, text, tool
 
 
@@ -17,16 +16,17 @@ def contents(ttl=60_000, scope="public", size=1):
     return answer
 
 
-def test_a_result_is_used_again_until_it_expires(connect, stateless):
+def test_a_result_is_used_again_until_it_expires(connect, stateless, monkeypatch):
     stateless.on("resources/read", contents(ttl=700))
-    client = connect(stateless)
+    client, clock = connect(stateless), ManualClock(monkeypatch)
     first = client.read_resource("x://a").text
     assert client.read_resource("x://a").text == first
     assert client.read_resource("x://b").text != first
     assert client.read_resource("x://a", meta={"language": "fr"}).text != first
     fresh = client.read_resource("x://a", fresh=True).text
+    clock.advance(0.699)
     assert client.read_resource("x://a").text == fresh != first
-    time.sleep(0.75)
+    clock.advance(0.002)
     assert client.read_resource("x://a").text != fresh
 
 

@@ -10,6 +10,7 @@ import pytest
 from mcpdial import RequestTimeoutError
 from mcpdial.testing import Context, Server
 from tests.support import eventually
+from tests.support.clock import ManualClock
 from tests.support.runtimes import Cancelled
 from tests.support.scripted import notification, text
 
@@ -45,33 +46,45 @@ def test_each_call_gets_its_own_progress_in_order(connect, script):
         assert [(each.progress, each.total, each.message) for each in steps] == [(n, 200, label) for n in range(200)]
 
 
-def test_progress_restarts_the_timeout_but_not_max_time(connect, script):
-    def slow(request):
-        for step in range(15):
-            time.sleep(0.1)
+def test_progress_restarts_the_timeout_but_not_max_time(connect, script, monkeypatch, caplog):
+    def report(step):
+        for request in requests:
             progress(request, step)
-        return text("ok")
+        # Not on_progress, since a handler that runs pauses the timeout.
+        eventually(lambda: caplog.text.count("notifications/progress") == 2 * step)
 
-    script.on("tools/call", slow)
-    client = connect(script)
-    capped = client.start("call_tool", "echo", max_time=0.8)
-    assert client.call_tool("echo", timeout=0.8).text == "ok"
+    caplog.set_level(logging.DEBUG, "mcpdial.wire")
+    script.on("tools/call", lambda request: None)
+    client, clock = connect(script), ManualClock(monkeypatch)
+    job = client.start("call_tool", "echo", timeout=0.1)
+    script.wait_for("tools/call")
+    capped = client.start("call_tool", "echo", max_time=0.3)
+    script.wait_for("tools/call", 2)
+    requests = script.seen("tools/call")
+    for step in range(1, 5):
+        clock.advance(0.07)
+        report(step)
+    clock.advance(0.03)
     with pytest.raises(RequestTimeoutError, match="max_time"):
         capped.result()
+    # One timer serves both calls, so the first has been checked too.
+    requests[0].result(text("ok"))
+    assert job.result().text == "ok"
 
 
-def test_a_timeout_tells_the_server_whatever_else_it_sends(connect, script):
+def test_a_timeout_tells_the_server_whatever_else_it_sends(connect, script, monkeypatch):
     def chatter(request):
         for _ in range(200):
+            clock.advance(0.05)
             request.emit(notification("notifications/message", level="debug", data="still here"))
             request.stream(b": keep-alive\n\n") if script.is_http else request.write(b"\n")
             time.sleep(0.05)
 
-    client = connect(script)
+    client, clock = connect(script), ManualClock(monkeypatch)
     client.list_tools()
     script.once("tools/call", chatter)
     with pytest.raises(TimeoutError, match=r"timed out after 0\.3 s.*may have run") as caught:
-        client.call_tool("echo", timeout=0.3)
+        client.start("call_tool", "echo", timeout=0.3).result()
     assert caught.value.may_have_run
     assert_told(script, script.wait_for("tools/call"))
     assert client.call_tool("echo").text == "ok"

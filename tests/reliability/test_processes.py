@@ -5,15 +5,18 @@ import gc
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from mcpdial import AsyncClient, AsyncHub, Hub, RequestTimeoutError, Stdio, TransportError
 from mcpdial.transports.stdio import reaper
 from tests.support import eventually
-from tests.support.processes import faulty_server, living, noted_pids, run_program, start_program
+from tests.support.clock import ManualClock
+from tests.support.processes import faulty_server, is_asleep, living, noted_pids, run_program, start_program
 from tests.support.runtimes import BlockingProxy
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only /proc shows a helper that has left its group")
@@ -24,18 +27,25 @@ def pids(tmp_path):
     return tmp_path / "pids"
 
 
-def test_close_ends_a_stubborn_tree_behind_a_wrapper(connect, pids):
+def test_close_ends_a_stubborn_tree_behind_a_wrapper(connect, pids, monkeypatch):
+    def sleep(seconds):
+        sleeps.append(seconds)
+        time.sleep(seconds)
+
+    # This clock counts only the time that the reaper chooses to wait, and not what a busy machine adds.
+    sleeps = []
+    monkeypatch.setattr(reaper, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: sum(sleeps)))
     server = faulty_server(f"pids={pids}", "helpers", "stubborn")
     client = connect(Stdio("sh", "-c", f'echo $$ >> {pids}; "$@"; exit', "wrapper", server.command, *server.args))
     tree = noted_pids(pids, 5)
     assert living(tree) == tree
-    started = time.monotonic()
     client.close()
-    assert time.monotonic() - started < 5  # the promise, with over a second to spare
+    assert 3 < sum(sleeps) < 5  # both graces, and within the promise
     assert living(tree) == []
 
 
-def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(connect, pids, tmp_path):
+def test_a_well_behaved_server_is_left_to_end_by_itself_and_its_helpers_go_too(connect, pids, tmp_path, monkeypatch):
+    monkeypatch.setattr(reaper, "EXIT_GRACE", 60)
     farewell = f"do=import atexit; atexit.register(lambda: (time.sleep(0.2), os.mkdir({str(tmp_path / 'saved')!r})))"
     client = connect(faulty_server(f"pids={pids}", "helpers", farewell))
     tree = noted_pids(pids, 4)
@@ -53,14 +63,24 @@ def test_closing_reads_nothing_of_bystanders(connect, monkeypatch):
 
 
 def test_the_servers_of_a_hub_share_their_readings_of_the_process_table(pids, monkeypatch):
+    def scan(since, scan=reaper.scanner.scan):
+        is_waiting[threading.current_thread()] = True
+        table = scan(since)
+        is_waiting[threading.current_thread()] = False
+        return table
+
+    def all_are_waiting_or_done():
+        return sum(waits or not thread.is_alive() for thread, waits in is_waiting.copy().items()) >= 20
+
     def slow_read(table, read=reaper.ProcessTable.read):
         readings.append(table)
-        time.sleep(0.2)  # as with hundreds of processes
+        eventually(all_are_waiting_or_done, 30)  # as with hundreds of processes
         read(table)
 
-    readings = []
+    readings, is_waiting = [], {}
     with Hub({f"s{number}": faulty_server(f"pids={pids}", "helpers") for number in range(20)}):
         trees = noted_pids(pids, 80, 60)
+        monkeypatch.setattr(reaper.scanner, "scan", scan)
         monkeypatch.setattr(reaper.ProcessTable, "read", slow_read)
     assert living(trees) == []
     assert 0 < len(readings) < 20  # each server needs three
@@ -81,10 +101,15 @@ def test_a_crash_takes_the_helpers_with_it(connect, pids):
     eventually(lambda: not living(tree), 5)
 
 
-def test_a_failed_connect_returns_with_the_tree_gone(connect, pids):
+def test_a_failed_connect_returns_with_the_tree_gone(runtime, pids, monkeypatch):
+    client = runtime.client_type(faulty_server(f"pids={pids}", "helpers", "mute"), connect_timeout=0.1)
+    clock = ManualClock(monkeypatch)
+    job = runtime.start(client.connect)
+    tree = noted_pids(pids, 4)
+    clock.advance(0.2)
     with pytest.raises(RequestTimeoutError):
-        connect(faulty_server(f"pids={pids}", "helpers", "mute"), connect_timeout=1.5)
-    assert living(noted_pids(pids, 4)) == []
+        job.result()
+    assert living(tree) == []
 
 
 def test_a_cancelled_connect_ends_the_tree(runtime, pids):
@@ -132,14 +157,18 @@ PROGRAM = """
     from tests.support.processes import faulty_server
     warnings.simplefilter("ignore")  # of a fork with threads
     runtime, ending, pids = sys.argv[1:]
-    target = faulty_server(f"pids={pids}", "helpers", "stubborn", *(["mute"] if ending == "connecting" else []))
+    mute = ["mute"] if ending == "connecting" else []
+    target = faulty_server(f"pids={pids}", f"eof={pids}.eof", "helpers", "stubborn", *mute)
 
     def stay():
-        print(flush=True)
         while len(open(pids).read().split()) < 4:
             time.sleep(0.01)
         if ending == "forked" and os.fork() == 0:
-            os.close(1), os.close(2), time.sleep(8), os._exit(0)
+            os.close(1), os.close(2)
+            while os.path.exists(pids):  # until the test is over
+                time.sleep(0.05)
+            os._exit(0)
+        print(flush=True)
         return 0 if ending == "exit" else 100
 
     async def main(sleep):
@@ -178,13 +207,16 @@ def test_the_tree_ends_however_the_program_does(name, tmp_path):
                 if ending != "connecting":
                     assert program.stdout.readline() == "\n"
                 tree = noted_pids(tmp_path / ending, 4, 60)
-                for number in ENDINGS[ending]:
-                    time.sleep(0.2)
+                for count, number in enumerate(ENDINGS[ending]):
+                    if count:  # the second signal strikes while the client is closing
+                        eventually((tmp_path / f"{ending}.eof").exists)
+                    eventually(lambda: is_asleep(program.pid))
                     program.send_signal(number)
                 program.wait(10)
                 eventually(lambda: not living(tree), 5)
             finally:
                 program.kill()
+                (tmp_path / ending).unlink(missing_ok=True)
         return living(tree)
 
     with ThreadPoolExecutor(len(ENDINGS)) as pool:  # each waits three seconds for the stubborn server

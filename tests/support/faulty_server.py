@@ -1,6 +1,7 @@
 """A stdio server that misbehaves: `faulty_server.py VERSION FAULT...`. Its tool `run` runs its argument `code`.
 
 pids=PATH  notes its own process id there, and those of its helpers
+eof=PATH   creates that file when its input ends
 stubborn   ignores SIGTERM and the end of its input, and so do its helpers
 helpers    starts three: a child, one in a session of its own, and an orphaned daemon
 mute       answers nothing
@@ -66,5 +67,7 @@ for line in sys.stdin.buffer:
         result = result_of(request)
         outcome = {"error": {"code": -32601, "message": "no"}} if result is None else {"result": result}
         write(json.dumps({"jsonrpc": "2.0", "id": request["id"], **outcome}).encode() + b"\n")
+if "eof" in faults:
+    open(faults["eof"], "w").close()
 if "stubborn" in faults:
     time.sleep(100)

@@ -28,6 +28,11 @@ def is_alive(pid):
         return False
 
 
+def is_asleep(pid):
+    """Whether the main thread is blocked in a system call. Linux only."""
+    return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2][1] == "S"
+
+
 def living(pids):
     return [pid for pid in pids if is_alive(pid)]
 
