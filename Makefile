@@ -31,6 +31,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 interop: $(READY) $(INTEROP_PEERS)
 	$(BIN)/pytest -n 2 tests/interop
@@ -53,6 +54,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.hub
 	$(BIN)/python -m bench.commands
 	$(BIN)/python -m bench.auth
+	$(BIN)/python -m bench.users
 
 bench-wide: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench --tables wide --rounds 3

@@ -19,6 +19,8 @@ Kind: TypeAlias = Literal["configured", "token", "session", "header"]
 
 
 class _Secret:
+    """One value, spelled out only when something has to be masked."""
+
     def __init__(self, value: str) -> None:
         self.value = value
 

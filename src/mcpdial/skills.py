@@ -1,4 +1,4 @@
-"""The Skills extension: a server's skills, and their files checked against the skill's entry."""
+"""Checks a skill's files against its entry. `locate` and `verify` raise ValueError with the cause."""
 
 import hashlib
 import posixpath
@@ -9,21 +9,12 @@ from urllib.parse import unquote
 
 import yaml
 
-from ._wire import methods
-from ._wire.codec import Json, plain
-from ._wire.methods import Method
-from .client.call import Call
-from .client.features.paging import Listing
-from .client.session import Session
-from .errors import ConfigError, ProtocolError, printable
-from .types import ReadResourceResult, Resource, ResourceContents, Value
+from ._wire.codec import plain
+from .errors import ProtocolError
+from .types.skills import Skill, SkillFile
 
 __all__ = ["Skill", "SkillError", "SkillFile"]
 
-_EXTENSION = "extensions.io.modelcontextprotocol/skills"
-_LIST = Method("skills/list", _EXTENSION, repeatable=True, cacheable=True)
-_GET = Method("skills/get", _EXTENSION, repeatable=True, cacheable=True)
-_READ_DIRECTORY = Method("resources/directory/read", f"{_EXTENSION}.directoryRead", repeatable=True)
 _MAIN_FILE = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\r?\n(.*?\n)---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
 MAX_FRONT_MATTER = 1 << 16
@@ -33,64 +24,7 @@ class SkillError(ProtocolError):
     """A skill's file is not what its entry describes. It may have changed: get the skill again."""
 
 
-class SkillFile(Value):
-    uri: str
-    digest: str
-    size: int
-
-
-class Skill(Value):
-    """The entry of one skill. `resources` lists all its files, or is "dynamic" if they cannot be verified."""
-
-    uri: str
-    frontmatter: Json
-    resources: list[SkillFile] | str
-
-    @property
-    def name(self) -> str:
-        return str(self.frontmatter.get("name", ""))
-
-    @property
-    def description(self) -> str:
-        return str(self.frontmatter.get("description", ""))
-
-
-async def list_skills(session: Session, call: Call) -> list[Skill]:
-    return await session.paginator.collect(Listing(_LIST, "skills", Skill, "uri"), call)
-
-
-async def read_directory(session: Session, uri: str, call: Call) -> list[Resource]:
-    return await session.paginator.collect(Listing(_READ_DIRECTORY, "resources", Resource, "uri"), call, {"uri": uri})
-
-
-async def get_skill(session: Session, uri: str, call: Call) -> Skill:
-    result = await session.requests.result(_GET, {"uri": uri}, call)
-    skill = session.requests.typed(Skill, _GET, result.get("skill"))
-    if skill.uri != uri:
-        raise SkillError(f"{session.context.name}: asked for the skill {uri}, it gave {printable(skill.uri, 200)}.")
-    return skill
-
-
-async def read_skill(session: Session, skill: Skill | str, path: str, call: Call) -> ResourceContents:
-    if isinstance(skill, str):
-        skill = await get_skill(session, skill, call)
-    try:
-        uri, entry = _locate(skill, path)
-        raw = await session.requests.result(methods.READ_RESOURCE, {"uri": uri}, call)
-        parts = session.requests.typed(ReadResourceResult, methods.READ_RESOURCE, raw).contents
-        if len(parts) != 1:
-            raise ValueError(f"the server sent {len(parts)} parts for one file")
-        _verify(skill, uri, entry, parts[0].to_bytes())
-    except ValueError as fault:
-        if fault is call.handler_error or isinstance(fault, ConfigError):
-            raise
-        session.cache.drop(_LIST.name, _GET.name, methods.READ_RESOURCE.name)
-        what = printable(f"{path} of the skill {skill.uri} cannot be used: {fault}", 600)
-        raise SkillError(f"{session.context.name}: {what}. If the skill has changed, get it again.") from None
-    return parts[0]
-
-
-def _locate(skill: Skill, path: str) -> tuple[str, SkillFile | None]:
+def locate(skill: Skill, path: str) -> tuple[str, SkillFile | None]:
     """A file's URI and its entry, from a path relative to the skill's folder or from a whole URI."""
     folder = skill.uri.removesuffix(_MAIN_FILE)
     if not folder.endswith("/") or folder.split("/")[-2] != skill.name:
@@ -108,7 +42,7 @@ def _locate(skill: Skill, path: str) -> tuple[str, SkillFile | None]:
     raise ValueError("the entry does not list it")
 
 
-def _verify(skill: Skill, uri: str, entry: SkillFile | None, data: bytes) -> None:
+def verify(skill: Skill, uri: str, entry: SkillFile | None, data: bytes) -> None:
     if entry is not None and len(data) != entry.size:
         raise ValueError(f"its size is {len(data)} bytes, and the entry says {entry.size}")
     if entry is not None and f"sha256:{hashlib.sha256(data).hexdigest()}" != entry.digest:

@@ -176,7 +176,7 @@ def test_a_cookie_from_the_old_sse_stream_goes_with_the_posts(connect, old):
 
 
 def test_old_sse_posts_that_never_finish_hold_up_no_call(connect, old, monkeypatch):
-    monkeypatch.setattr("mcpdial.transports.http.client.MAX_OPEN_REQUESTS", 2)
+    monkeypatch.setattr("mcpdial.transports.http.channel.MAX_OPEN_REQUESTS", 2)
     old.on("tools/call", lambda request: old.stream.emit({"jsonrpc": "2.0", "id": request.id, "result": text("ok")}))
     client = connect(old, timeout=10)
     assert [client.call_tool("echo").text for _ in range(6)] == ["ok"] * 6

@@ -56,7 +56,7 @@ def test_a_legacy_subscription_raises_if_its_stream_is_refused(connect, streamin
 
 def test_a_legacy_subscription_renews_a_token_that_has_expired(connect, streaming):
     tokens = ["first-token"]
-    with connect(Http(streaming.target, auth=Bearer(lambda: tokens[-1]))).listen(tools=True) as events:
+    with connect(Http(streaming.target, auth=Bearer(lambda: tokens[-1], user="ada"))).listen(tools=True) as events:
         for method in ("GET", "ping"):
             streaming.on(
                 method, lambda r: r.http(401) if "first" in r.headers["Authorization"] else streaming.default(r)
@@ -65,6 +65,20 @@ def test_a_legacy_subscription_renews_a_token_that_has_expired(connect, streamin
         streaming.seen("GET")[0].end()
         assert events.next(10).missed
         assert next_change(streaming, events)
+
+
+def test_a_hubs_subscription_takes_up_a_renewed_token(open_hub, scripted, version, tmp_path):
+    server, file = scripted("json", version), tmp_path / "token"
+    file.write_text("first-token")
+    stream = "subscriptions/listen" if server.is_stateless else "GET"
+    with open_hub({"s": Http(server.target, auth=Bearer(file))}).listen(tools=True) as events:
+        for method in (stream, "ping", "tools/list"):
+            server.on(method, lambda r: r.http(401) if "first" in r.headers["Authorization"] else server.default(r))
+        server.seen(stream)[0].cut()
+        while events.next(10).missed:  # until the hub has given the server up
+            pass
+        file.write_text("second-token")
+        eventually(lambda: "second" in server.seen(stream)[-1].headers["Authorization"])
 
 
 def test_a_hubs_subscription_comes_back_after_its_stream_was_refused(open_hub, streaming, caplog):

@@ -9,7 +9,7 @@ import pytest
 from mcpdial import InvalidMessageError, ServerError, TransportError
 from mcpdial._wire.codec import MAX_DEPTH
 from mcpdial.client.connection.incoming import MAX_OPEN_QUESTIONS
-from mcpdial.transports.http.client import MAX_OPEN_NOTIFICATIONS
+from mcpdial.transports.http.channel import MAX_OPEN_NOTIFICATIONS
 from tests.support import LEGACY, eventually
 from tests.support.processes import run_program
 from tests.support.runtimes import RUNTIMES

@@ -147,7 +147,7 @@ def test_a_cancellation_that_strikes_after_the_engine_has_subscribed():
     async def main():
         async with AsyncClient(server) as client:
             events = client.listen(tools=True)
-            await cancelled_once_the_engine_is_done(events.__aenter__, lambda: events._feed.agreed)
+            await cancelled_once_the_engine_is_done(events.__aenter__, lambda: events._listener.agreed)
             eventually(lambda: not server.listeners)
 
     server = Server()
@@ -261,7 +261,7 @@ def test_a_consumer_that_others_beat_to_every_event_still_times_out(monkeypatch)
 
     server, finished = Server(), threading.Event()
     with ThreadPoolExecutor(1) as pool, Client(server) as client, client.listen(tools=True) as events:
-        monkeypatch.setattr(events, "_pop", events._feed.events.ready.clear)
+        monkeypatch.setattr(events, "_pop", events._listener.events.ready.clear)
         pool.submit(announce)
         try:
             with pytest.raises(RequestTimeoutError):

@@ -101,7 +101,7 @@ def test_a_call_that_is_failed_as_unsent_does_not_go_out_after_all(scripted):
             call = asyncio.create_task(client.request("x/y"))
             await asyncio.sleep(0)  # it has been handed to the channel, which has not started on it
             channel = client._engine.own.connector.era.connection.channel
-            [exchange] = channel.pending.values()
+            [exchange] = channel.peer.pending.values()
             channel.fail_all(TransportError("cut"))
             with pytest.raises(TransportError) as caught:
                 await call

@@ -59,7 +59,14 @@ def answer_to(request, words):
     return json.dumps({"jsonrpc": "2.0", "id": request.id, "result": text(words)}).encode()
 
 
-BANNERS = [b"Downloading... ", b"Server running on stdio", b" 50%|##  | {1/2}\r", b"\x1b]0;title\x07", b"Ready.\x1b[0m"]
+BANNERS = [
+    b"Downloading... ",
+    b"ready> ",
+    b"Server running on stdio",
+    b" 50%|##  | {1/2}\r",
+    b"\x1b]0;title\x07",
+    b"Ready.\x1b[0m",
+]
 LABELS = [b"sent: ", b"DEBUG upstream ", b"reply=", b"[out]", b"\x1b[32m<--\x1b[0m", b'{"level":"info","reply":']
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from mcpdial import AsyncToolbox, AuthError, ConfigError, Http, Stdio, Toolbox
 from mcpdial.auth import Bearer
-from tests.support import STATELESS
+from tests.support import LEGACY, STATELESS, eventually
 from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import tool
 from tests.users.per_user_server import token_of
@@ -116,3 +116,25 @@ def test_a_hubs_users_share_a_process_unless_told(open_hub, scripted, version, i
 def test_a_listing_waits_for_the_handshake_that_declares_a_views_handlers(open_hub, scripted, version):
     hub = open_hub({"s": scripted("stdio", version).target})
     assert [each.name for each in view(hub, "ann", on_elicitation=print).list_tools()] == ["s__echo"]
+
+
+def test_one_user_may_have_many_sets_of_headers_at_once(hub, other):
+    other.on("tools/list", lambda request: {"tools": [tool(f"for_{request.headers['X-Chat']}")]})
+    jobs = [view(hub, "ann", headers={"X-Chat": str(n)}).start("list_tools") for n in range(24)]
+    assert [[each.name for each in job.result()] for job in jobs] == [[f"other__for_{n}"] for n in range(24)]
+    assert hub.call_tool("other__for_me", headers={"X-Chat": "me"}).text == "ok"
+
+
+def test_a_restart_for_one_users_handlers_empties_nobodys_list(open_hub, scripted):
+    script = scripted("stdio", LEGACY)
+    hub = open_hub({"s": script.target})
+    script.once("tools/list", lambda request: None)
+    job = view(hub, "bob").start("list_tools", fresh=True)
+    script.wait_for("tools/list", 2)
+    assert len(view(hub, "ann", on_elicitation=print).list_tools()) == len(job.result()) == 1
+
+
+def test_a_function_that_fails_at_first_does_not_leave_the_status_failed(open_hub, other):
+    tokens = ["a-good-token", None]
+    hub = open_hub({"s": Http(other.target, auth=Bearer(tokens.pop))})
+    eventually(lambda: hub.status()["s"].state == "ready")

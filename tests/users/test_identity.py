@@ -262,3 +262,17 @@ def test_a_live_token_stays_masked_however_many_others_pass(connect, user_server
 def test_bearers_user_is_text():
     with pytest.raises(ConfigError, match="must be text"):
         Bearer(lambda: "token", user=7)
+
+
+def test_a_subscription_does_not_go_on_as_whomever_the_function_has_moved_on_to(connect, user_server):
+    tokens = [token_of("ann")]
+    client = connect(Http(user_server.target, auth=Bearer(lambda: tokens[-1])))
+    with client.listen(tools=True) as events:
+        tokens.append(token_of("bob"))
+        user_server.expired.add(token_of("ann"))
+        user_server.seen("subscriptions/listen" if user_server.is_stateless else "GET")[0].cut()
+        with pytest.raises(AuthError):
+            while events.next(10):
+                pass
+    assert "bob" not in map(user_of, user_server.requests)
+    assert client.discover().instructions == "bob"

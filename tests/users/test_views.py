@@ -1,13 +1,14 @@
 """`for_user` on a client: shared and own processes, and the end of idle users."""
 
 import gc
+import itertools
 import threading
 from functools import partial
 
 import pytest
 
-from mcpdial import ConfigError, Http, RequestTimeoutError, Stdio, TransportError
-from mcpdial.auth import Bearer
+from mcpdial import AuthError, ConfigError, Http, RequestTimeoutError, Stdio, TransportError
+from mcpdial.auth import Bearer, MemoryStore, OAuth
 from mcpdial.client.session import Session
 from mcpdial.testing import Context, Server
 from tests.support import LEGACY, STATELESS, eventually
@@ -178,7 +179,6 @@ def test_a_shared_legacy_process_gets_no_users_roots(connect, script):
 
 
 @on_stdio
-@on_legacy
 def test_a_shared_processs_output_reaches_no_user(connect, script, caplog):
     own, anns = [], []
     ann = view(connect(script, on_log=own.append), "ann", on_log=anns.append)
@@ -294,3 +294,56 @@ def test_nothing_is_kept_of_users_who_have_been_dropped(open_hub, service, user_
         with_token(client, name).call_tool("whoami")
         with_token(hub, name).call_tool("s__whoami")
     eventually(lambda: sessions() - before <= 2 * (3 + 1))
+
+
+@pytest.mark.parametrize("auth", [None, OAuth(store=MemoryStore(), interactive=False)])
+def test_a_view_with_no_token_yet_does_not_run_as_the_targets_account(connect, user_server, auth):
+    client = connect(Http(user_server.target, {"Authorization": token_of("service")}))
+    with pytest.raises(AuthError):
+        view(client, "ann", auth=auth).call_tool("whoami")
+
+
+def test_the_tokens_of_a_views_own_function_are_all_its_users(service, user_server):
+    client, numbers = service(), itertools.count()
+    for _ in range(2):
+        view(client, "ann", auth=Bearer(lambda: token_of("ann", next(numbers)))).call_tool("whoami")
+    assert user_server.by_user("tools/list") == ["ann"]
+
+
+@on_legacy
+def test_refused_tokens_push_out_no_session_that_works(service, user_server):
+    client = service(max_users=2)
+    with_token(client, "ann").call_tool("whoami")
+    user_server.expired.add(token_of("stranger"))
+    for number in range(5):
+        with pytest.raises(AuthError):
+            view(client, f"user{number}", auth=Bearer(token_of("stranger"))).call_tool("whoami")
+    with_token(client, "ann").call_tool("whoami")
+    assert user_server.by_user("initialize").count("ann") == 1
+
+
+@on_legacy
+def test_one_users_open_requests_take_no_turn_of_anothers(service, user_server, monkeypatch):
+    monkeypatch.setattr("mcpdial.transports.http.channel.MAX_OPEN_REQUESTS", 1)
+    client = service()
+    user_server.once("tools/call", lambda request: None)
+    job = with_token(client, "ann").start("call_tool", "whoami")
+    waiting = user_server.wait_for("tools/call")
+    assert with_token(client, "bob").call_tool("whoami", timeout=10).text == "bob"
+    waiting.result(user_server.default(waiting))
+    job.result()
+
+
+@on_stdio
+@on_legacy
+def test_a_question_during_any_request_of_another_user_is_refused(connect, script):
+    client = connect(script, on_elicitation=answers("service"))
+    for method in ("tools/call", "prompts/list"):
+        script.on(method, lambda request: None)
+    jobs = [view(client, "ann").start("list_prompts"), view(client, "bob").start("call_tool", "echo")]
+    requests = [script.wait_for(method) for method in ("prompts/list", "tools/call")]
+    script.push(QUESTION)
+    assert "error" in script.wait_for("response").message
+    for job, request in zip(jobs, requests, strict=True):
+        request.result({})
+        job.result()

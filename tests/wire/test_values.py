@@ -5,7 +5,9 @@ import pickle
 
 import pytest
 
-from mcpdial import CallToolResult, ElicitResult, TextContent, Tool
+from mcpdial import CallToolResult, ElicitParams, ElicitResult, HubTool, TextContent, Tool
+from mcpdial._wire import methods
+from mcpdial.types._value import TYPES
 
 WIRE = {"content": [{"type": "text", "text": "a", "annotations": {"priority": 1, "x": None}}], "extra": {"a": [1]}}
 
@@ -43,3 +45,16 @@ def test_building_a_value_checks_it():
         Tool(name="a", input_schema={}, inputSchema={})
     with pytest.raises(ValueError, match="Expected `str`"):
         Tool(name=1, input_schema={})
+
+
+def test_a_request_for_input_is_read_as_it_is_on_the_wire():
+    assert ElicitParams.from_dict({"message": "Who?"}).message == "Who?"
+
+
+def test_to_wire_leaves_out_what_mcpdial_added():
+    wire = {"name": "s__add", "inputSchema": {}, "x-cost": 3}
+    assert HubTool.from_dict(wire | {"mcpdial/server": "s", "mcpdial/ownName": "add"}).to_wire() == wire
+
+
+def test_every_type_in_the_method_table_exists():
+    assert {row.type for row in methods.BY_NAME.values()} - {""} <= set(TYPES)

@@ -1,6 +1,6 @@
 """Tells a server's author what a strict client will trip on. It never calls a tool.
 
-`survey` finds the versions that work and runs the `rules` on a `subject`, which talks through a `dialog`.
+`run` finds the versions that work and runs the `rules` on a `server`, which talks through a `connection`.
 """
 
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Opens a dialog in one version. Unlike a client it never falls back, since each version is a question."""
+"""Opens a connection in one version. Unlike a client it never falls back, since each version is a question."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -25,7 +25,7 @@ def introduction(opening: Probe) -> Json | None:
 
 
 def agreed_version(opening: Probe) -> str | None:
-    """The version that a dialog goes on in, if it is one that there are rules for."""
+    """The version that a connection goes on in, if it is one that there are rules for."""
     if (server := introduction(opening)) is None:
         return None
     if opening.method is methods.DISCOVER:
@@ -35,6 +35,8 @@ def agreed_version(opening: Probe) -> str | None:
 
 
 class Opener:
+    """Makes the connections of one check, and remembers how long the server takes to start."""
+
     def __init__(self, context: ClientContext) -> None:
         self.context = context
         self.is_old_sse = False
@@ -47,77 +49,79 @@ class Opener:
     async def open(self, version: str, transcript: Transcript) -> AsyncIterator[tuple[RawConnection, Probe]]:
         """A new connection, and the `server/discover` or `initialize` that opened it or failed to."""
         started = monotonic()
-        dialog = RawConnection(
+        connection = RawConnection(
             self.context, version, transcript, old_sse=self.is_old_sse and not versions.is_stateless(version)
         )
         try:
-            await dialog.within(self._patience, "connecting", dialog.channel.open())
+            await connection.within(self._patience, "connecting", connection.channel.open())
             if versions.is_stateless(version):
-                opening, is_spoiled = await self._discover(dialog)
+                opening, is_spoiled = await self._discover(connection)
                 if is_spoiled:
-                    await dialog.close()
+                    await connection.close()
                     transcript.started.clear()
-                    dialog = RawConnection(self.context, version, transcript)
-                    await dialog.channel.open()
-                    opening = await self._first(dialog, dialog.draft(methods.DISCOVER))
+                    connection = RawConnection(self.context, version, transcript)
+                    await connection.channel.open()
+                    opening = await self._first(connection, connection.draft(methods.DISCOVER))
             else:
-                opening = await self._first(dialog, dialog.handshake(version))
+                opening = await self._first(connection, connection.handshake(version))
                 may_be_old = opening.failure_kind is FailureKind.NOT_STREAMABLE and not self.is_old_sse
                 if may_be_old and (old := await self._as_old_sse(version, transcript)):
-                    await dialog.close()
+                    await connection.close()
                     transcript.probes.remove(opening)
-                    dialog = old
-                    opening = await self._first(dialog, dialog.handshake(version))
-                await self._start_session(dialog, opening)
+                    connection = old
+                    opening = await self._first(connection, connection.handshake(version))
+                await self._start_session(connection, opening)
             if isinstance(opening.error, AuthError):
                 raise opening.error
             if self._start_up is None and opening.is_answered:
                 self._start_up = monotonic() - started
-            yield dialog, opening
+            yield connection, opening
         finally:
-            await dialog.close()
+            await connection.close()
 
     @property
     def _patience(self) -> float:
         settings = self.context.settings
         return settings.connect_timeout if self._start_up is None else settings.timeout + 2 * self._start_up + GRACE
 
-    async def _first(self, dialog: RawConnection, probe: Probe) -> Probe:
-        await dialog.wait_to_open(self._patience, dialog.send(probe))
-        return await dialog.finish(probe, 0)
+    async def _first(self, connection: RawConnection, probe: Probe) -> Probe:
+        await connection.wait_to_open(self._patience, connection.send(probe))
+        return await connection.finish(probe, 0)
 
-    async def _discover(self, dialog: RawConnection) -> tuple[Probe, bool]:
+    async def _discover(self, connection: RawConnection) -> tuple[Probe, bool]:
         """The probe, and whether it worked on a process that has been sent a handshake meanwhile."""
-        probe = dialog.draft(methods.DISCOVER)
-        probe.is_provocation = True
-        await dialog.wait_to_open(min(PROBE_WAIT, self._patience), dialog.send(probe))
+        probe = connection.draft(methods.DISCOVER)
+        probe.may_lose_id = True
+        await connection.wait_to_open(min(PROBE_WAIT, self._patience), connection.send(probe))
         handshake = None
         if not probe.done:  # only an answer to something else tells a silent legacy server from a slow one
-            handshake = dialog.send(dialog.handshake(versions.NEWEST_LEGACY))
-            await dialog.wait_to_open(self._patience, probe, handshake)
-            is_slow = not dialog.channel.is_process and handshake.done
-            await dialog.wait(self.context.settings.timeout if is_slow else GRACE, probe)
-            dialog.transcript.probes.remove(await dialog.finish(handshake, 0))
+            handshake = connection.send(connection.handshake(versions.NEWEST_LEGACY))
+            await connection.wait_to_open(self._patience, probe, handshake)
+            is_slow = not connection.channel.is_process and handshake.done
+            await connection.wait(self.context.settings.timeout if is_slow else GRACE, probe)
+            connection.transcript.probes.remove(await connection.finish(handshake, 0))
             self.is_mute = not probe.done and isinstance(handshake.error, TimeoutError)
-        await dialog.finish(probe, 0)
-        probe.is_provocation = False
-        return probe, handshake is not None and dialog.channel.is_process and introduction(probe) is not None
+        await connection.finish(probe, 0)
+        probe.may_lose_id = False
+        return probe, handshake is not None and connection.channel.is_process and introduction(probe) is not None
 
     async def _as_old_sse(self, version: str, transcript: Transcript) -> RawConnection | None:
-        dialog = RawConnection(self.context, version, transcript, old_sse=True)
+        connection = RawConnection(self.context, version, transcript, old_sse=True)
         try:
-            await dialog.within(self.context.settings.timeout, "opening the event stream", dialog.channel.open())
+            await connection.within(
+                self.context.settings.timeout, "opening the event stream", connection.channel.open()
+            )
         except BaseException as error:
-            await dialog.close()
+            await connection.close()
             if isinstance(error, TransportError | TimeoutError):
                 return None
             raise
         self.is_old_sse = True
-        return dialog
+        return connection
 
     @staticmethod
-    async def _start_session(dialog: RawConnection, handshake: Probe) -> None:
+    async def _start_session(connection: RawConnection, handshake: Probe) -> None:
         if agreed := agreed_version(handshake):
-            dialog.version = agreed
-            await dialog.ask(dialog.draft(methods.INITIALIZED))
-            await dialog.channel.start_session()
+            connection.version = agreed
+            await connection.ask(connection.draft(methods.INITIALIZED))
+            await connection.channel.start_session()

@@ -10,6 +10,8 @@ Severity: TypeAlias = Literal["error", "warning"]
 
 
 class Finding(Struct, frozen=True):
+    """One thing that a client would trip on."""
+
     rule: str
     severity: Severity
     version: str
@@ -34,6 +36,8 @@ class Outcome(Struct, frozen=True):
 
 
 class Report(Struct, kw_only=True):
+    """All that one check found."""
+
     server: str
     transport: Literal["stdio", "streamable-http", "http+sse"]
     versions: list[str] = []

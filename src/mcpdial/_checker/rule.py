@@ -14,7 +14,9 @@ OLDEST, STATELESS, NEWEST_LEGACY = versions.SUPPORTED[-1], versions.STATELESS, v
 STREAMABLE, JUNE_2025 = versions.WITH_BATCHES, "2025-06-18"
 
 
-class Fault(NamedTuple):
+class Violation(NamedTuple):
+    """What a rule yields, before it is quoted as a finding."""
+
     severity: Severity
     place: str
     """A page and a heading in the specification of the version being checked."""
@@ -24,20 +26,22 @@ class Fault(NamedTuple):
     """What offends, if that is not the probe's whole answer."""
 
 
-def must(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Fault:
-    return Fault("error", place, text, probe, message)
+def must(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Violation:
+    return Violation("error", place, text, probe, message)
 
 
-def should(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Fault:
-    return Fault("warning", place, text, probe, message)
+def should(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Violation:
+    return Violation("warning", place, text, probe, message)
 
 
-Faults: TypeAlias = AsyncGenerator[Fault]
-Judge: TypeAlias = Callable[[ServerUnderTest], Faults]
+Violations: TypeAlias = AsyncGenerator[Violation]
+Judge: TypeAlias = Callable[[ServerUnderTest], Violations]
 Over: TypeAlias = Literal["stdio", "HTTP", "Streamable HTTP"]
 
 
 class Rule(NamedTuple):
+    """A named check, with the versions and the transport that it is for."""
+
     name: str
     judge: Judge
     since: str
@@ -46,7 +50,7 @@ class Rule(NamedTuple):
 
     def obstacle(self, server: ServerUnderTest) -> str | None:
         """Why the rule does not apply, if it does not."""
-        channel = server.dialog.channel
+        channel = server.connection.channel
         fits = {
             "stdio": channel.is_process,
             "HTTP": channel.has_headers,

@@ -12,11 +12,10 @@ from .._wire.codec import dump
 from ..client.connection.negotiation import offered_versions, refuse_versions
 from ..client.context import ClientContext
 from ..errors import McpError, ProtocolError, UnsupportedVersionError
-from ..transports.channel import server_error
 from ..transports.targets import Stdio
 from .opening import Opener, agreed_version
 from .report import Finding, Outcome, Report
-from .rule import SPECIFICATION, Fault, Rule
+from .rule import SPECIFICATION, Rule, Violation
 from .rules import AFTER_CLOSING, LEGACY_UNKNOWN, ON_THE_WIRE, PROBING
 from .server import ServerUnderTest, SkipError
 from .transcript import Probe, Transcript
@@ -26,6 +25,8 @@ MAX_QUOTED = 1000
 
 
 class CheckRun:
+    """Tries each version, and runs the rules on those that work."""
+
     def __init__(self, context: ClientContext, only: str | None) -> None:
         self._context, self._only = context, only
         self._opener = Opener(context)
@@ -69,9 +70,9 @@ class CheckRun:
     async def _try(self, version: str) -> None:
         """Open in a version. If it is the first of its era to work, probe it."""
         report = self._report
-        async with AsyncExitStack() as connection:
-            dialog, opening = await connection.enter_async_context(self._opener.open(version, Transcript()))
-            server = ServerUnderTest(self._opener, connection, dialog, opening)
+        async with AsyncExitStack() as stack:
+            connection, opening = await stack.enter_async_context(self._opener.open(version, Transcript()))
+            server = ServerUnderTest(self._opener, stack, connection, opening)
             server.handshakes = self._handshakes
             if opening.method is methods.INITIALIZE:
                 self._handshakes[version] = opening
@@ -107,7 +108,7 @@ class CheckRun:
         opening, name = server.opening, self._context.name
         error = opening.error
         if opening.refusal:
-            error = server_error(server.dialog, opening.method.name, opening.refusal, opening.status)
+            error = server.connection.server_error(opening.method.name, opening.refusal, opening.status)
         named = (opening.value or {}).get("protocolVersion")
         if (offered := [named] if isinstance(named, str) else offered_versions(error)) is not None:
             try:
@@ -119,14 +120,14 @@ class CheckRun:
 
     async def _judge(self, server: ServerUnderTest, rules: tuple[Rule, ...]) -> None:
         for rule in rules:
-            faults: dict[str, Fault] = {}
+            faults: dict[str, Violation] = {}
             reason = rule.obstacle(server) or await self._collect(rule, server, faults)
             self._report.findings += [self._finding(rule, server, fault) for fault in faults.values()]
             status: Any = "failed" if faults else "skipped" if reason else "passed"
             self._report.rules.append(Outcome(rule.name, server.version, status, reason and self._quote(reason)))
 
     @staticmethod
-    async def _collect(rule: Rule, server: ServerUnderTest, faults: dict[str, Fault]) -> str | None:
+    async def _collect(rule: Rule, server: ServerUnderTest, faults: dict[str, Violation]) -> str | None:
         """Gather a rule's faults, each once. If it stops early, say why."""
         try:
             async with aclosing(rule.judge(server)) as found:
@@ -140,7 +141,7 @@ class CheckRun:
             return "an answer is nested too deeply"
         return None
 
-    def _finding(self, rule: Rule, server: ServerUnderTest, fault: Fault) -> Finding:
+    def _finding(self, rule: Rule, server: ServerUnderTest, fault: Violation) -> Finding:
         probe = fault.probe
         message = probe.evidence() if fault.message is None and probe else fault.message
         return Finding(

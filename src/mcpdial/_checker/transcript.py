@@ -1,34 +1,20 @@
 """The evidence: what was sent, and everything that the server said."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._wire.codec import Frame, Json
 from ..errors import RequestTimeoutError
-from ..transports.channel import Exchange
+from ..transports.channel import Exchange, HttpHead
 
 # Of each kind of message that nobody asked for, this many are kept, and none larger than this.
 MAX_KEPT, MAX_KEPT_SIZE = 100, 1 << 16
 
 
-class Head(NamedTuple):
-    """The start of an HTTP answer."""
-
-    status: int
-    media_type: str
-    session: str | None
-
-
 class Probe(Exchange, eq=False, kw_only=True):
     """A message to the server, and its answer as it came, valid or not."""
 
-    header_changes: Mapping[str, str | None] = {}
-    """Applied after the transport's own headers. None removes one."""
-    is_provocation: bool = False
-    """The server may be unable to read it, and so may answer without its id."""
-    response: Json | None = None
-    head: Head | None = None
+    head: HttpHead | None = None
 
     @property
     def status(self) -> int | None:
@@ -86,7 +72,7 @@ class Transcript:
     """Responses that no request was waiting for."""
     started: dict[str, Json] = field(default_factory=dict)
     """The server's first request or notification of each method."""
-    streams: list[Head] = field(default_factory=list)
+    streams: list[HttpHead] = field(default_factory=list)
     """The answers to GET."""
     exits_when_stdin_closes: bool | None = None
 
@@ -111,4 +97,4 @@ class Transcript:
 
     def results(self) -> list[tuple[Probe, Json]]:
         """The results of the requests that were in order."""
-        return [(each, each.value) for each in self.probes if each.value is not None and not each.is_provocation]
+        return [(each, each.value) for each in self.probes if each.value is not None and not each.may_lose_id]

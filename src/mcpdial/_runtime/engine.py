@@ -16,7 +16,7 @@ class Engine(ABC):
         self._closer: asyncio.Task[None] | None = None
 
     async def _connect(self) -> None:  # noqa: B027
-        """What `open` waits for. A link has none: it connects when a call needs it."""
+        """What `open` waits for. A connector has none: it connects when a call needs it."""
 
     @abstractmethod
     async def _shut_down(self) -> None:
@@ -26,7 +26,7 @@ class Engine(ABC):
         self._start_closer()
         try:
             await self._connect()
-        except Exception:  # after a cancellation, the front closes it
+        except Exception:  # after a cancellation, the facade closes it
             await self.close()
             raise
 
@@ -54,5 +54,5 @@ class Engine(ABC):
             await self._shut_down()
             raise
         finally:
-            if self.engine_loop.engine is self:  # a hub's clients share its home
+            if self.engine_loop.engine is self:  # a hub's clients share its loop
                 self.engine_loop.stop()

@@ -3,9 +3,9 @@
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import TransportError
 from .engine import Engine
@@ -13,7 +13,7 @@ from .loop import EngineLoop
 
 
 class Facade(ABC):
-    """Each connect after a close makes a new engine. A front that is collected closes its engine."""
+    """Each connect after a close makes a new engine. A facade that is collected closes its engine."""
 
     _engine_loop: EngineLoop
     _finalizer: "weakref.finalize[[Callable[[], object]], Facade]"
@@ -72,6 +72,8 @@ class Facade(ABC):
 
 
 class AsyncFacade(Facade):
+    """Connects and closes under asyncio or trio."""
+
     async def connect(self) -> Self:
         """Start or reach the server, or all of a hub's side by side. A hub's failures show in `status()`."""
         with self._opening(blocking=False) as engine:
@@ -93,6 +95,8 @@ class AsyncFacade(Facade):
 
 
 class BlockingFacade(Facade):
+    """Connects and closes while the caller blocks."""
+
     def connect(self) -> Self:
         """Start or reach the server, or all of a hub's side by side. A hub's failures show in `status()`."""
         with self._opening(blocking=True) as engine:
@@ -111,3 +115,31 @@ class BlockingFacade(Facade):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class AsyncView(AsyncFacade):
+    """A facade on another's engine, which it neither starts nor closes."""
+
+    _reach: Callable[[], Coroutine[Any, Any, object]]
+
+    async def connect(self) -> Self:
+        """Wait until this user is connected."""
+        await self._engine_loop.run_async(self._reach())
+        return self
+
+    async def aclose(self) -> None:
+        """Does nothing."""
+
+
+class BlockingView(BlockingFacade):
+    """As `AsyncView`."""
+
+    _reach: Callable[[], Coroutine[Any, Any, object]]
+
+    def connect(self) -> Self:
+        """Wait until this user is connected."""
+        self._engine_loop.run(self._reach())
+        return self
+
+    def close(self) -> None:
+        """Does nothing."""

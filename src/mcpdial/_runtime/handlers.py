@@ -1,18 +1,13 @@
 """Work that the engine hands to the user's runtime."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from .._logs import logger
 from ..errors import ConfigError
-
-if TYPE_CHECKING:
-    from .runtimes import AsyncRuntime
 
 HandlerCall: TypeAlias = tuple[Callable[..., Any], tuple[Any, ...]]
 
@@ -61,13 +56,13 @@ class HandlerJob:
                 if self._gives_up_on(error):
                     return
 
-    async def run_async(self, runtime: AsyncRuntime) -> None:
+    async def run_async(self, in_time: Callable[["HandlerJob", Awaitable[None]], Awaitable[None]]) -> None:
         for function, args in self._in_time():
             try:
                 self.result = function(*args)
                 if self.result is not None and isinstance(self.result, Awaitable):
                     self.is_overdue = True
-                    await runtime.in_time(self, self._finish(self.result))
+                    await in_time(self, self._finish(self.result))
             except Exception as error:
                 if self._gives_up_on(error):
                     return

@@ -1,4 +1,4 @@
-"""The engine's loop, and the visits that callers elsewhere pay to it."""
+"""Runs the engine's event loop, and lets other threads run coroutines on it."""
 
 import asyncio
 import contextvars
@@ -20,6 +20,8 @@ T = TypeVar("T")
 
 
 class _Submission:
+    """A coroutine from another thread or runtime, and the way back to its caller."""
+
     __slots__ = ("context", "error", "post", "result", "task", "work")
 
     def __init__(self, work: Coroutine[Any, Any, Any], post: Callable[[Any], None]) -> None:
@@ -36,7 +38,7 @@ class _Submission:
         try:
             raise self.error
         finally:
-            self.error = None  # or the traceback would keep this visit alive in a cycle
+            self.error = None  # or the traceback would keep this submission alive in a cycle
 
 
 class EngineLoop:
@@ -52,7 +54,7 @@ class EngineLoop:
         self._thread: threading.Thread | None = None
         self._is_finished = asyncio.Event()
         self.engine: object = None
-        """What this home was made for. It retires the home, and a forked child must not finalize it."""
+        """The engine that this loop was made for. It stops the loop, and a forked child must not finalize it."""
         self.is_stopped = False
         self.is_inherited = False
         if isinstance(self._runtime, Asyncio) and has_pipes(asyncio.get_running_loop()):
@@ -96,7 +98,7 @@ class EngineLoop:
             self._submit(submission)
             while (item := await mailbox.get()) is not submission:
                 job, done = item
-                await job.run_async(runtime)
+                await job.run_async(runtime.in_time)
                 done()
         except BaseException:
             self.call_soon(self._cancel, submission)
@@ -122,7 +124,7 @@ class EngineLoop:
         return is_running and not (self.is_stopped or self.is_inherited)
 
     def _submit(self, submission: _Submission) -> None:
-        # Registered before the check: then either the loop sees the visit before it stops, or we see it retired.
+        # Registered before the check: then either the loop sees it before stopping, or we see the loop stopped.
         self._submissions.add(submission)
         if not self.is_reachable:
             submission.work.close()
@@ -163,7 +165,7 @@ class EngineLoop:
         )
 
     def join(self) -> None:
-        """Wait for the private thread to end, unless a visit still needs it."""
+        """Wait for the private thread to end, unless a submission still needs it."""
         if self._thread is not None and self.is_stopped and not (self._submissions or self.is_inherited):
             self._thread.join(1)
 
@@ -209,7 +211,7 @@ class EngineLoop:
             self._stop_if_idle()
 
     def stop(self) -> None:
-        """Take no more visits, and end the private thread once those under way have ended."""
+        """Take no more submissions, and end the private thread once those under way have ended."""
         self.is_stopped = True
         _engine_loops.discard(self)
         self._reject_submitted()
@@ -222,7 +224,7 @@ class EngineLoop:
             self._is_finished.set()
 
     async def gather(self, works: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
-        """Run each in a task of its own, with its errands still going to the current task's caller."""
+        """Run each in a task of its own, with its handlers still going to the current task's caller."""
         tasks = [asyncio.Task(work) for work in works]
         if (submission := self._by_task.get(asyncio.current_task())) is not None:
             self._by_task.update(dict.fromkeys(tasks, submission))
@@ -235,10 +237,10 @@ class EngineLoop:
             await asyncio.gather(*tasks, return_exceptions=True)
 
     async def run_handlers(self, job: HandlerJob) -> Any:
-        """Run an errand where the caller of the current task is. With no caller, the client finds a worker."""
+        """Run handlers where the caller of the current task is. With no caller, the client finds a worker."""
         submission = self._by_task.get(asyncio.current_task())
         if submission is None and self._thread is None and isinstance(self._runtime, Asyncio):
-            await job.run_async(self._runtime)
+            await job.run_async(self._runtime.in_time)
         else:
             finished = asyncio.Event()
             done = partial(self.call_soon, finished.set)

@@ -17,6 +17,8 @@ from .handlers import HandlerJob
 
 
 class Asyncio:
+    """How to wait and to run handlers in a program's asyncio loop."""
+
     new_event = asyncio.Event
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -46,6 +48,8 @@ class Asyncio:
 
 
 class Trio:
+    """The same, under trio."""
+
     def __init__(self) -> None:
         self._trio: Any = sys.modules["trio"]
         self.new_event = self._trio.Event
@@ -77,7 +81,7 @@ AsyncRuntime: TypeAlias = Asyncio | Trio
 
 async def _perform(runtime: AsyncRuntime, job: HandlerJob, done: Callable[[], None]) -> None:
     try:
-        await job.run_async(runtime)
+        await job.run_async(runtime.in_time)
     finally:
         done()
 
@@ -104,7 +108,7 @@ class Threads:
         self.stop()  # for the next worker
 
     def _work_once(self) -> bool:
-        """A function of its own, so that an idle worker holds nothing of its last errand."""
+        """A function of its own, so that an idle worker holds nothing of its last job."""
         if (item := self._jobs.get()) is None:
             return False
         context, job, done = item

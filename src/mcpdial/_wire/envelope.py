@@ -64,6 +64,24 @@ def meta_of(holder: Json) -> Json:
     return meta if type(meta) is dict else {}
 
 
+def request(request_id: Any, method: str, params: Json | None = None) -> Json:
+    """A notification, if the id is None."""
+    message: Json = {"jsonrpc": "2.0", "id": request_id, "method": method, "params": params}
+    if request_id is None:
+        del message["id"]
+    if params is None:
+        del message["params"]
+    return message
+
+
+def notification(method: str, params: Json | None = None) -> Json:
+    return request(None, method, params or None)
+
+
+def response(request_id: Any, result: Any) -> Json:
+    return {"jsonrpc": "2.0", "id": request_id, "result": result}
+
+
 def error_response(request_id: Any, code: int, message: str, data: Any = None) -> Json:
     error = {"code": code, "message": message} | ({} if data is None else {"data": data})
     return {"jsonrpc": "2.0", "id": request_id, "error": error}

@@ -7,22 +7,13 @@ from functools import lru_cache
 from typing import Any, Literal, TypeAlias
 
 from .codec import Json, plain
+from .methods import Method
 
 VERSION = "MCP-Protocol-Version"
 METHOD = "Mcp-Method"
 NAME = "Mcp-Name"
 SESSION = "Mcp-Session-Id"
 ANNOTATION = "x-mcp-header"
-
-# For each method that sends Mcp-Name, the parameter that it mirrors.
-NAMED_BY = {
-    "tools/call": "name",
-    "prompts/get": "name",
-    "resources/read": "uri",
-    "tasks/get": "taskId",
-    "tasks/update": "taskId",
-    "tasks/cancel": "taskId",
-}
 
 # Header name to the path of the argument that it mirrors.
 Mirrors: TypeAlias = dict[str, tuple[str, ...]]
@@ -62,9 +53,9 @@ def decode_value(text: str) -> str:
     return binascii.a2b_base64(text[len(_PREFIX) : -len(_SUFFIX)], strict_mode=True).decode()
 
 
-def routing_headers(method: str, params: Json) -> dict[str, str]:
-    headers = {METHOD: encode_value(method)}
-    if method in NAMED_BY and isinstance(name := params.get(NAMED_BY[method]), str):
+def routing_headers(method: Method, params: Json) -> dict[str, str]:
+    headers = {METHOD: encode_value(method.name)}
+    if method.named_by and isinstance(name := params.get(method.named_by), str):
         headers[NAME] = encode_value(name)
     return headers
 

@@ -8,8 +8,8 @@ from .envelope import EDGE
 _MESSAGE_START = re.compile(rb'\{\s*"(?:jsonrpc|id|result|error)"')
 _TERMINAL_CODE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)")
 # A log sets its label apart from what it quotes, as in `sent: {` or `reply={`. A banner runs into the message, or
-# trails off in dots or a carriage return.
-_BANNER_END = re.compile(rb"(?:\A|[A-Za-z0-9.!%]|(?:\.\.\.|\xe2\x80\xa6|\r) *)\Z")
+# ends as a prompt does, or trails off in dots or a carriage return.
+_BANNER_END = re.compile(rb"(?:\A|[A-Za-z0-9.!%]|\w> ?|(?:\.\.\.|\xe2\x80\xa6|\r) *)\Z")
 
 
 class Overlong(bytes):
@@ -17,6 +17,8 @@ class Overlong(bytes):
 
 
 class LineSplitter:
+    """Keeps the unfinished line between chunks."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._partial = bytearray()

@@ -21,18 +21,6 @@ MISSING_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 
-TOOLS_CHANGED = "notifications/tools/list_changed"
-PROMPTS_CHANGED = "notifications/prompts/list_changed"
-RESOURCES_CHANGED = "notifications/resources/list_changed"
-RESOURCE_UPDATED = "notifications/resources/updated"
-ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
-# The member of a subscription's filter that asks for each change of a list.
-LIST_CHANGES = {
-    TOOLS_CHANGED: "toolsListChanged",
-    PROMPTS_CHANGED: "promptsListChanged",
-    RESOURCES_CHANGED: "resourcesListChanged",
-}
-
 # Only a stateless server sends these, so they reveal its era.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CLIENT_CAPABILITY, UNSUPPORTED_VERSION)
 

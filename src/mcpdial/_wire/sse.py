@@ -10,12 +10,14 @@ _BOM = b"\xef\xbb\xbf"
 
 
 class SseEvent(NamedTuple):
+    """One event of a stream."""
+
     kind: bytes
     data: Frame
 
 
 class EventTooLargeError(ValueError):
-    pass
+    """An event is past the parser's limit."""
 
 
 class EventParser:

@@ -21,8 +21,12 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLIMBS = re.compile(r"\0|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?[/\\]")
 
+_MAX_PARENT_URI = 2048
+
 
 class _Operator(NamedTuple):
+    """How one kind of expression is written."""
+
     first: str
     separator: str
     stops: str
@@ -43,6 +47,8 @@ _OPERATORS = {
 
 
 class _Variable(NamedTuple):
+    """A name in an expression, with its modifier."""
+
     name: str
     prefix: int | None
     is_exploded: bool
@@ -133,7 +139,7 @@ def could_match(template: str, uri: str) -> bool:
 
 
 class _Mismatch(Exception):
-    pass
+    """The URI has the template's form, but a value that it may not have."""
 
 
 def _parse(expression: str) -> tuple[_Operator, list[_Variable]]:
@@ -240,3 +246,9 @@ def _reconcile(found: list[tuple[_Variable, Value]]) -> dict[str, Value]:
         if value != (whole[: variable.prefix] if isinstance(whole, str) else whole):
             raise _Mismatch
     return values
+
+
+def covering(uri: str) -> list[str]:
+    """The URI, and those of the resources that it may be a part of. An update may name a part."""
+    parents = [uri[:at] for at, character in enumerate(uri[:_MAX_PARENT_URI]) if character == "/"]
+    return [uri, *parents, *(f"{parent}/" for parent in parents)]

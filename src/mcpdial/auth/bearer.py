@@ -35,9 +35,9 @@ class Bearer(Auth):
     def varies_by_call(self) -> bool:
         return callable(self.token)
 
-    async def for_call(self, context: AuthContext) -> tuple[Hashable, Auth]:
-        if self.user is not None:
-            return ("user", self.user), _OfCall(self.token, copy_context(), None)
+    async def for_call(self, context: AuthContext, *, is_named: bool) -> tuple[Hashable, Auth]:
+        if is_named or self.user is not None:
+            return None if is_named else ("user", self.user), _OfCall(self.token, copy_context(), None)
         token = admit_token(context, await consult(context, self.token, _WHAT), _WHAT)
         return token, _OfCall(self.token, copy_context(), token)
 
@@ -99,14 +99,18 @@ class _PinnedPresenter(_Presenter):
     def __init__(self, source: TokenSource, context: AuthContext, variables: Context, token: str) -> None:
         super().__init__(source, context, variables)
         self._token = token
+        self._has_call = True
         context.secrets.add(token)
+
+    def on_call_end(self) -> None:
+        self._has_call = False
 
     async def credential(self) -> str:
         return f"Bearer {self._token}"
 
     async def recover(self, response: ClientResponse, tried: list[str], *, may_prompt: bool) -> bool:
-        if not (may_prompt or response.method == "POST"):
-            return False  # a session's stream or end belongs to no call, and the function may be on another user by now
+        if not self._has_call:
+            return False  # the function may be on another user by now
         refused = self._token
         is_new = await super().recover(response, tried, may_prompt=may_prompt)
         if self._token != refused:

@@ -1,11 +1,13 @@
 """`AsyncClient`: the operations, each a thin step from the user's arguments to the engine."""
 
+# mypy: warn-return-any=False
+
 from asyncio import _get_running_loop
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, cast, overload
+from typing import Any, TypeVar, Unpack, cast, overload
 
-from .._runtime import AsyncFacade
+from .._runtime import AsyncFacade, AsyncView
 from .._wire import methods
 from .._wire.codec import Json
 from .._wire.methods import Method
@@ -24,19 +26,14 @@ from ..types import (
     ResourceTemplate,
     Task,
     Tool,
-    Value,
 )
+from ..types.skills import Skill
 from .base import BaseClient, BaseView
-from .features import paging
 from .options import CallOptions, UserOptions, check_log_level
 from .params import Arguments, as_object, named_params, prompt_params, reference
 from .subscription import AsyncSubscription
 
-if TYPE_CHECKING:
-    from ..skills import Skill
-
 T = TypeVar("T")
-V = TypeVar("V", bound=Value)
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
 
@@ -96,32 +93,29 @@ class AsyncClient(BaseClient, AsyncFacade):
     @operation
     async def list_resources(self, **options: Unpack[CallOptions]) -> list[Resource]:
         """Every resource, from all pages."""
-        with await self._engine.begin(self._caller, options) as (session, call):
-            return await session.paginator.collect(paging.RESOURCES, call)
+        return await _list(self, methods.LIST_RESOURCES, options)
 
     @operation
     async def list_resource_templates(self, **options: Unpack[CallOptions]) -> list[ResourceTemplate]:
         """Every resource template, from all pages."""
-        with await self._engine.begin(self._caller, options) as (session, call):
-            return await session.paginator.collect(paging.TEMPLATES, call)
+        return await _list(self, methods.LIST_TEMPLATES, options)
 
     @operation
     async def read_resource(self, uri: str, **options: Unpack[CallOptions]) -> ReadResourceResult:
         """The contents of a resource."""
-        return await _ask(self, ReadResourceResult, methods.READ_RESOURCE, {"uri": str(uri)}, options)
+        return await _ask(self, methods.READ_RESOURCE, {"uri": str(uri)}, options)
 
     @operation
     async def list_prompts(self, **options: Unpack[CallOptions]) -> list[Prompt]:
         """Every prompt, from all pages."""
-        with await self._engine.begin(self._caller, options) as (session, call):
-            return await session.paginator.collect(paging.PROMPTS, call)
+        return await _list(self, methods.LIST_PROMPTS, options)
 
     @operation
     async def get_prompt(
         self, name: str, arguments: Mapping[str, str] | None = None, **options: Unpack[CallOptions]
     ) -> GetPromptResult:
         """A prompt's messages, with the arguments filled in."""
-        return await _ask(self, GetPromptResult, methods.GET_PROMPT, prompt_params(name, arguments), options)
+        return await _ask(self, methods.GET_PROMPT, prompt_params(name, arguments), options)
 
     @operation
     async def complete(
@@ -140,7 +134,7 @@ class AsyncClient(BaseClient, AsyncFacade):
         params: Json = {"ref": reference(ref), "argument": {"name": argument, "value": value}}
         if context:
             params["context"] = {"arguments": context}
-        return await _ask(self, CompleteResult, methods.COMPLETE, params, options)
+        return await _ask(self, methods.COMPLETE, params, options)
 
     def listen(
         self,
@@ -173,14 +167,14 @@ class AsyncClient(BaseClient, AsyncFacade):
         self, name: str, arguments: Arguments = None, *, defer: Iterable[InputKind], **options: Unpack[CallOptions]
     ) -> CallToolResult | PendingInput:
         """As `call_tool`, but input of the kinds in `defer` is handed back, to be answered with `resume()`."""
-        return await _defer(self, methods.CALL_TOOL, named_params(name, arguments), defer, options)  # type: ignore[no-any-return]
+        return await _defer(self, methods.CALL_TOOL, named_params(name, arguments), defer, options)
 
     @operation
     async def try_read_resource(
         self, uri: str, *, defer: Iterable[InputKind], **options: Unpack[CallOptions]
     ) -> ReadResourceResult | PendingInput:
         """As `read_resource`, but input of the kinds in `defer` is handed back."""
-        return await _defer(self, methods.READ_RESOURCE, {"uri": str(uri)}, defer, options)  # type: ignore[no-any-return]
+        return await _defer(self, methods.READ_RESOURCE, {"uri": str(uri)}, defer, options)
 
     @operation
     async def try_get_prompt(
@@ -192,7 +186,7 @@ class AsyncClient(BaseClient, AsyncFacade):
         **options: Unpack[CallOptions],
     ) -> GetPromptResult | PendingInput:
         """As `get_prompt`, but input of the kinds in `defer` is handed back."""
-        return await _defer(self, methods.GET_PROMPT, prompt_params(name, arguments), defer, options)  # type: ignore[no-any-return]
+        return await _defer(self, methods.GET_PROMPT, prompt_params(name, arguments), defer, options)
 
     @operation
     async def resume(
@@ -200,7 +194,7 @@ class AsyncClient(BaseClient, AsyncFacade):
     ) -> CallToolResult | ReadResourceResult | GetPromptResult | PendingInput:
         """Carry on with an answer for each of `pending.requests`. Any client of the same server will do."""
         with await self._engine.begin(self._caller, options) as (session, call):
-            return await session.resume(pending, dict(answers), call)  # type: ignore[no-any-return]
+            return await session.resume(pending, dict(answers), call)
 
     # Tasks.
 
@@ -233,38 +227,32 @@ class AsyncClient(BaseClient, AsyncFacade):
     # The Skills extension.
 
     @operation
-    async def list_skills(self, **options: Unpack[CallOptions]) -> "list[Skill]":
+    async def list_skills(self, **options: Unpack[CallOptions]) -> list[Skill]:
         """The entries of the skills that the server lists. No file is fetched."""
-        from .. import skills
-
-        with await self._engine.begin(self._caller, options) as (session, call):
-            return await skills.list_skills(session, call)
+        return await _list(self, methods.LIST_SKILLS, options)
 
     @operation
-    async def get_skill(self, uri: str, **options: Unpack[CallOptions]) -> "Skill":
+    async def get_skill(self, uri: str, **options: Unpack[CallOptions]) -> Skill:
         """The entry of a skill, listed or not, by the URI of its SKILL.md."""
-        from .. import skills
+        from .features import skills  # which loads YAML
 
         with await self._engine.begin(self._caller, options) as (session, call):
-            return await skills.get_skill(session, uri, call)
+            return await skills.get_skill(session.requests, uri, call)
 
     @operation
     async def read_skill(
-        self, skill: "Skill | str", path: str = "SKILL.md", **options: Unpack[CallOptions]
+        self, skill: Skill | str, path: str = "SKILL.md", **options: Unpack[CallOptions]
     ) -> ResourceContents:
         """One file of a skill, verified against the entry's size, digest and front matter."""
-        from .. import skills
+        from .features import skills  # which loads YAML
 
         with await self._engine.begin(self._caller, options) as (session, call):
-            return await skills.read_skill(session, skill, path, call)
+            return await skills.read_skill(session.requests, session.cache, skill, path, call)
 
     @operation
     async def read_directory(self, uri: str, **options: Unpack[CallOptions]) -> list[Resource]:
         """The direct children of a directory resource, such as a skill's folder."""
-        from .. import skills
-
-        with await self._engine.begin(self._caller, options) as (session, call):
-            return await skills.read_directory(session, uri, call)
+        return await _list(self, methods.READ_DIRECTORY, options, {"uri": uri})
 
     # Legacy only. On the stateless wire each raises ProtocolError, which says what to use instead.
 
@@ -307,16 +295,8 @@ class AsyncClient(BaseClient, AsyncFacade):
         await _tell(self, methods.ROOTS_CHANGED, None, {})
 
 
-class AsyncClientView(BaseView, AsyncClient):
+class AsyncClientView(BaseView, AsyncView, AsyncClient):
     """What `for_user` and `hub[name]` give."""
-
-    async def connect(self) -> Self:
-        """Wait until the server is connected for this user."""
-        await self._engine_loop.run_async(self._reach())
-        return self
-
-    async def aclose(self) -> None:
-        """Does nothing: the connection is its owner's."""
 
 
 # Functions rather than methods, because `Client` borrows the operations and has no others.
@@ -327,9 +307,14 @@ async def _tell(client: BaseClient, method: Method, params: Json | None, options
         await session.requests.result(method, params, call)
 
 
-async def _ask(client: BaseClient, kind: type[V], method: Method, params: Json, options: CallOptions) -> V:
+async def _ask(client: BaseClient, method: Method, params: Json, options: CallOptions) -> Any:
     with await client._engine.begin(client._caller, options) as (session, call):
-        return await session.ask(kind, method, params, call)
+        return await session.requests.value(method, params, call)
+
+
+async def _list(client: BaseClient, method: Method, options: CallOptions, params: Json | None = None) -> list[Any]:
+    with await client._engine.begin(client._caller, options) as (session, call):
+        return await session.paginator.collect(method, call, params)
 
 
 async def _defer(

@@ -16,6 +16,8 @@ from .options import CallOptions, ClientOptions, ClientSettings, UserOptions
 
 
 class BaseClient(Facade):
+    """Holds the target and the caller, and makes an engine on connecting."""
+
     _engine: ClientEngine
 
     def __init__(self, target: Target | str, **options: Unpack[ClientOptions]) -> None:

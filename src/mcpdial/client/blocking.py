@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Coroutine, Iterable
 from functools import wraps
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
-from .._runtime import BlockingFacade
+from .._runtime import BlockingFacade, BlockingView
 from ..types import CallToolResult
 from .async_client import AsyncClient
 from .base import BaseClient, BaseView
@@ -92,13 +92,5 @@ class Client(BaseClient, BlockingFacade):
     send_roots_list_changed = blocking(AsyncClient.send_roots_list_changed)
 
 
-class ClientView(BaseView, Client):
+class ClientView(BaseView, BlockingView, Client):
     """What `for_user` and `hub[name]` give."""
-
-    def connect(self) -> Self:
-        """Wait until the server is connected for this user."""
-        self._engine_loop.run(self._reach())
-        return self
-
-    def close(self) -> None:
-        """Does nothing: the connection is its owner's."""

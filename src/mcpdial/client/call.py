@@ -49,6 +49,8 @@ class Caller(Struct, eq=False):
     """What its handlers can answer, as dotted paths into the client's capabilities."""
     auth: Auth | None = None
     is_http: bool = False
+    has_own_auth: bool = False
+    """A view has given `auth`, so that its name says whose the tokens are."""
     user: UserKey = UserKey()
     headers: dict[str, str] | None = None
     credentials: Headers = ()
@@ -103,8 +105,6 @@ class Call(Struct, eq=False):
     """The parameters of the latest round of input, once there has been one."""
     job: HandlerJob | None = None
     """The handler that is running for it."""
-    handler_error: Exception | None = None
-    """What a handler raised. It may look like a failure of this call, if the handler called the client."""
 
     @property
     def deadline(self) -> float:

@@ -28,7 +28,7 @@ def user_caller(base: Caller, name: str, options: Mapping[str, Any]) -> Caller:
         raise ConfigError(f"auth must come from mcpdial.auth; a {type(auth).__name__} will not do.")
     if auth is not None and not base.is_http:
         raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
-    caller = replace(base, auth=auth, user=UserKey(name), last_token=None)
+    caller = replace(base, auth=auth, has_own_auth="auth" in options, user=UserKey(name), last_token=None)
     if handlers:
         caller.settings = settings = base.settings.with_handlers(handlers)
         caller.offers = settings.offers

@@ -15,7 +15,7 @@ from .._runtime import EngineLoop, HandlerCall, HandlerJob, closed_error
 from .._runtime.cancellation import cancel_all
 from .._runtime.queues import BoundedQueue
 from .._secrets import Secrets
-from ..errors import RequestTimeoutError
+from ..errors import Option, RequestTimeoutError
 from ..transports.auth import Auth, Authorizer
 from ..transports.channel import SharedPool
 from ..transports.targets import Http, Target, describe
@@ -23,6 +23,13 @@ from .call import Call, Caller
 from .options import ClientSettings
 
 T = TypeVar("T")
+
+
+class HandlerError(Exception):
+    """Carries a handler's exception to the end of its call, so that it is never taken for the call's own failure."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
 
 
 class ClientContext:
@@ -79,10 +86,10 @@ class ClientContext:
         if self.on_token_replaced is not None:
             self.on_token_replaced(old, new)
 
-    def timed_out(self, call: Call, what: str, said: str = "", *, may_have_run: bool = False) -> RequestTimeoutError:
+    def timed_out(self, call: Call, what: str, *, may_have_run: bool = False) -> RequestTimeoutError:
         option, seconds = ("max_time", call.max_time) if monotonic() >= call.deadline else ("timeout", call.timeout)
-        text = f"{self.name}: {what} timed out after {seconds:g} s. If the server needs longer, raise {option}."
-        return RequestTimeoutError(text + said, may_have_run=may_have_run)
+        error = RequestTimeoutError(f"{self.name}: {what} timed out after {seconds:g} s.", may_have_run=may_have_run)
+        return error.with_hint("If the server needs longer, raise ", Option(option), ".")
 
     def spawn(self, work: Coroutine[Any, Any, T], context: Context | None = None) -> asyncio.Task[T]:
         task = asyncio.Task(work, context=context)
@@ -137,8 +144,7 @@ class ClientContext:
         try:
             result = await self.engine_loop.run_handlers(job)
         except Exception as error:
-            call.handler_error = error
-            raise
+            raise HandlerError(error) from None
         finally:
             call.job = None
             self._jobs.discard(job)

@@ -11,7 +11,7 @@ from .._wire.headers import purpose
 from ..transports.auth import Auth, Identity
 from ..transports.targets import Http, Stdio, Target
 from .call import Call, Caller, new_call
-from .context import ClientContext
+from .context import ClientContext, HandlerError
 from .options import CallOptions
 from .session import Session
 from .users import Users
@@ -26,8 +26,16 @@ class Operation(Struct):
     def __enter__(self) -> tuple[Session, Call]:
         return self.session, self.call
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        if (identity := self.call.identity) is not None and identity.authorizer is not None:
+            identity.authorizer.on_call_end()
         self.session.release()
+        if type(raised) is HandlerError:
+            error, context = raised.error, raised.error.__context__
+            try:
+                raise error
+            finally:
+                error.__context__ = context  # as the handler raised it
 
 
 class ClientEngine(Engine):
@@ -85,7 +93,7 @@ class ClientEngine(Engine):
                 context.secrets.add(value, "token" if purpose(name) == "credential" else "header")
             if isinstance(context.target, Http):
                 authorizer = None if auth is None else context.authorizer(auth, is_of_call=varies)
-                call.identity = Identity((caller.parent or caller).headers, authorizer)
+                call.identity = Identity((caller.parent or caller).headers, authorizer, caller.has_own_auth)
         except BaseException:
             session.release()
             raise
@@ -93,7 +101,7 @@ class ClientEngine(Engine):
 
     async def _identify(self, auth: Auth, call: Call) -> tuple[Hashable, Auth]:
         """In a task of the client's, so that the call's time limits and closing end the wait for a function."""
-        task = self._context.spawn(auth.for_call(self._context))
+        task = self._context.spawn(auth.for_call(self._context, is_named=call.caller.has_own_auth))
         try:
             async with asyncio.timeout(min(call.timeout, call.max_time, 1e9)):
                 return await task

@@ -4,7 +4,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Sequence
 from time import monotonic
-from typing import Generic, Protocol, TypeVar
+from typing import Generic, TypeVar
 
 from .._runtime.queues import BoundedQueue
 from ..errors import RequestTimeoutError
@@ -12,12 +12,7 @@ from ..errors import RequestTimeoutError
 MAX_QUEUED_EVENT_BYTES = 8 << 20
 
 
-class _Event(Protocol):
-    @property
-    def uri(self) -> str | None: ...
-
-
-E = TypeVar("E", bound=_Event)
+E = TypeVar("E")
 
 
 class EventQueue(Generic[E]):
@@ -32,23 +27,17 @@ class EventQueue(Generic[E]):
         self._woken = asyncio.Event()
 
     def add(self, event: E) -> None:
-        self._queued.add(event, len(event.uri or ""))
-        self.wake()
-
-    def wake(self) -> None:
+        self._queued.add(event, len(getattr(event, "uri", None) or ""))
         self._woken.set()
-
-    async def wait_until(self, condition: Callable[[], object]) -> None:
-        while not condition():
-            self._woken.clear()
-            await self._woken.wait()
 
     async def fill(self, timeout: float | None = None, since: float = 0) -> bool:
         """Wait until events are ready, for `timeout` from `since`. False if no more will come."""
         try:
             async with asyncio.timeout(None if timeout is None else since + timeout - monotonic()):
                 # Another wait, even one that was just cancelled, may have filled `ready` since the caller looked.
-                await self.wait_until(lambda: self.ready or self._queued or self._has_ended())
+                while not (self.ready or self._queued or self._has_ended()):
+                    self._woken.clear()
+                    await self._woken.wait()
         except TimeoutError:
             raise RequestTimeoutError(f"{self._name}: no event came within {timeout:g} s.") from None
         if not self.ready:
@@ -61,4 +50,4 @@ class EventQueue(Generic[E]):
         """Also to be called at the end, since a consumer cannot reach an engine that has closed."""
         events, dropped = self._queued.take()
         self.ready.extend([*self._missed, *events] if dropped else events)
-        self.wake()
+        self._woken.set()

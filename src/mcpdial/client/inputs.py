@@ -3,12 +3,14 @@
 import os
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+from .._wire import methods
 from .._wire.codec import Json, NotJsonError, encode, plain
-from ..errors import ConfigError, ProtocolError, printable
+from ..errors import ConfigError, Option, ProtocolError, printable
 from ..types import CreateMessageParams, CreateMessageResult, ElicitParams, ElicitResult, Implementation, Root, Value
-from ..types.inputs import INPUTS, InputKind, InputParams
+from ..types._value import TYPES
+from ..types.inputs import InputKind, InputParams
 from .call import Call
 from .context import ClientContext
 from .options import ClientSettings
@@ -32,24 +34,30 @@ def read_request(
     context: ClientContext, method: Any, params: Json, server: Implementation | None, call: Call
 ) -> tuple[InputKind, InputParams]:
     """Raises ProtocolError if the request is malformed, or asks for what the client did not declare."""
-    questions = f"{context.name}: the server asks for"
-    if not isinstance(method, str) or method not in INPUTS:
-        raise ProtocolError(f"{questions} {printable(repr(method), 80)}, which is not a kind of input.")
-    kind, params_type = INPUTS[method]
+    asks = f"{context.name}: the server asks for"
+    if not isinstance(method, str) or method not in methods.INPUTS:
+        raise ProtocolError(f"{asks} {printable(repr(method), 80)}, which is not a kind of input.")
+    kind, params_type = cast(InputKind, methods.INPUTS[method].capability), TYPES[methods.INPUTS[method].type]
     if kind not in call.defer and kind not in call.caller.offers:
-        raise ProtocolError(f"{questions} {kind}, which the client did not declare. Pass {_OPTIONS[kind]}=...")
+        raise ProtocolError(f"{asks} {kind}, which the client did not declare.").with_hint(
+            "Pass ", Option(_OPTIONS[kind]), "=..."
+        )
     asker = server.to_dict() if server else {"name": context.name}
     try:
         typed = params_type.from_dict(params | {"mcpdial/server": asker})
     except ValueError as error:
-        raise ProtocolError(f"{questions} {kind} with a malformed request: {error}") from None
+        raise ProtocolError(f"{asks} {kind} with a malformed request: {error}") from None
     if isinstance(typed, ElicitParams) and typed.mode != "form":
         if typed.mode != "url" or not (typed.url or "").lower().startswith(("https://", "http://")):
-            raise ProtocolError(f"{questions} elicitation that is neither a form nor an http(s) URL.")
+            raise ProtocolError(f"{asks} elicitation that is neither a form nor an http(s) URL.")
         if not call.caller.settings.url_elicitation:
-            raise ProtocolError(f"{questions} a visit to a URL. To allow that, pass url_elicitation=True.")
+            raise ProtocolError(f"{asks} a visit to a URL.").with_hint(
+                "To allow that, pass ", Option("url_elicitation", True), "."
+            )
     if isinstance(typed, CreateMessageParams) and typed.tools and not call.caller.settings.sampling_tools:
-        raise ProtocolError(f"{questions} sampling with tools. To allow that, pass sampling_tools=True.")
+        raise ProtocolError(f"{asks} sampling with tools.").with_hint(
+            "To allow that, pass ", Option("sampling_tools", True), "."
+        )
     return kind, typed
 
 

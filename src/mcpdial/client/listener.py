@@ -1,4 +1,4 @@
-"""A client's `listen()`: a feed in its user's session, and the inbox that the feed fills."""
+"""A client's `listen()`: a feed in its user's session, and the queue that the feed fills."""
 
 from ..types import Event, SubscriptionFilter
 from .call import Caller

@@ -11,7 +11,7 @@ from .._version import __version__
 from .._wire.codec import Json
 from .._wire.names import LOG_LEVELS
 from .._wire.versions import SUPPORTED
-from ..errors import ConfigError
+from ..errors import ConfigError, Option
 from ..transports.auth import Auth
 from ..transports.targets import StrPath
 from ..types import (
@@ -102,7 +102,9 @@ class ClientSettings(Struct, kw_only=True):
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|\d{4}-\d\d-\d\d", str(self.protocol_version), re.ASCII):
             known = ", ".join(SUPPORTED)
-            raise ConfigError(f"protocol_version is {self.protocol_version!r}. Use 'auto' or one of {known}.")
+            raise ConfigError(f"{self.protocol_version!r} is not a protocol version.").with_hint(
+                "For ", Option("protocol_version"), f", use 'auto' or one of {known}."
+            )
         if self.log_level is not None:
             check_log_level(self.log_level)
         for name in ("timeout", "max_time", "connect_timeout", "max_message_size", "max_idle"):

@@ -2,25 +2,20 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from .._wire import methods, names
+from .._wire import methods
 from .._wire.codec import Json
-from .._wire.methods import Method
-from ..errors import ConfigError, ProtocolError, printable
+from ..errors import ConfigError, printable
 from ..types import (
     CallToolResult,
     Event,
-    GetPromptResult,
     InputKind,
     PendingInput,
-    ReadResourceResult,
     SubscriptionFilter,
     Task,
     Tool,
-    Value,
 )
-from ..types.inputs import INPUTS
 from . import inputs
 from .call import Call, UserKey
 from .connection.connector import Connector
@@ -35,14 +30,7 @@ from .features.subscriptions import Feed, Subscriptions
 from .features.tasks import Tasks, created_task, id_of
 from .features.tools import Tools
 
-V = TypeVar("V", bound=Value)
-
 MAX_OPEN_TASKS = 1000
-_RESUMABLE: dict[str, tuple[Method, type[Value]]] = {
-    methods.CALL_TOOL.name: (methods.CALL_TOOL, CallToolResult),
-    methods.READ_RESOURCE.name: (methods.READ_RESOURCE, ReadResourceResult),
-    methods.GET_PROMPT.name: (methods.GET_PROMPT, GetPromptResult),
-}
 
 
 class Session:
@@ -78,7 +66,7 @@ class Session:
         if not (self.holds or self.connector.subscribed):
             self._on_idle(self)
 
-    # What the link reports.
+    # What the connector reports.
 
     def public_opening(self) -> Opening | None:
         return self.cache.public.remembered.get(methods.DISCOVER.name)
@@ -97,7 +85,7 @@ class Session:
 
     def on_change(self, method: str, params: Json) -> None:
         self.cache.on_change(method, params)
-        if method == names.TOOLS_CHANGED:
+        if method == methods.TOOLS_CHANGED.name:
             self.catalog.forget()
         self.subscriptions.on_change(method, params)
 
@@ -114,9 +102,6 @@ class Session:
         self.catalog.forget()
 
     # Operations.
-
-    async def ask(self, kind: type[V], method: Method, params: Json, call: Call) -> V:
-        return self.requests.typed(kind, method, await self.requests.result(method, params, call))
 
     async def list_tools(self, call: Call) -> list[Tool]:
         tools = await self.catalog.list_tools(call)
@@ -139,7 +124,7 @@ class Session:
         result = await self.requests.result(methods.unguarded(name), params, call)
         if (created := created_task({}, result)) is None:
             return result
-        return await self.tasks.wait_or_cancel(self.requests.typed(Task, methods.CALL_TOOL, created), call)
+        return await self.tasks.wait_or_cancel(self.requests.typed(methods.CALL_TOOL, created, Task), call)
 
     async def listen(self, wanted: SubscriptionFilter, call: Call, on_event: Callable[[Event], None]) -> Feed:
         """A feed that is starting. The user is not idle until it ends."""
@@ -168,7 +153,7 @@ class Session:
         self._check_allowed(methods.CALL_TOOL.name, params)
         outcome: Task | CallToolResult = await self.tools.call(params, call, waits=False)
         era = self.connector.era
-        if isinstance(outcome, Task) and era and (era.takes_requests or era.connection.channel.is_process):
+        if isinstance(outcome, Task) and era and era.holds_tasks:
             if self._task_timer is None:
                 self.holds += 1
             else:
@@ -203,21 +188,16 @@ class Session:
     async def deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
         """A result, or the input that is pending if it is of the deferred kinds."""
         self._check_allowed(name, params)
-        kinds = [kind for kind, _ in INPUTS.values()]
-        if name not in _RESUMABLE or not defer or any(kind not in kinds for kind in defer):
-            raise ConfigError(f"defer must name some of {kinds}, for one of {list(_RESUMABLE)}.")
-        era = await self.connector.ready(call)
-        if era.takes_requests:
-            raise ProtocolError(
-                f"{self.context.name}: input cannot be deferred in protocol version {era.version}, where the "
-                "server waits for it. Use a handler such as on_elicitation instead."
-            )
+        kinds = [each.capability for each in methods.INPUTS.values()]
+        if name not in methods.RESUMABLE or not defer or any(kind not in kinds for kind in defer):
+            raise ConfigError(f"defer must name some of {kinds}, for one of {list(methods.RESUMABLE)}.")
+        (await self.connector.ready(call)).check_deferring()
         call.defer = tuple(defer)
-        method, kind = _RESUMABLE[name]
+        method = methods.RESUMABLE[name]
         try:
             if method is methods.CALL_TOOL:
                 return await self.tools.call(params, call)
-            return await self.ask(kind, method, params, call)
+            return await self.requests.value(method, params, call)
         except Deferred as deferred:
             return deferred.pending
 

@@ -9,7 +9,7 @@ from functools import partial
 from time import monotonic
 
 from .._logs import logger
-from ..errors import TransportError
+from ..errors import Option, TransportError
 from ..transports.targets import Stdio
 from .call import UserKey
 from .context import ClientContext
@@ -22,7 +22,7 @@ MAX_USERS, MAX_CONNECTED_USERS = 1000, 100
 
 
 class Users:
-    """`allows` says which tools may be used."""
+    """The table of sessions. `allows` says which tools may be used."""
 
     def __init__(self, context: ClientContext, allows: Callable[[str], bool] | None) -> None:
         self._context = context
@@ -34,7 +34,7 @@ class Users:
         self.sessions: dict[UserKey, Session] = {}
         self._idle: OrderedDict[Session, float] = OrderedDict()
         """Since when, the longest first."""
-        self._ending: set[Session] = set()
+        self._ending: dict[UserKey, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
 
     def hold(self, user: UserKey) -> Session:
@@ -49,14 +49,16 @@ class Users:
         client = self._context
         if self._has_processes and len(self.sessions) > (limit := client.settings.max_users or MAX_CONNECTED_USERS):
             if not self._idle:
-                raise TransportError(
-                    f"{client.name}: {limit} busy users have a process each. To allow more, raise max_users."
+                raise TransportError(f"{client.name}: {limit} busy users have a process each.").with_hint(
+                    "To allow more, raise ", Option("max_users"), "."
                 )
             self._drop(next(iter(self._idle)))
         context = ClientContext(client.target, client.settings, client.engine_loop, client)
         # Each process is a server of its own, and what it calls public is so only among its own callers.
         cache = Cache(self._store, Partition() if self._has_processes else self._public)
         session = self.sessions[user] = Session(user, context, cache, self._shared_tools, self._allows, self._on_idle)
+        if closer := self._ending.get(user):
+            session.connector.open_after(closer)
         context.on_token_replaced = partial(self._rename, session)
         return session
 
@@ -71,7 +73,10 @@ class Users:
             return
         self._idle[session] = monotonic()
         era = session.connector.last_era
-        usual = MAX_CONNECTED_USERS if self._has_processes or (era and era.takes_requests) else MAX_USERS
+        if era is None:  # it has nothing to lose, so refused tokens push out no session that works
+            self._idle[session] = next(iter(self._idle.values()))
+            self._idle.move_to_end(session, last=False)
+        usual = MAX_CONNECTED_USERS if self._has_processes or (era and era.has_session) else MAX_USERS
         while len(self._idle) > (self._context.settings.max_users or usual):
             self._drop(next(iter(self._idle)))
         if self._timer is None:
@@ -89,9 +94,9 @@ class Users:
     def _drop(self, session: Session) -> None:
         logger.debug("%s: dropping an idle user", self._context.name)
         del self._idle[session], self.sessions[session.user]
-        self._ending.add(session)
         session.cache.close()
-        session.connector.close_soon().add_done_callback(lambda _: self._ending.discard(session))
+        closer = self._ending[session.user] = session.connector.close_soon()
+        closer.add_done_callback(lambda _: self._ending.get(session.user) is closer and self._ending.pop(session.user))
 
     def close_soon(self) -> None:
         if self._timer is not None:
@@ -102,5 +107,5 @@ class Users:
 
     async def close(self) -> None:
         self.close_soon()
-        for session in [*self.sessions.values(), *self._ending]:
-            await session.connector.close()
+        if closers := [*self._ending.values(), *(each.connector.close_soon() for each in self.sessions.values())]:
+            await asyncio.wait(closers)

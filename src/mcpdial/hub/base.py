@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self, TypeAlias, Unpack
 
 from .._logs import logger
 from .._runtime import EngineLoop, Facade
+from .._wire import methods
 from ..client.base import ViewParts
 from ..client.call import Caller
 from ..client.callers import own_caller
@@ -26,7 +27,7 @@ from .names import prefix_of
 from .setup import Rules, ServerOptions, has_credentials, with_auth
 from .upstream import Upstream
 from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
-from .values import ServerStatus
+from .values import HubTool, ServerStatus
 
 Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
 
@@ -52,6 +53,8 @@ class _Prepared(NamedTuple):
 
 
 class BaseHub(Facade):
+    """Holds the servers and their options, and makes an engine on connecting."""
+
     _engine: HubEngine
     _user: HubUser | None = None
 
@@ -171,6 +174,9 @@ class BaseHubView(BaseHub):
     @property
     def _engine_loop(self) -> EngineLoop:  # type: ignore[override]
         return self._hub._engine_loop
+
+    async def _reach(self) -> object:
+        return await self._engine.collect(self._user, methods.LIST_TOOLS, HubTool, False)
 
 
 def _is_http(server: Server) -> bool:

@@ -9,14 +9,13 @@ from .._runtime import Engine, EngineLoop
 from .._runtime.cancellation import cancel_all
 from .._wire import methods
 from .._wire.codec import Json
+from .._wire.methods import Method
 from .._wire.templates import could_match
 from ..client.call import Call
-from ..client.features import paging
 from ..client.options import CallOptions
 from ..client.params import Arguments, named_params, prompt_params
 from ..errors import ConfigError, McpError, RequestTimeoutError, TransportError, printable
-from ..types import GetPromptResult, ReadResourceResult, Value
-from .lists import Listing
+from ..types import Value
 from .monitor import ServerMonitor
 from .names import SEPARATOR, prefix_of
 from .upstream import Upstream
@@ -76,7 +75,7 @@ class HubEngine(Engine):
             refuse_credentials(options.get("headers"))
 
     async def _lists(
-        self, user: HubUser | None, listing: Listing, options: CallOptions, fresh: bool = False
+        self, user: HubUser | None, listing: Method, options: CallOptions, fresh: bool = False
     ) -> dict[Upstream, list[Json]]:
         async def list_of(upstream: Upstream) -> list[Json]:
             try:
@@ -96,11 +95,11 @@ class HubEngine(Engine):
         self._check_open()
         return dict(zip(self.upstreams, lists, strict=True))
 
-    async def collect(self, user: HubUser | None, listing: Listing, kind: type[V], fresh: bool) -> list[V]:
+    async def collect(self, user: HubUser | None, listing: Method, kind: type[V], fresh: bool) -> list[V]:
         lists = await self._lists(user, listing, {}, fresh)
         return [value for wires in lists.values() for value in map(kind.from_dict, wires)]
 
-    def _upstream_of(self, listing: Listing, name: str) -> Upstream:
+    def _upstream_of(self, listing: Method, name: str) -> Upstream:
         """The prefix only says whose table to look in."""
         if not isinstance(name, str):
             raise ConfigError(f"The name must be text, not {type(name).__name__}.")
@@ -108,25 +107,24 @@ class HubEngine(Engine):
             raise _unknown(listing, name)
         return self.upstream(server)
 
-    async def _own_name(self, monitor: ServerMonitor, listing: Listing, name: str, call: Call) -> str:
-        monitor.use(call)
-        if name not in monitor.routes.get(listing.member, ()):  # it may be new
+    async def _own_name(self, monitor: ServerMonitor, listing: Method, name: str, call: Call) -> str:
+        if name not in monitor.routes.get(listing.items, ()):  # it may be new
             await monitor.refresh(listing, call, fresh=True)
             self._check_open()
-        if (own := monitor.routes.get(listing.member, {}).get(name)) is not None:
+        if (own := monitor.routes.get(listing.items, {}).get(name)) is not None:
             return own
         if not monitor.is_ready:
             raise _again(monitor.error or TransportError(f"{monitor.session.context.name} is still connecting."))
-        await monitor.session.requests.check(listing.method, call)
+        await monitor.session.requests.check(listing, call)
         raise _unknown(listing, name)
 
     async def call_tool(
         self, user: HubUser | None, name: str, arguments: Arguments, into: Any, options: CallOptions
     ) -> Any:
-        upstream = self._upstream_of(paging.TOOLS, name)
+        upstream = self._upstream_of(methods.LIST_TOOLS, name)
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
             monitor = upstream.monitor(session, call)
-            params = named_params(await self._own_name(monitor, paging.TOOLS, name, call), arguments)
+            params = named_params(await self._own_name(monitor, methods.LIST_TOOLS, name, call), arguments)
             try:
                 result = await session.call_tool(params, call, into)
             except (TransportError, RequestTimeoutError):
@@ -138,34 +136,32 @@ class HubEngine(Engine):
 
     async def input_schema(self, user: HubUser | None, name: str, options: CallOptions) -> Json:
         """Of a tool, as it was last listed. It waits for no other server."""
-        upstream = self._upstream_of(paging.TOOLS, name)
+        upstream = self._upstream_of(methods.LIST_TOOLS, name)
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
             monitor = upstream.monitor(session, call)
-            await self._own_name(monitor, paging.TOOLS, name, call)
-            return next((each["inputSchema"] for each in monitor.listed(paging.TOOLS) if each["name"] == name), {})
+            await self._own_name(monitor, methods.LIST_TOOLS, name, call)
+            return next(
+                (each["inputSchema"] for each in monitor.listed(methods.LIST_TOOLS) if each["name"] == name), {}
+            )
 
-    async def get_prompt(
-        self, user: HubUser | None, name: str, arguments: Any, options: CallOptions
-    ) -> GetPromptResult:
-        upstream = self._upstream_of(paging.PROMPTS, name)
+    async def get_prompt(self, user: HubUser | None, name: str, arguments: Any, options: CallOptions) -> Any:
+        upstream = self._upstream_of(methods.LIST_PROMPTS, name)
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
-            own = await self._own_name(upstream.monitor(session, call), paging.PROMPTS, name, call)
-            return await session.ask(GetPromptResult, methods.GET_PROMPT, prompt_params(own, arguments), call)
+            own = await self._own_name(upstream.monitor(session, call), methods.LIST_PROMPTS, name, call)
+            return await session.requests.value(methods.GET_PROMPT, prompt_params(own, arguments), call)
 
-    async def read_resource(
-        self, user: HubUser | None, uri: str, server: str | None, options: CallOptions
-    ) -> ReadResourceResult:
+    async def read_resource(self, user: HubUser | None, uri: str, server: str | None, options: CallOptions) -> Any:
         upstream = await self._holder_of(user, uri, options) if server is None else self.upstream(server)
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
-            return await session.ask(ReadResourceResult, methods.READ_RESOURCE, {"uri": uri}, call)
+            return await session.requests.value(methods.READ_RESOURCE, {"uri": uri}, call)
 
     async def _holder_of(self, user: HubUser | None, uri: str, options: CallOptions) -> Upstream:
         """The one server that lists a resource, or else the one with a template that it fits."""
         self.check_headers(options)
-        lists = await self._lists(user, paging.RESOURCES, options)
+        lists = await self._lists(user, methods.LIST_RESOURCES, options)
         found = [upstream for upstream, wires in lists.items() if any(each["uri"] == uri for each in wires)]
         if not found:
-            lists = await self._lists(user, paging.TEMPLATES, options)
+            lists = await self._lists(user, methods.LIST_TEMPLATES, options)
             found = [
                 upstream
                 for upstream, wires in lists.items()
@@ -178,8 +174,8 @@ class HubEngine(Engine):
         return found[0]
 
 
-def _unknown(listing: Listing, name: str) -> ConfigError:
-    kind = listing.member.removesuffix("s")
+def _unknown(listing: Method, name: str) -> ConfigError:
+    kind = listing.items.removesuffix("s")
     return ConfigError(f"There is no {kind} called {printable(name, 200)!r}. Use a name from the list of {kind}s.")
 
 

@@ -1,24 +1,24 @@
 """A hub's `listen()`: every server's change events, and their own comings and goings, as one stream."""
 
 import asyncio
+import itertools
+import math
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
 from .._logs import logger
-from ..client.call import Call
+from .._wire import methods
 from ..client.events import EventQueue
 from ..client.features.subscriptions import MISSED, Feed
 from ..client.subscription import AsyncSubscription, Subscription
-from ..errors import ConfigError, McpError, ProtocolError, ServerError
+from ..errors import AuthError, ConfigError, McpError, ProtocolError, ServerError
 from ..types import Event, SubscriptionFilter
 from .engine import HubEngine
-from .monitor import FIRST_RETRY, LAST_RETRY, ServerMonitor, finite
+from .monitor import BACKOFF, ServerMonitor, finite, wait_for
 from .upstream import Upstream
 from .users import HubUser, caller_of
 from .values import HubEvent
-
-_LISTS = {"tools": "tools", "prompts": "prompts", "resource_list": "resources"}
 
 
 class HubListener:
@@ -36,7 +36,7 @@ class HubListener:
             engine.upstream(name): [uris] if isinstance(uris, str) else list(map(str, uris))
             for name, uris in resources.items()
         }
-        self._changes = [f"notifications/{kind}/list_changed" for key, kind in _LISTS.items() if getattr(lists, key)]
+        self._changes = [name for name, row in methods.LIST_CHANGES.items() if lists._wire.get(row.filter_key)]
         self._upstreams = engine.upstreams if self._changes else list(self._uris)
         self.agreed: SubscriptionFilter | None = None
         missed = [HubEvent(upstream.name, *MISSED) for upstream in self._upstreams]
@@ -64,41 +64,42 @@ class HubListener:
         )
 
     async def _follow(self, upstream: Upstream, on_tried: Callable[[], object]) -> None:
-        """Each attempt is a new operation, so that it has the user's latest credentials."""
-        delay, has_warned = FIRST_RETRY, False
-        while not self._engine.closing.is_set():
-            try:
-                with await upstream.engine.begin(caller_of(self._user, upstream), {}) as (session, call):
-                    await self._follow_server(upstream, upstream.monitor(session, call), call, on_tried)
-            except McpError as error:
-                if not (has_warned or self._engine.closing.is_set()):
-                    logger.warning("No change events for now from %s", error)
-                has_warned = True
-            on_tried()
-            await asyncio.sleep(delay)
-            delay = min(delay * 2, LAST_RETRY)
-
-    async def _follow_server(
-        self, upstream: Upstream, monitor: ServerMonitor, call: Call, on_tried: Callable[[], object]
-    ) -> None:
-        monitor.watchers.add(on_presence := partial(self._on_presence, upstream))
+        on_presence, monitor, has_warned = partial(self._on_presence, upstream), None, False
         try:
-            await monitor.settle()
-            while True:
-                next_state = monitor.next_state  # taken first: the server may be back before its old feed has closed
-                if monitor.is_ready:
-                    await self._run_feed(upstream, monitor, call, on_tried)
+            for attempt in itertools.count():
+                next_state, delay = None, BACKOFF.delay(attempt)
+                try:
+                    monitor = monitor or await self._watch(upstream, on_presence)
+                    await monitor.retry_if_renewed()
+                    next_state = monitor.next_state  # taken first: the server may be back before its feed has closed
+                    if monitor.is_ready:
+                        await self._run_feed(upstream, monitor, on_tried)
+                    if not isinstance(monitor.error, AuthError):
+                        delay = math.inf  # until the server's state changes
+                except McpError as error:
+                    if not (has_warned or self._engine.closing.is_set()):
+                        logger.warning("No change events for now from %s", error)
+                    has_warned = True
                 on_tried()
-                await next_state.wait()
+                await (asyncio.sleep(delay) if next_state is None else wait_for(next_state, delay))
         finally:
-            monitor.watchers.discard(on_presence)
+            if monitor is not None:
+                monitor.watchers.discard(on_presence)
+                monitor.session.release()
 
-    async def _run_feed(
-        self, upstream: Upstream, monitor: ServerMonitor, call: Call, on_tried: Callable[[], object]
-    ) -> None:
+    async def _watch(self, upstream: Upstream, on_presence: Callable[[], None]) -> ServerMonitor:
+        """The user's monitor, whose session is then held."""
+        with await upstream.engine.begin(caller_of(self._user, upstream), {}) as (session, call):
+            monitor = upstream.monitor(session, call)
+            await monitor.settle()
+            monitor.watchers.add(on_presence)
+            session.holds += 1
+            return monitor
+
+    async def _run_feed(self, upstream: Upstream, monitor: ServerMonitor, on_tried: Callable[[], object]) -> None:
         """Raises if it has ended for a reason that may pass although the server's state stays the same."""
         wanted, on_event = self._filter(self._uris.get(upstream, [])), partial(self._on_event, upstream)
-        feed = self._feeds[upstream] = await monitor.session.listen(wanted, call.for_session(call.timeout), on_event)
+        feed = self._feeds[upstream] = await monitor.session.listen(wanted, monitor.new_call(), on_event)
         try:
             await feed.wait_until_live()
             on_tried()

@@ -1,12 +1,14 @@
 """`AsyncHub`, and `Hub`, which has the same operations and blocks."""
 
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
+# mypy: warn-return-any=False
 
-from .._runtime import AsyncFacade, BlockingFacade
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
+
+from .._runtime import AsyncFacade, AsyncView, BlockingFacade, BlockingView
+from .._wire import methods
 from ..client.async_client import AsyncClient, AsyncClientView, operation
 from ..client.blocking import Client, ClientView, blocking
-from ..client.features import paging
 from ..client.options import CallOptions
 from ..client.params import Arguments
 from ..types import CallToolResult, GetPromptResult, ReadResourceResult
@@ -32,7 +34,7 @@ class AsyncHub(BaseHub, AsyncFacade):
     @operation
     async def list_tools(self, *, fresh: bool = False) -> list[HubTool]:
         """The allowed tools of every server that is ready, each named `server__tool`."""
-        return await self._engine.collect(self._user, paging.TOOLS, HubTool, fresh)
+        return await self._engine.collect(self._user, methods.LIST_TOOLS, HubTool, fresh)
 
     @overload
     async def call_tool(
@@ -54,12 +56,12 @@ class AsyncHub(BaseHub, AsyncFacade):
     @operation
     async def list_resources(self, *, fresh: bool = False) -> list[HubResource]:
         """The resources of every server that is ready."""
-        return await self._engine.collect(self._user, paging.RESOURCES, HubResource, fresh)
+        return await self._engine.collect(self._user, methods.LIST_RESOURCES, HubResource, fresh)
 
     @operation
     async def list_resource_templates(self, *, fresh: bool = False) -> list[HubResourceTemplate]:
         """The resource templates of every server that is ready."""
-        return await self._engine.collect(self._user, paging.TEMPLATES, HubResourceTemplate, fresh)
+        return await self._engine.collect(self._user, methods.LIST_TEMPLATES, HubResourceTemplate, fresh)
 
     @operation
     async def read_resource(
@@ -71,7 +73,7 @@ class AsyncHub(BaseHub, AsyncFacade):
     @operation
     async def list_prompts(self, *, fresh: bool = False) -> list[HubPrompt]:
         """The prompts of every server that is ready, each named `server__prompt`."""
-        return await self._engine.collect(self._user, paging.PROMPTS, HubPrompt, fresh)
+        return await self._engine.collect(self._user, methods.LIST_PROMPTS, HubPrompt, fresh)
 
     @operation
     async def get_prompt(
@@ -138,25 +140,9 @@ class Hub(BaseHub, BlockingFacade):
     get_prompt = blocking(AsyncHub.get_prompt)
 
 
-class AsyncHubView(BaseHubView, AsyncHub):
+class AsyncHubView(BaseHubView, AsyncView, AsyncHub):
     """What `for_user` gives."""
 
-    async def connect(self) -> Self:
-        """Connect to the servers as this user. Failures show in `status()`."""
-        await self.list_tools()
-        return self
 
-    async def aclose(self) -> None:
-        """Does nothing: the connections are the hub's."""
-
-
-class HubView(BaseHubView, Hub):
+class HubView(BaseHubView, BlockingView, Hub):
     """What `for_user` gives."""
-
-    def connect(self) -> Self:
-        """Connect to the servers as this user. Failures show in `status()`."""
-        self.list_tools()
-        return self
-
-    def close(self) -> None:
-        """Does nothing: the connections are the hub's."""

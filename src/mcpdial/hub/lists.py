@@ -1,14 +1,13 @@
 """A server's lists, under the hub's names."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
+from .._wire import methods
 from .._wire.codec import Json, dump
-from ..client.features import paging
+from .._wire.methods import Method
 from .names import prefix_of, public_names
 from .values import OWN_NAME, SERVER
-
-Listing: TypeAlias = paging.Listing[Any]
 
 
 class HubList(NamedTuple):
@@ -29,21 +28,21 @@ class Lists:
         self._allows = allows
         self._latest: dict[str, HubList] = {}
 
-    def relabel(self, listing: Listing, wires: list[Json]) -> tuple[list[Json], HubList]:
+    def relabel(self, listing: Method, wires: list[Json]) -> tuple[list[Json], HubList]:
         """In place, since a session keeps no part of a list that it returns."""
-        latest = self._latest.get(listing.member)
+        latest = self._latest.get(listing.items)
         routes = latest.routes if latest else {}
-        if listing in (paging.TOOLS, paging.PROMPTS):
+        if listing in (methods.LIST_TOOLS, methods.LIST_PROMPTS):
             by_name = {wire["name"]: wire for wire in wires}
             if list(by_name) != list(routes.values()):
                 routes = {name: own for own, name in public_names(self._prefix, by_name).items()}
             wires = []
             for name, own in routes.items():
-                if listing is not paging.TOOLS or self._allows(own):
+                if listing is not methods.LIST_TOOLS or self._allows(own):
                     wires.append(wire := by_name[own])
                     wire["name"], wire[OWN_NAME] = name, own
         for wire in wires:
             wire[SERVER] = self._server
         made = HubList(dump(wires), len(wires), routes)
-        self._latest[listing.member] = made = latest if latest is not None and latest == made else made
+        self._latest[listing.items] = made = latest if latest is not None and latest == made else made
         return wires, made

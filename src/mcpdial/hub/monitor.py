@@ -9,22 +9,26 @@ from time import monotonic
 from typing import Any, NamedTuple
 
 from .._logs import logger
+from .._runtime.backoff import Backoff
 from .._runtime.cancellation import cancel_all
+from .._wire import methods
 from .._wire.codec import Json, decode
+from .._wire.methods import Method
 from .._wire.names import METHOD_NOT_FOUND
 from ..client.call import Call
-from ..client.features import paging
 from ..client.session import Session
 from ..errors import AuthError, McpError, ServerError
-from .lists import HubList, Listing, Lists
+from .lists import HubList, Lists
 from .values import ServerStatus, State
 
-FIRST_RETRY, LAST_RETRY = 0.25, 30.0
+BACKOFF = Backoff(0.25, 30)
 # The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
 BRIEF_WAIT = 1.0
 
 
 class _Stored(NamedTuple):
+    """The latest copy of one list."""
+
     items: HubList
     asked_at: float
     changes: int
@@ -32,7 +36,7 @@ class _Stored(NamedTuple):
 
 
 class ServerMonitor:
-    """It is "connecting" at the start and after losing its connection, and "failed" once an attempt has failed."""
+    """Keeps it connected. It is "connecting" at the start and after a loss, and "failed" once an attempt has failed."""
 
     def __init__(self, session: Session, call: Call, lists: Lists, patience: float) -> None:
         self.session = session
@@ -44,9 +48,10 @@ class ServerMonitor:
         """Told when what the server offers has come or gone."""
         self._name = session.context.name
         self._call = call
-        """The user's latest, whose credentials the member's own requests have."""
-        self._refused: object = None
-        """The credentials that the server last refused."""
+        """The user's latest, whose credentials the monitor's own requests have."""
+        self._refused: tuple[Call | None, object] = None, None
+        """The user's call and credentials when the server last refused them."""
+        self.used_at = monotonic()
         self._relabel = lists.relabel
         self._patience = patience
         self._since = monotonic()
@@ -58,7 +63,7 @@ class ServerMonitor:
         self.supervisor = session.context.spawn(self._keep_connected())
 
     def status(self) -> ServerStatus:
-        era, tools = self.session.connector.last_era, self._lists.get(paging.TOOLS.member)
+        era, tools = self.session.connector.last_era, self._lists.get(methods.LIST_TOOLS.items)
         count = tools.items.length if tools and self.is_ready else 0
         return ServerStatus(self.state, self.error, era.version if era else None, count)
 
@@ -92,19 +97,30 @@ class ServerMonitor:
 
     def use(self, call: Call) -> None:
         """Take a call's credentials, which may be newer."""
+        self.used_at = monotonic()
         if call.user_key is None:
             self._call = call
 
-    def _new_call(self, timeout: float | None = None) -> Call:
-        return self._call.for_session(timeout or self._call.caller.settings.timeout)
+    def new_call(self, timeout: float | None = None) -> Call:
+        """With the user's latest credentials."""
+        return self._call.background_copy(timeout or self._call.caller.settings.timeout, math.inf)
+
+    async def retry_if_renewed(self) -> None:
+        """After a refusal, try again once the user has other credentials, or a function that may give some."""
+        if self.state == "failed" and isinstance(self.error, AuthError):
+            auth, call = self._call.caller.auth, self._call
+            is_new = call is not self._refused[0] and auth is not None and auth.varies_by_call
+            if (is_new or await self._credentials(call) not in (None, self._refused[1])) and self.state == "failed":
+                self.enter("connecting", self.error)
+                self.recheck()
 
     async def _keep_connected(self) -> None:
         connector, failures = self.session.connector, 0
         while not connector.closing.is_set():
-            since, call = monotonic(), self._new_call()
+            since, call = monotonic(), self.new_call(math.inf)
             try:
-                era = await connector.ready(call.for_session(math.inf))  # connect_timeout bounds it
-                await self._probe(call := self._new_call())
+                era = await connector.ready(call)  # connect_timeout bounds it
+                await self._probe(call := self.new_call())
             except Exception as error:
                 await self._fail(error, call)
             else:
@@ -115,8 +131,8 @@ class ServerMonitor:
                     self.enter("connecting", era.connection.failure[0] if era.connection.failure else None)
                 elif not isinstance(self.error, AuthError):
                     continue
-            failures = 0 if monotonic() - since > LAST_RETRY and self.state != "failed" else failures + 1
-            delay = min(FIRST_RETRY * 2 ** min(failures - 1, 10), LAST_RETRY)
+            failures = 0 if monotonic() - since > BACKOFF.longest and self.state != "failed" else failures + 1
+            delay = BACKOFF.delay(failures - 1)
             # Asking again for a login that was refused would only open another browser window.
             if self.state == "failed" and (isinstance(self.error, AuthError) or connector.is_given_up):
                 delay = math.inf
@@ -128,7 +144,7 @@ class ServerMonitor:
         if self.session.connector.closing.is_set():
             return
         if isinstance(raised, AuthError):
-            self._refused = await self._credentials(call)
+            self._refused = self._call, await self._credentials(call)
         self.enter("failed", self._as_own(raised))
 
     async def _credentials(self, call: Call) -> object:
@@ -144,56 +160,57 @@ class ServerMonitor:
             is_empty = declared.isdisjoint(("resources", "prompts"))
             text = "%s does not declare the tools capability. If it has some, pass check_capabilities=False."
             logger.log(logging.WARNING if is_empty else logging.INFO, text, self._name)
-        for listing in (paging.TOOLS, paging.RESOURCES, paging.PROMPTS):
-            if listing is paging.TOOLS or "tools" not in declared:
+        for listing in (methods.LIST_TOOLS, methods.LIST_RESOURCES, methods.LIST_PROMPTS):
+            if listing is methods.LIST_TOOLS or "tools" not in declared:
                 await self._fetch(listing, call, fresh=True)
 
-    async def settle(self) -> None:
-        """Wait for an attempt to connect, unless it has already used up the hub's patience."""
-        if self.state == "connecting":
-            await wait_for(self._changed, self._since + self._patience - monotonic())
-
-    async def refresh(self, listing: Listing, call: Call, *, fresh: bool = False) -> list[Json] | None:
-        """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
-        start = monotonic()
-        self.use(call)
-        is_denied = self.state == "failed" and isinstance(self.error, AuthError)
-        may_retry = fresh or (is_denied and await self._credentials(call) not in (None, self._refused))
-        if (may_retry and self.state == "failed") or (self.is_ready and self.session.connector.era is None):
-            self.enter("connecting", self.error)
-        if self.state == "connecting":
-            self.recheck()  # someone is waiting, so the pause before the next attempt is over
-        was_ready = self.is_ready
+    async def settle(self) -> bool:
+        """Wait for an attempt to connect, within the hub's patience. Says whether it was ready at once."""
+        if self.is_ready and self.session.connector.era is None:
+            self.enter("connecting")
+        if self.state != "connecting":
+            return self.is_ready
+        self.recheck()  # someone is waiting, so the pause before the next attempt is over
         self._waiting += 1
         try:
-            await self.settle()
+            await wait_for(self._changed, self._since + self._patience - monotonic())
         finally:
             self._waiting -= 1
-        if not self.is_ready or (listing is paging.TOOLS and not was_ready):  # connecting has just listed those
+        return False
+
+    async def refresh(self, listing: Method, call: Call, *, fresh: bool = False) -> list[Json] | None:
+        """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
+        start = monotonic()
+        if fresh and self.state == "failed":
+            self.enter("connecting", self.error)
+        await self.retry_if_renewed()
+        was_ready = await self.settle()
+        if not self.is_ready or (listing is methods.LIST_TOOLS and not was_ready):  # connecting has just listed those
             return None
-        stored = self._lists.get(listing.member)
-        is_needed = fresh or stored is None or stored.changes != self.session.cache.changes_of(listing.method)
+        stored = self._lists.get(listing.items)
+        is_needed = fresh or stored is None or stored.changes != self.session.cache.changes_of(listing)
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
         if any(since + wait <= monotonic() for since in self._under_way.values()):
             return None
-        own = self._new_call() if call.user_key else call.for_session(call.caller.settings.timeout)
+        own = self.new_call() if call.user_key else call.background_copy(call.caller.settings.timeout, math.inf)
         task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
         self._under_way[task] = monotonic()
         task.add_done_callback(self._under_way.pop)
         await asyncio.wait([task], timeout=finite(start + wait - monotonic()))
         if is_needed and not task.done():
-            logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.method.name)
+            logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.name)
+        await self.settle()  # another user's call may have had the connection opened again
         return task.result() if task.done() and not task.cancelled() else None
 
-    async def _fetch_or_recheck(self, listing: Listing, call: Call, fresh: bool) -> list[Json] | None:
+    async def _fetch_or_recheck(self, listing: Method, call: Call, fresh: bool) -> list[Json] | None:
         try:
             return await self._fetch(listing, call, fresh=fresh)
         except Exception as raised:
             if not self.session.connector.closing.is_set():
-                if listing is paging.TOOLS:
+                if listing is methods.LIST_TOOLS:
                     await self._fail(raised, call)
                 else:
-                    self._lists.pop(listing.member, None)
+                    self._lists.pop(listing.items, None)
                     logger.warning("%s", self._as_own(raised))
                 self.recheck()
             return None
@@ -204,29 +221,29 @@ class ServerMonitor:
             return error
         return McpError(f"{self._name}: {self.session.context.secrets.quote(repr(error))}")
 
-    async def _fetch(self, listing: Listing, call: Call, *, fresh: bool) -> list[Json] | None:
+    async def _fetch(self, listing: Method, call: Call, *, fresh: bool) -> list[Json] | None:
         session, asked_at = self.session, monotonic()
-        call.fresh, changes = fresh, session.cache.changes_of(listing.method)
+        call.fresh, changes = fresh, session.cache.changes_of(listing)
         items: list[Any] = []
         try:
             await session.requests.description(call)
-            if (await session.connector.ready(call)).allows(listing.method, call.caller):
-                is_tools = listing is paging.TOOLS
+            if (await session.connector.ready(call)).allows(listing, call.caller):
+                is_tools = listing is methods.LIST_TOOLS
                 items = await (
                     session.catalog.list_tools(call) if is_tools else session.paginator.collect(listing, call)
                 )
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:  # many servers with resources know nothing of templates
                 raise
-        if (stored := self._lists.get(listing.member)) and asked_at < stored.asked_at:
+        if (stored := self._lists.get(listing.items)) and asked_at < stored.asked_at:
             return None  # a later listing has overtaken this one
         wires, made = self._relabel(listing, [item._wire for item in items])
-        self._lists[listing.member], self.routes[listing.member] = _Stored(made, asked_at, changes), made.routes
+        self._lists[listing.items], self.routes[listing.items] = _Stored(made, asked_at, changes), made.routes
         return wires
 
-    def listed(self, listing: Listing) -> list[Json]:
+    def listed(self, listing: Method) -> list[Json]:
         """As it was last seen, even if the server has failed since."""
-        stored = self._lists.get(listing.member)
+        stored = self._lists.get(listing.items)
         return decode(stored.items.frame) if stored else []
 
 

@@ -1,7 +1,9 @@
-"""One server of a hub: its engine, and a member for each user."""
+"""One server of a hub: its engine, and a monitor for each user."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
+from time import monotonic
 
 from .._logs import logger
 from ..client.call import Call, Caller, Headers
@@ -9,7 +11,7 @@ from ..client.engine import ClientEngine
 from ..client.session import Session
 from ..errors import McpError
 from .lists import Lists
-from .monitor import ServerMonitor, finite
+from .monitor import BACKOFF, ServerMonitor, wait_for
 from .values import ServerStatus
 
 # For one user, each set of headers has lists of its own.
@@ -36,19 +38,22 @@ class Upstream:
         self._monitors: dict[Session, dict[Headers, ServerMonitor]] = {}
         self._own: ServerMonitor | None = None
         self._own_status = ServerStatus("connecting")
-        """Until there is an own member: the hub's credentials may be slow to come, or there may be none."""
+        """Until there is an own monitor: the hub's credentials may be slow to come, or there may be none."""
         self.start: asyncio.Task[None] | None = None
+        self._has_tried = asyncio.Event()
 
     def monitor(self, session: Session, call: Call) -> ServerMonitor:
         """The server as the call's user sees it. A shared process is the same for all."""
-        variant = (call.caller.parent or call.caller).variant
+        variant = call.caller.variant
         monitors = self._monitors.get(session) or self._monitors.setdefault(session, {})
         if (monitor := monitors.get(variant)) is None:
-            unwatched = [each for each in monitors.values() if not each.watchers and each is not self._own]
-            if len(unwatched) >= MAX_MONITORS_PER_USER:
-                unwatched[0].supervisor.cancel()
+            spare = [each for each in monitors.values() if not each.watchers and each is not self._own]
+            for each in spare[: 1 - MAX_MONITORS_PER_USER]:
+                if monotonic() > each.used_at + min(3 * self._patience, 60):  # by when no listing waits for it
+                    each.supervisor.cancel()
             monitor = monitors[variant] = ServerMonitor(session, call, self._lists, self._patience)
             monitor.supervisor.add_done_callback(lambda _: self._remove(session, variant))
+        monitor.use(call)
         return monitor
 
     def _remove(self, session: Session, variant: Headers) -> None:
@@ -68,14 +73,24 @@ class Upstream:
     async def connect(self) -> None:
         """Wait, with patience, for the hub's own connection."""
         self.start = self.start or asyncio.Task(self._start())
-        await asyncio.wait([self.start], timeout=finite(self._patience))
+        await wait_for(self._has_tried, self._patience)
         if self._own is not None:
             await self._own.settle()
 
     async def _start(self) -> None:
         try:
-            with await self.engine.begin_as_owner() as (session, call):
-                self._own = self.monitor(session, call)
-        except McpError as error:
-            self._own_status = ServerStatus("failed", error.with_traceback(None))
-            logger.warning("The hub carries on without %s", error)
+            for failures in itertools.count():
+                try:
+                    with await self.engine.begin_as_owner() as (session, call):
+                        self._own = self.monitor(session, call)
+                        self._has_tried.set()
+                        await self._own.settle()
+                        return
+                except McpError as error:
+                    self._own_status = ServerStatus("failed", error.with_traceback(None))
+                    if not failures:
+                        logger.warning("The hub carries on without %s", error)
+                self._has_tried.set()
+                await asyncio.sleep(BACKOFF.delay(failures))
+        finally:
+            self._has_tried.set()

@@ -26,10 +26,14 @@ class HubPrompt(Prompt):
 
 
 class HubResource(Resource):
+    """`server` is the one that lists it."""
+
     server: str = member(key=SERVER)
 
 
 class HubResourceTemplate(ResourceTemplate):
+    """`server` is the one that lists it."""
+
     server: str = member(key=SERVER)
 
 

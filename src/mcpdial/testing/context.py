@@ -3,15 +3,11 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-from .._wire import names
+from .._wire import methods, names
 from .._wire.codec import Json
+from .._wire.envelope import notification
 from ..errors import ServerError
 from ..types import CreateMessageResult, ElicitResult, LogLevel, Root
-from ..types.inputs import INPUTS
-
-
-def notification(method: str, params: Json | None = None) -> Json:
-    return {"jsonrpc": "2.0", "method": method} | ({"params": params} if params else {})
 
 
 class Context:
@@ -38,16 +34,16 @@ class Context:
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         if (token := self.meta.get("progressToken")) is not None:
             params = {"progressToken": token, "progress": progress, "total": total, "message": message}
-            self._emit(notification("notifications/progress", {k: v for k, v in params.items() if v is not None}))
+            self._emit(notification(methods.PROGRESS.name, {k: v for k, v in params.items() if v is not None}))
 
     def log(self, level: LogLevel, data: Any) -> None:
         order = list(names.LOG_LEVELS)
         if self._log_level is not None and order.index(level) >= order.index(self._log_level):
-            self._emit(notification("notifications/message", {"level": level, "data": data}))
+            self._emit(notification(methods.LOG.name, {"level": level, "data": data}))
 
     async def ask(self, method: str, params: Json) -> Json:
         """Any request for input, in its wire form."""
-        kind = INPUTS[method][0]
+        kind = str(methods.INPUTS[method].capability)
         if kind not in self.client_capabilities:
             data: Json = {"requiredCapabilities": {kind: {}}}
             raise ServerError(names.MISSING_CLIENT_CAPABILITY, f"This needs the {kind} capability", data)
@@ -56,11 +52,11 @@ class Context:
     async def elicit(self, message: str, properties: Json | None = None) -> ElicitResult:
         """Ask the user to fill in a form, given as the JSON Schema of each field."""
         params = {"message": message, "requestedSchema": {"type": "object", "properties": properties or {}}}
-        return ElicitResult.from_dict(await self.ask("elicitation/create", params))
+        return ElicitResult.from_dict(await self.ask(methods.ELICIT.name, params))
 
     async def sample(self, text: str, max_tokens: int = 100) -> CreateMessageResult:
         params = {"messages": [{"role": "user", "content": {"type": "text", "text": text}}], "maxTokens": max_tokens}
-        return CreateMessageResult.from_dict(await self.ask("sampling/createMessage", params))
+        return CreateMessageResult.from_dict(await self.ask(methods.SAMPLE.name, params))
 
     async def roots(self) -> list[Root]:
-        return [Root.from_dict(root) for root in (await self.ask("roots/list", {}))["roots"]]
+        return [Root.from_dict(root) for root in (await self.ask(methods.LIST_ROOTS.name, {}))["roots"]]

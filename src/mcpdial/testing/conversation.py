@@ -4,14 +4,15 @@ import asyncio
 import itertools
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+from .._rpc import Peer, PendingRequest, Received
 from .._wire import envelope, methods, names, versions
 from .._wire.codec import Frame, Json, NotJsonError, decode, dump
-from .._wire.envelope import error_response, meta_of, params_of
+from .._wire.envelope import error_response, meta_of, notification, params_of
 from ..errors import ServerError
-from .context import Context, notification
-from .server import CAPABILITIES, Server
+from .context import Context
+from .offerings import CAPABILITIES, Offerings
 
 Emit: TypeAlias = Callable[[Json], None]
 
@@ -20,7 +21,7 @@ class _InputNeeded(BaseException):
     """Not an Exception, so that a function's own `except` lets it through."""
 
 
-def read(server: Server, frame: Frame) -> Any:
+def read(server: Offerings, frame: Frame) -> Any:
     """A frame's message, recorded, or the error that says why it has none."""
     try:
         message = decode(frame)
@@ -31,15 +32,25 @@ def read(server: Server, frame: Frame) -> Any:
     return message
 
 
+class _Reply(NamedTuple):
+    """Where what is due for one frame goes: messages at once, and then responses."""
+
+    emit: Emit
+    responses: list[Json | asyncio.Task[Json]]
+
+
 def is_stateless(message: Any) -> bool:
     if not isinstance(message, dict):
         return False
     return names.PROTOCOL_VERSION in meta_of(params_of(message)) or message.get("method") == methods.DISCOVER.name
 
 
-class Conversation:
-    def __init__(self, server: Server, push: Emit) -> None:
+class Conversation(Peer[PendingRequest]):
+    """The server's peer."""
+
+    def __init__(self, server: Offerings, push: Emit) -> None:
         """`push` sends a legacy session what belongs to no request."""
+        super().__init__()
         self._server = server
         self._loop = asyncio.get_running_loop()
         self._push = self._from_any_thread(push)
@@ -49,8 +60,6 @@ class Conversation:
         self._log_level: str | None = None
         self._subscribed: set[Any] = set()
         self._running: dict[Any, asyncio.Task[Json]] = {}
-        self._asked: dict[Any, asyncio.Future[Json]] = {}
-        self._ask_ids = itertools.count(1)
 
     def close(self) -> None:
         self._server.listeners.discard(self._on_change)
@@ -71,28 +80,44 @@ class Conversation:
         """The response, if one is due. What goes before it is emitted."""
         if isinstance(message, NotJsonError):
             return error_response(None, names.PARSE_ERROR, f"Parse error: {message}")
-        if isinstance(message, list) and message and self.version == versions.WITH_BATCHES:
-            responses = await asyncio.gather(*(self._handle_one(each, emit) for each in message))
-            return [each for each in responses if each is not None] or None
-        return await self._handle_one(message, emit)
+        self.accepts_batches, reply = self.version == versions.WITH_BATCHES, _Reply(emit, [])
+        self.dispatch(message, b"", reply)
+        if tasks := [each for each in reply.responses if isinstance(each, asyncio.Task)]:
+            await asyncio.wait(tasks)
+        due = [
+            each if isinstance(each, dict) else each.result()
+            for each in reply.responses
+            if isinstance(each, dict) or not each.cancelled()
+        ]
+        return (due if self.accepts_batches and isinstance(message, list) and message else due[0]) if due else None
 
-    async def _handle_one(self, message: Any, emit: Emit) -> Json | None:
-        request_id = message.get("id") if isinstance(message, dict) else None
+    def on_invalid(self, received: Received) -> None:
+        has_id = isinstance(received.message, dict) and (self.accepts_batches or not received.is_batched)
+        request_id = received.message.get("id") if has_id else None
         request_id = request_id if type(request_id) in (int, float, str) else None
-        if reason := envelope.fault(message):
-            return error_response(request_id, names.INVALID_REQUEST, f"Invalid request: {reason}")
-        if envelope.is_response(message):
-            if (answer := self._asked.get(request_id)) and not answer.done():
-                answer.set_result(message)
-        elif request_id is not None:
-            task = self._running[request_id] = asyncio.Task(self._respond(message, emit))
-            task.add_done_callback(lambda _: self._running.pop(request_id, None))
-            await asyncio.wait([task])
-            return None if task.cancelled() else task.result()
-        elif message["method"] == methods.CANCELLED.name:
+        text = f"Invalid request: {received.fault}"
+        received.origin.responses.append(error_response(request_id, names.INVALID_REQUEST, text))
+
+    def on_stray(self, received: Received) -> None:
+        if received.fault:
+            self.on_invalid(received)
+
+    def on_response(self, received: Received, request: PendingRequest) -> None:
+        if received.fault:
+            self.on_invalid(received)
+        else:
+            request.succeed(received.message)
+
+    def on_request(self, received: Received) -> None:
+        request_id = received.message["id"]
+        task = self._running[request_id] = asyncio.Task(self._respond(received.message, received.origin.emit))
+        task.add_done_callback(lambda _: self._running.pop(request_id, None))
+        received.origin.responses.append(task)
+
+    def on_notification(self, received: Received) -> None:
+        if received.message["method"] == methods.CANCELLED.name:
             with suppress(KeyError, TypeError):
-                self._running[params_of(message)["requestId"]].cancel()
-        return None
+                self._running[params_of(received.message)["requestId"]].cancel()
 
     async def _respond(self, request: Json, emit: Emit) -> Json:
         speaks_stateless = any(map(versions.is_stateless, self._server.versions))
@@ -104,7 +129,7 @@ class Conversation:
             serve = (
                 self._stateless if speaks_stateless and (is_stateless(request) or not speaks_legacy) else self._legacy
             )
-            return {"jsonrpc": "2.0", "id": request["id"], "result": await serve(request, self._from_any_thread(emit))}
+            return envelope.response(request["id"], await serve(request, self._from_any_thread(emit)))
         except ServerError as error:
             return error_response(request["id"], error.code, error.message, error.data)
         except Exception as error:
@@ -147,18 +172,19 @@ class Conversation:
         wanted = params_of(request).get("notifications")
         if not isinstance(wanted, dict):
             raise ServerError(names.INVALID_PARAMS, "notifications is required")
-        agreed = {
-            key: wanted[key] for key in (*names.LIST_CHANGES.values(), "resourceSubscriptions") if wanted.get(key)
-        }
+        keys = [*(each.filter_key for each in methods.LIST_CHANGES.values()), "resourceSubscriptions"]
+        agreed = {key: wanted[key] for key in keys if wanted.get(key)}
         tag = {"_meta": {names.SUBSCRIPTION_ID: request["id"]}}
 
         def on_change(method: str, params: Json) -> None:
-            if names.LIST_CHANGES.get(method) in agreed or params.get("uri") in agreed.get("resourceSubscriptions", ()):
+            if methods.named(method).filter_key in agreed or params.get("uri") in agreed.get(
+                "resourceSubscriptions", ()
+            ):
                 emit(notification(method, params | tag))
 
         self._server.listeners.add(on_change)
         try:
-            emit(notification(names.ACKNOWLEDGED, {"notifications": agreed} | tag))
+            emit(notification(methods.ACKNOWLEDGED.name, {"notifications": agreed} | tag))
             return await self._loop.create_future()  # type: ignore[no-any-return]
         finally:
             self._server.listeners.discard(on_change)
@@ -194,20 +220,21 @@ class Conversation:
         return self._introduction() | {"protocolVersion": self.version, "serverInfo": self._server.info}
 
     def _on_change(self, method: str, params: Json) -> None:
-        if method in names.LIST_CHANGES or params["uri"] in self._subscribed:
+        if method in methods.LIST_CHANGES or params["uri"] in self._subscribed:
             self._push(notification(method, params))
 
     async def _ask(self, emit: Emit, method: str, params: Json) -> Json:
-        ask_id = f"ask-{next(self._ask_ids)}"
-        answer = self._asked[ask_id] = self._loop.create_future()
-        emit({"jsonrpc": "2.0", "id": ask_id, "method": method, "params": params})
+        message = envelope.request(key := next(self.ids), method, params)
+        request = self.pending[key] = PendingRequest(key, methods.named(method), message, sent=True)
+        request.waiter = self._loop.create_future()
+        emit(message)
         try:
-            response = await answer
+            await request.waiter
         finally:
-            self._asked.pop(ask_id, None)
-        if "error" in response:
-            raise RuntimeError(f"The client refused {method}: {response['error']['message']}")
-        return response["result"]  # type: ignore[no-any-return]
+            del self.pending[key]
+        if "error" in request.result:
+            raise RuntimeError(f"The client refused {method}: {request.result['error']['message']}")
+        return request.result["result"]  # type: ignore[no-any-return]
 
 
 class _Rounds:

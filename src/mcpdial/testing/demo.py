@@ -24,6 +24,8 @@ async def echo(text: str) -> str:
 
 @dataclass
 class Counts:
+    """What the tool `count` returns."""
+
     words: int
     characters: int
 

@@ -3,23 +3,24 @@
 import asyncio
 import base64
 import inspect
-import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, get_type_hints
-from urllib.parse import unquote
 
 import msgspec
 
 from .._wire import names
 from .._wire.codec import Json, encode, plain
+from .._wire.templates import UriTemplate
 from ..errors import ServerError
 from ..types import CallToolResult, GetPromptResult, PromptMessage, Value
 from .context import Context
 
 
 class Function:
+    """A registered function, and its definition."""
+
     def __init__(self, function: Callable[..., Any], name: str | None, extra: Json) -> None:
         self._function = function
         self.hints = hints = get_type_hints(function, include_extras=True)
@@ -58,6 +59,8 @@ class Function:
 
 
 class BadArgumentsError(ServerError):
+    """The arguments do not fit the function."""
+
     def __init__(self, message: str) -> None:
         super().__init__(names.INVALID_PARAMS, message)
 
@@ -82,6 +85,8 @@ def _block(value: Any) -> Json:
 
 
 class ToolFunction(Function):
+    """Offered as a tool."""
+
     def __init__(self, function: Callable[..., Any], name: str | None, extra: Json) -> None:
         super().__init__(function, name, extra)
         self.definition.setdefault("inputSchema", _schema(self.arguments))
@@ -111,15 +116,13 @@ class ToolFunction(Function):
 
 
 class ResourceFunction(Function):
+    """Offered as a resource or a template."""
+
     def __init__(self, function: Callable[..., Any], uri: str, name: str | None, extra: Json) -> None:
         super().__init__(function, name, extra)
         self.is_template = "{" in uri
         self.definition["uriTemplate" if self.is_template else "uri"] = uri
-        self._pattern = re.compile(re.sub(r"\\\{(\w+)\\\}", r"(?P<\1>[^/]+)", re.escape(uri)))
-
-    def match(self, uri: str) -> dict[str, str] | None:
-        found = self._pattern.fullmatch(uri)
-        return None if found is None else {name: unquote(text) for name, text in found.groupdict().items()}
+        self.match = UriTemplate(uri).match
 
     async def read(self, uri: str, context: Context) -> Json:
         value = await self.run(self.match(uri), context, from_text=True)
@@ -129,6 +132,8 @@ class ResourceFunction(Function):
 
 
 class PromptFunction(Function):
+    """Offered as a prompt."""
+
     def __init__(self, function: Callable[..., Any], name: str | None, extra: Json) -> None:
         super().__init__(function, name, extra)
         fields = msgspec.structs.fields(self.arguments)

@@ -18,13 +18,13 @@ from .._wire.envelope import error_response, meta_of, params_of
 from ..errors import ConfigError
 from ..transports.http.client import is_loopback
 from .conversation import Conversation, is_stateless, read
-from .server import Server
+from .offerings import Offerings
 
 _BAD_REQUEST = (names.PARSE_ERROR, names.INVALID_REQUEST)
 
 
 @contextmanager
-def serving(server: Server, port: int) -> Iterator[str]:
+def serving(server: Offerings, port: int) -> Iterator[str]:
     try:
         listener = socket.create_server(("127.0.0.1", port), backlog=1024)
     except OSError as error:
@@ -41,7 +41,9 @@ def serving(server: Server, port: int) -> Iterator[str]:
 
 
 class _Session:
-    def __init__(self, server: Server) -> None:
+    """A legacy session, with its GET streams."""
+
+    def __init__(self, server: Offerings) -> None:
         self.streams: list[asyncio.Queue[Json | None]] = []
         self.conversation = Conversation(server, self._push)
 
@@ -56,7 +58,9 @@ class _Session:
 
 
 class _Endpoint:
-    def __init__(self, server: Server) -> None:
+    """The handler of `/mcp`."""
+
+    def __init__(self, server: Offerings) -> None:
         self._server = server
         self._sessions: dict[str, _Session] = {}
         self._has_legacy = not all(map(versions.is_stateless, server.versions))
@@ -127,7 +131,7 @@ class _Endpoint:
 
     def _mismatch(self, request: web.Request, message: Json) -> str | None:
         params = params_of(message)
-        expected = headers.routing_headers(message["method"], params)
+        expected = headers.routing_headers(methods.named(message["method"]), params)
         if isinstance(version := meta_of(params).get(names.PROTOCOL_VERSION), str):
             expected[headers.VERSION] = version
         if message["method"] == methods.CALL_TOOL.name and (tool := self._server.tools.get(str(params.get("name")))):

@@ -8,14 +8,16 @@ from typing import IO, Any
 from .._wire.codec import Json, dump
 from ..transports.custom import Receive, Transport
 from .conversation import Conversation, read
-from .server import Server
+from .offerings import Offerings
 
 # Requests that came just before the end of the input get this long to be answered.
 LAST_ANSWERS_WAIT = 0.5
 
 
 class InProcess(Transport):
-    def __init__(self, server: Server) -> None:
+    """Hands a client's messages straight to a conversation."""
+
+    def __init__(self, server: Offerings) -> None:
         self._server = server
 
     async def open(self, receive: Receive) -> None:
@@ -32,7 +34,7 @@ class InProcess(Transport):
         self._conversation.close()
 
 
-async def serve_lines(server: Server, source: IO[bytes], sink: IO[bytes]) -> None:
+async def serve_lines(server: Offerings, source: IO[bytes], sink: IO[bytes]) -> None:
     loop, ended = asyncio.get_running_loop(), asyncio.Event()
     running: set[asyncio.Task[None]] = set()
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from .._wire import methods
 from .._wire.codec import Json
 from ..client.base import BaseClient
-from ..client.features import paging
 from ..client.options import CallOptions
 from ..errors import ConfigError, printable
 from ..hub.base import BaseHub
@@ -18,6 +18,8 @@ RealNames: TypeAlias = Callable[[Json], dict[str, str]]
 
 
 class HubTools:
+    """Calls through the hub's table of names."""
+
     def __init__(self, hub: BaseHub) -> None:
         self._hub = hub
 
@@ -25,7 +27,7 @@ class HubTools:
         self._hub._engine.check_headers(options)
 
     async def list(self) -> Sequence[Tool]:
-        return await self._hub._engine.collect(self._hub._user, paging.TOOLS, HubTool, False)
+        return await self._hub._engine.collect(self._hub._user, methods.LIST_TOOLS, HubTool, False)
 
     async def call(self, name: str, arguments: Json, real_names: RealNames, options: CallOptions) -> CallToolResult:
         engine, user = self._hub._engine, self._hub._user
@@ -35,6 +37,8 @@ class HubTools:
 
 
 class ClientTools:
+    """Finds a tool in its user's catalog."""
+
     def __init__(self, client: BaseClient) -> None:
         self._client = client
 

@@ -1,13 +1,15 @@
 """Ways to reach a server. Each is loaded when first used, since aiohttp alone takes longer than a call."""
 
-from .channel import Channel, Peer
+from typing import Any
+
+from .channel import Channel, ChannelPeer
 from .custom import Transport, TransportFactory
 from .targets import Http, Stdio, Target
 
 __all__ = ["Http", "Stdio", "Target", "Transport"]
 
 
-def new_channel(target: Target, peer: Peer, *, old_sse: bool = False) -> Channel:
+def new_channel(target: Target, peer: ChannelPeer[Any], *, old_sse: bool = False) -> Channel:
     if isinstance(target, Stdio):
         from .stdio.channel import StdioChannel
 

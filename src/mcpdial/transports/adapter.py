@@ -2,13 +2,15 @@
 
 import asyncio
 from collections.abc import Awaitable, Generator
+from functools import partial
 from typing import Any
 
 from .._logs import logger
+from .._rpc import Received
 from .._wire import envelope
 from .._wire.codec import Json, decode, dump
 from ..errors import McpError, ProtocolError, TransportError
-from .channel import Exchange, Peer, TaskChannel
+from .channel import ChannelPeer, Exchange, FailureKind, TaskChannel
 from .custom import Transport
 
 CLOSE_TIMEOUT = 3
@@ -22,7 +24,9 @@ class _Turn:
 
 
 class AdapterChannel(TaskChannel):
-    def __init__(self, transport: Transport, peer: Peer) -> None:
+    """Runs each `send` in a task, and takes what it gets unchecked."""
+
+    def __init__(self, transport: Transport, peer: ChannelPeer[Any]) -> None:
         super().__init__(peer)
         self._transport = transport
         self._loop = asyncio.get_running_loop()
@@ -35,54 +39,49 @@ class AdapterChannel(TaskChannel):
         except Exception as error:
             raise TransportError(f"{self.peer.name}: opening failed: {error!r}") from error
 
-    async def carry(self, exchange: Exchange) -> None:
+    async def transmit(self, exchange: Exchange) -> None:
         exchange.sent = True
         response = await self._transport.send(decode(exchange.frame))
-        if exchange.method.is_notification or response is None:
+        if exchange.method.is_notification or (response is None and not self._transport.is_duplex):
             exchange.succeed()
         elif isinstance(response, dict):
-            response, size = _detach(response)
-            if self.peer.is_traced:
-                self.peer.trace(response, size, exchange)
-            self.answer(exchange, {key: value for key, value in response.items() if value is not None}, size)
-        else:
+            self._take(dump(response if envelope.is_response(response) else {"result": None}), exchange)
+        elif response is not None:
             kind = type(response).__name__
             raise ProtocolError(f"{self.peer.name}: send() must return a dict or None, not {kind}.")
 
-    def answer(self, exchange: Exchange, response: Json, size: int) -> None:
-        if size > self.peer.max_message_size:
-            exchange.fail(self.too_large())
-        else:
-            super().answer(exchange, response, size)
-
-    def _receive(self, message: Json) -> Awaitable[None]:
+    def _receive(self, message: Json | Exception) -> Awaitable[None]:
+        # As bytes, so that the transport and the caller never share an object.
+        work = (
+            partial(self._on_disconnect, message)
+            if isinstance(message, Exception)
+            else partial(self._take, dump(message))
+        )
         if asyncio._get_running_loop() is self._loop:
-            self._take(*_detach(message))
+            work()
         elif not self._loop.is_closed():
-            self._loop.call_soon_threadsafe(self._take, *_detach(message))
+            self._loop.call_soon_threadsafe(work)
         return _Turn()
 
-    def _take(self, message: Json, size: int) -> None:
-        if self.peer.is_traced:
-            self.peer.trace(message, size, None)
-        if not envelope.is_response(message):
-            if isinstance(message.get("method"), str):
-                self.peer.receive(message, size, None)
-        elif exchange := self.awaiting(message.get("id")):
-            self.answer(exchange, message, size)
-        else:
-            self.peer.answered_late(envelope.own_id(message.get("id")))
+    def _take(self, frame: bytes, origin: Exchange | None = None) -> None:
+        message = decode(frame)
+        if (is_response := envelope.is_response(message)) and message.get("id") is None:
+            message.pop("id", None)
+        if is_response and len(frame) > self.peer.max_message_size:
+            if exchange := origin or self.peer.awaiting(message.get("id")):
+                exchange.fail(self.too_large())
+        elif is_response or isinstance(message.get("method"), str):
+            self.peer.deliver(Received(message, b"", len(frame), None, origin))
+
+    def _on_disconnect(self, cause: Exception) -> None:
+        said = self.peer.secrets.quote(f"{type(cause).__name__}: {cause}")
+        self.lose(TransportError(f"{self.peer.name}: the connection broke: {said}"), FailureKind.BROKEN)
 
     async def close(self) -> None:
+        self.is_lost = True
         await super().close()
         try:
             async with asyncio.timeout(CLOSE_TIMEOUT):
                 await self._transport.aclose()
         except Exception:
             logger.warning("%s: closing failed", self.peer.name, exc_info=True)
-
-
-def _detach(message: Json) -> tuple[Json, int]:
-    """A copy and its size, so that the transport and the caller never share an object."""
-    frame = dump(message)
-    return decode(frame), len(frame)

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from aiohttp import ClientResponse
     from yarl import URL
 
-    from .targets import Http
 
 T = TypeVar("T")
 REFUSALS = (401, 403)
@@ -48,16 +47,18 @@ class Auth(ABC):
     def varies_by_call(self) -> bool:
         return False
 
-    async def for_call(self, context: AuthContext) -> tuple[Hashable, Auth]:
-        """Which user the present caller is, and credentials that stay that caller's wherever they are used."""
+    async def for_call(self, context: AuthContext, *, is_named: bool) -> tuple[Hashable, Auth]:
+        """Which user the caller is, unless a name says so, and credentials that stay that caller's anywhere."""
         return None, self
 
     @abstractmethod
-    def bind(self, target: Http, context: AuthContext, /) -> Authorizer:
-        """Called on the engine's loop, for one user."""
+    def bind(self, target: Any, context: AuthContext, /) -> Authorizer:
+        """Called on the engine's loop, for one user. `target` is the `Http` that this is the `auth` of."""
 
 
 class Authorizer(ABC):
+    """Supplies one user's credentials, and answers the server's challenges."""
+
     @abstractmethod
     async def headers(self, method: str, url: URL) -> Mapping[str, str]:
         """The headers for one request. Called concurrently, and for every request."""
@@ -77,6 +78,9 @@ class Authorizer(ABC):
         `tried` is for the authorizer's own notes on this request. `may_prompt` is false if nobody waits for it.
         """
 
+    def on_call_end(self) -> None:  # noqa: B027
+        """The call that `Auth.for_call` made it for has ended, although a session or a subscription may go on."""
+
     async def aclose(self) -> None:  # noqa: B027
         pass
 
@@ -86,6 +90,8 @@ class Identity(Struct, frozen=True):
 
     headers: Mapping[str, str] | None = None
     authorizer: Authorizer | None = None
+    is_own: bool = False
+    """The user's credentials are in place of the target's."""
 
     def __repr__(self) -> str:
         return "<Identity>"

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeAlias
 
-Receive: TypeAlias = Callable[[dict[str, Any]], Awaitable[None]]
+Receive: TypeAlias = Callable[[dict[str, Any] | Exception], Awaitable[None]]
 
 
 class Transport(ABC):
@@ -14,6 +14,9 @@ class Transport(ABC):
     called concurrently. What it hands over is not checked for JSON-RPC 2.0.
     """
 
+    is_duplex = False
+    """If true, responses come through `receive`, as on a WebSocket, and `send` returns None."""
+
     @abstractmethod
     async def send(self, message: dict[str, Any]) -> dict[str, Any] | None:
         """Deliver one message. For a request return the response, or None if the answer was empty."""
@@ -21,6 +24,7 @@ class Transport(ABC):
     async def open(self, receive: Receive) -> None:  # noqa: B027
         """Connect. Call `receive`, from any thread, with each message that the server starts.
 
+        Give it an exception to say that the connection is lost. The next call then closes it and opens it again.
         Awaiting what it returns is optional, and lets the client catch up.
         """
 

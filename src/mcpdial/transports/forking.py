@@ -16,6 +16,8 @@ MAX_FORK_DELAY = 5.0
 
 
 class _File(Protocol):
+    """A file or a socket."""
+
     def fileno(self) -> int: ...
 
 

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from .._secrets import MASK, Secrets, public_url, url_secrets
 from .._wire.headers import TOKEN
-from ..errors import ConfigError, printable
+from ..errors import ConfigError, Option, printable
 from .auth import Auth
 from .custom import Transport, TransportFactory
 
@@ -19,9 +19,12 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
 StrPath: TypeAlias = str | os.PathLike[str]
+AS_WORDS = Option("stdio", in_python="Stdio(command, *args)")
 
 
 class _Described:
+    """Compared by its settings, and shown without its secrets."""
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
@@ -112,7 +115,7 @@ class Http(_Described):
         cert: StrPath | tuple[StrPath, StrPath] | None = None,
         proxy: str | None = None,
     ) -> None:
-        self.url = _checked_url(url, "To start a server, use Stdio(command, *args).")
+        self.url = _checked_url(url, "To start a server, use ", AS_WORDS, ".")
         self.headers = checked_headers(headers or {})
         self.auth = auth
         self.verify = verify
@@ -128,7 +131,7 @@ class Http(_Described):
         return printable(public_url(self.url.replace(" ", "%20")), 200)
 
 
-def _checked_url(url: str, hint: str) -> str:
+def _checked_url(url: str, *hint: str | Option) -> str:
     url = str(url).strip()
     try:
         parts = urlsplit(url)
@@ -138,7 +141,7 @@ def _checked_url(url: str, hint: str) -> str:
         pass
     # Only the first word is shown: the rest of a command line may hold a secret.
     shown = printable(public_url(url.partition(" ")[0]), 200)
-    raise ConfigError(f"'{shown}' is not an http:// or https:// URL. {hint}")
+    raise ConfigError(f"'{shown}' is not an http:// or https:// URL.").with_hint(*hint)
 
 
 # The protocol decides these, so a user's value for one is dropped.

@@ -1,57 +1,13 @@
 """Typed values, with snake_case fields. `to_dict()` gives the wire form back with nothing lost."""
 
+# ruff: noqa: F403, F405
+
 from ._value import Value
-from .content import (
-    Annotations,
-    AudioContent,
-    Content,
-    EmbeddedResource,
-    Icon,
-    ImageContent,
-    Resource,
-    ResourceContents,
-    ResourceLink,
-    SamplingContent,
-    TextContent,
-    ToolResultContent,
-    ToolUseContent,
-    UnknownContent,
-)
-from .events import Event, LogLevel, LogMessage, Notification, Progress, SubscriptionFilter, WireMessage
-from .inputs import (
-    CreateMessageParams,
-    CreateMessageResult,
-    ElicitParams,
-    ElicitResult,
-    InputKind,
-    InputParams,
-    PendingInput,
-    Root,
-    SamplingMessage,
-)
-from .results import (
-    CallToolResult,
-    CompleteResult,
-    Completion,
-    DiscoverResult,
-    GetPromptResult,
-    OutputValidationError,
-    PromptMessage,
-    ReadResourceResult,
-    Result,
-    Task,
-    ToolError,
-)
-from .server import (
-    Capability,
-    Implementation,
-    Prompt,
-    PromptArgument,
-    ResourceTemplate,
-    ServerCapabilities,
-    Tool,
-    ToolAnnotations,
-)
+from .content import *
+from .events import *
+from .inputs import *
+from .results import *
+from .server import *
 
 __all__ = [
     "Annotations",

@@ -7,10 +7,9 @@ import msgspec
 from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
 
 from .._wire.codec import Json
-from ._value import Value
 
 
-def _validate(kind: type[Value], given: Any) -> Value:
+def _validate(kind: Any, given: Any) -> Any:
     if isinstance(given, kind):
         return given
     if not isinstance(given, dict):
@@ -23,7 +22,7 @@ def _validate(kind: type[Value], given: Any) -> Value:
 
 
 def _serialize(value: Any, serialize_dict: Any) -> Any:
-    if not isinstance(value, Value):  # a union then tries its next choice
+    if not hasattr(value, "__wire__"):  # a union then tries its next choice
         raise PydanticSerializationUnexpectedValue(f"expected a value of mcpdial, not a {type(value).__name__}")
     return serialize_dict(value.to_dict())  # which applies `include` and `exclude`
 
@@ -32,7 +31,7 @@ _SERIALIZATION = core_schema.wrap_serializer_function_ser_schema(_serialize, sch
 SERIALIZER = SchemaSerializer(core_schema.any_schema(serialization=_SERIALIZATION))
 
 
-def schema_of(kind: type[Value]) -> core_schema.CoreSchema:
+def schema_of(kind: type) -> core_schema.CoreSchema:
     return core_schema.no_info_plain_validator_function(partial(_validate, kind), serialization=_SERIALIZATION)
 
 

@@ -27,6 +27,8 @@ from .._logs import logger
 from .._wire.codec import Json, plain
 
 _REQUIRED: Any = object()
+TYPES: dict[str, Any] = {}
+"""Each type of value, by the name that the method table has for it."""
 _NOT_AN_OBJECT: Any = list | str | float | bool | None
 
 
@@ -39,6 +41,8 @@ def member(*, default: Any = _REQUIRED, key: str | None = None, tolerant: bool =
 
 
 class _Field:
+    """Reads one member from the wire form, on demand."""
+
     def __init__(self, default: Any, key: str | None, is_tolerant: bool = False) -> None:
         self.default = default
         self.key = key or ""
@@ -76,6 +80,7 @@ class Value:
 
     def __init_subclass__(cls) -> None:
         cls._shape = None
+        TYPES.setdefault(cls.__name__, cls)
         cls._fields = dict(cls._fields)
         for name in cls.__annotations__:
             declared = cls.__dict__.get(name, _REQUIRED)
@@ -105,6 +110,10 @@ class Value:
         value = cls.__new__(cls)
         value._wire = wire
         return value
+
+    def to_wire(self) -> Json:
+        """As `to_dict`, without the members that mcpdial has added, so that it can be passed on to a peer."""
+        return {key: each for key, each in self.to_dict().items() if not key.startswith("mcpdial/")}
 
     def to_dict(self) -> Json:
         """A copy of the wire form with nothing lost, unknown members included."""

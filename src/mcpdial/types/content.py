@@ -11,12 +11,16 @@ Role: TypeAlias = Literal["user", "assistant"]
 
 
 class Annotations(Value):
+    """Whom content is for, and how much it matters."""
+
     audience: list[Role] | None = None
     priority: float | None = None
     last_modified: str | None = None
 
 
 class Icon(Value):
+    """An image for a user interface."""
+
     src: str
     mime_type: str | None = None
     sizes: list[str] | str | None = None
@@ -37,6 +41,8 @@ class ResourceContents(Value):
 
 
 class Resource(Value):
+    """A resource as a list describes it."""
+
     uri: str
     name: str = ""
     title: str | None = None
@@ -49,16 +55,22 @@ class Resource(Value):
 
 
 class _Block(Value):
+    """What most blocks have."""
+
     annotations: Annotations | None = None
     meta: Json | None = None
 
 
 class TextContent(_Block):
+    """A block of text."""
+
     type: Literal["text"] = "text"
     text: str
 
 
 class _Media(_Block):
+    """`data` is in Base64."""
+
     data: str
     mime_type: str
 
@@ -67,18 +79,26 @@ class _Media(_Block):
 
 
 class ImageContent(_Media):
+    """A block with an image."""
+
     type: Literal["image"] = "image"
 
 
 class AudioContent(_Media):
+    """A block with audio."""
+
     type: Literal["audio"] = "audio"
 
 
 class ResourceLink(Resource):
+    """A block that points to a resource."""
+
     type: Literal["resource_link"] = "resource_link"
 
 
 class EmbeddedResource(_Block):
+    """A block with a resource's contents."""
+
     type: Literal["resource"] = "resource"
     resource: ResourceContents
 
@@ -112,6 +132,8 @@ Content: TypeAlias = TextContent | ImageContent | AudioContent | ResourceLink | 
 
 
 class ToolUseContent(Value):
+    """A sampled model's call of a tool."""
+
     type: Literal["tool_use"] = "tool_use"
     id: str
     name: str
@@ -120,6 +142,8 @@ class ToolUseContent(Value):
 
 
 class ToolResultContent(Value):
+    """The answer to such a call."""
+
     type: Literal["tool_result"] = "tool_result"
     tool_use_id: str
     content: list[Content] = member(default=[])

@@ -9,12 +9,16 @@ LogLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "cr
 
 
 class Progress(Value):
+    """How far a call has come."""
+
     progress: int | float
     total: int | float | None = None
     message: str | None = None
 
 
 class LogMessage(Value):
+    """A server's log message."""
+
     level: LogLevel = "info"
     logger: str | None = None
     data: Any = None
@@ -38,6 +42,8 @@ class Event(NamedTuple):
 
 
 class Notification(NamedTuple):
+    """Any other notification, as it came."""
+
     method: str
     params: Json
 

@@ -3,7 +3,8 @@
 from typing import Literal, TypeAlias
 
 from .._wire.codec import Json
-from ._value import Value, member
+from .._wire.methods import INPUTS
+from ._value import TYPES, Value, member
 from .content import Role, SamplingContent
 from .server import Implementation, Tool
 
@@ -13,12 +14,14 @@ InputKind: TypeAlias = Literal["elicitation", "sampling", "roots"]
 class InputParams(Value):
     """The parameters of a request for input. A request for roots has no others."""
 
-    server: Implementation = member(key="mcpdial/server")
-    """Who is asking: the server's own word for itself, or else its target."""
+    server: Implementation = member(default=None, key="mcpdial/server")
+    """Who is asking: the server's own word for itself, or else its target. The client adds it for its handlers."""
     meta: Json | None = None
 
 
 class ElicitParams(InputParams):
+    """A form to fill in, or a URL to visit."""
+
     message: str = ""
     mode: Literal["form", "url"] = "form"
     requested_schema: Json = member(default={})
@@ -26,17 +29,23 @@ class ElicitParams(InputParams):
 
 
 class ElicitResult(Value):
+    """The user's answer."""
+
     action: Literal["accept", "decline", "cancel"]
     content: Json | None = None
 
 
 class SamplingMessage(Value):
+    """One turn of the conversation to sample from."""
+
     role: Role
     content: SamplingContent | list[SamplingContent]
     meta: Json | None = None
 
 
 class CreateMessageParams(InputParams):
+    """What a server wants from the client's model."""
+
     messages: list[SamplingMessage]
     max_tokens: int | None = None
     system_prompt: str | None = None
@@ -50,6 +59,8 @@ class CreateMessageParams(InputParams):
 
 
 class CreateMessageResult(Value):
+    """The model's answer."""
+
     role: Role = "assistant"
     content: SamplingContent | list[SamplingContent]
     model: str
@@ -58,16 +69,11 @@ class CreateMessageResult(Value):
 
 
 class Root(Value):
+    """A folder that the server may work in."""
+
     uri: str
     name: str | None = None
     meta: Json | None = None
-
-
-INPUTS: dict[str, tuple[InputKind, type[InputParams]]] = {
-    "elicitation/create": ("elicitation", ElicitParams),
-    "sampling/createMessage": ("sampling", CreateMessageParams),
-    "roots/list": ("roots", InputParams),
-}
 
 
 class PendingInput(Value):
@@ -83,7 +89,7 @@ class PendingInput(Value):
     def requests(self) -> dict[str, InputParams]:
         """What is asked, by the key that `resume()` wants each answer under."""
         return {
-            key: INPUTS[request["method"]][1].from_dict(request["params"])
+            key: TYPES[INPUTS[request["method"]].type].from_dict(request["params"])
             for key, request in self.input_requests.items()
         }
 

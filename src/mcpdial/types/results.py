@@ -13,15 +13,21 @@ from .server import Implementation, ServerCapabilities
 
 
 class Result(Value):
+    """What every result has."""
+
     meta: Json | None = None
 
 
 class _Cacheable(Result):
+    """A result that says for how long, and for whom, it may be kept."""
+
     ttl_ms: int | float = 0
     cache_scope: Literal["public", "private"] = "private"
 
 
 class DiscoverResult(_Cacheable):
+    """A server's account of itself."""
+
     supported_versions: list[str]
     capabilities: ServerCapabilities
     instructions: str | None = None
@@ -75,6 +81,8 @@ class ToolError(McpError):
 
 
 class ReadResourceResult(_Cacheable):
+    """The parts of a resource."""
+
     contents: list[ResourceContents] = member(default=[], tolerant=True)
 
     @property
@@ -84,22 +92,30 @@ class ReadResourceResult(_Cacheable):
 
 
 class PromptMessage(Value):
+    """One turn of a prompt."""
+
     role: Role
     content: Content = member(tolerant=True)
 
 
 class GetPromptResult(Result):
+    """A prompt with its arguments filled in."""
+
     description: str | None = None
     messages: list[PromptMessage] = member(default=[], tolerant=True)
 
 
 class Completion(Value):
+    """Suggested values, of `total` in all."""
+
     values: list[str] = member(default=[])
     total: int | None = None
     has_more: bool = False
 
 
 class CompleteResult(Result):
+    """Suggestions for an argument."""
+
     completion: Completion
 
     @property

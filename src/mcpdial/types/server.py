@@ -6,6 +6,8 @@ from .content import Annotations, Icon
 
 
 class _Named(Value):
+    """What a server's offerings have in common."""
+
     name: str
     title: str | None = None
     description: str | None = None
@@ -21,6 +23,8 @@ class Implementation(_Named):
 
 
 class Capability(Value):
+    """The optional parts of one capability."""
+
     list_changed: bool = False
     subscribe: bool = False
 
@@ -49,6 +53,8 @@ class ToolAnnotations(Value):
 
 
 class Tool(_Named):
+    """A tool's definition."""
+
     input_schema: Json
     output_schema: Json | None = None
     annotations: ToolAnnotations | None = None
@@ -56,12 +62,16 @@ class Tool(_Named):
 
 
 class ResourceTemplate(_Named):
+    """Resources whose URIs fit an RFC 6570 template."""
+
     uri_template: str
     mime_type: str | None = None
     annotations: Annotations | None = None
 
 
 class PromptArgument(Value):
+    """One argument of a prompt."""
+
     name: str
     title: str | None = None
     description: str | None = None
@@ -69,4 +79,6 @@ class PromptArgument(Value):
 
 
 class Prompt(_Named):
+    """A prompt as a list describes it."""
+
     arguments: list[PromptArgument] = member(default=[])

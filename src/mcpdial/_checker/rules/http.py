@@ -15,7 +15,7 @@ from ..rule import (
     OLDEST,
     STATELESS,
     STREAMABLE,
-    Faults,
+    Violations,
     must,
     refused,
     rule,
@@ -46,7 +46,7 @@ def _spoiled_headers(server: ServerUnderTest) -> Iterator[tuple[Method, Json | N
 
 
 @rule(since=STATELESS, over="Streamable HTTP")
-async def header_validation(server: ServerUnderTest) -> Faults:
+async def header_validation(server: ServerUnderTest) -> Violations:
     place = "basic/transports/streamable-http#server-validation"
     for method, params, name, value in _spoiled_headers(server):
         probe = await server.ask(method, params, headers={name: value})
@@ -61,7 +61,7 @@ async def header_validation(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=JUNE_2025, over="Streamable HTTP")
-async def version_header(server: ServerUnderTest) -> Faults:
+async def version_header(server: ServerUnderTest) -> Violations:
     place = transport_place(server, "streamable-http#protocol-version-header", "protocol-version-header")
     if not server.is_stateless:
         probe = await server.ask(methods.PING, headers={headers.VERSION: LEGACY_UNKNOWN})
@@ -70,7 +70,7 @@ async def version_header(server: ServerUnderTest) -> Faults:
         return
     # The header is the one that is right, or a server of both eras could take the request for a legacy one.
     probe = await server.draft(methods.DISCOVER, version=STATELESS_UNKNOWN)
-    probe.header_changes = {headers.VERSION: server.version}
+    probe.header_overrides = {headers.VERSION: server.version}
     if problem := refused(await server.provoke(probe), names.HEADER_MISMATCH, 400):
         yield must(place, f"A request whose {headers.VERSION} header differs from its body {problem}", probe)
     probe = await server.ask(methods.DISCOVER, headers={headers.VERSION: None})
@@ -80,14 +80,14 @@ async def version_header(server: ServerUnderTest) -> Faults:
 
 
 @rule(over="HTTP")
-async def origin(server: ServerUnderTest) -> Faults:
+async def origin(server: ServerUnderTest) -> Violations:
     from ...transports.http.client import is_loopback  # here, since it loads aiohttp
 
     if not is_loopback(urlsplit(getattr(server.context.target, "url", "")).hostname or ""):
         raise SkipError("a server that is not on this machine may allow any origin")
     probe = await server.ask(server.harmless, headers={"Origin": FOREIGN_ORIGIN})
     place = transport_place(server, "streamable-http", "security-warning")
-    is_old_sse = not server.dialog.channel.has_request_streams
+    is_old_sse = not server.connection.channel.has_request_streams
     if is_old_sse:
         place = f"../{OLDEST}/basic/transports#security-warning"
     if not probe.is_answered:
@@ -99,7 +99,7 @@ async def origin(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STREAMABLE, until=NEWEST_LEGACY, over="Streamable HTTP")
-async def session(server: ServerUnderTest) -> Faults:
+async def session(server: ServerUnderTest) -> Violations:
     place = "basic/transports#session-management"
     probe = await server.ask(methods.PING, headers={headers.SESSION: None})
     handshake = next(each for each in reversed(server.transcript.probes) if agreed_version(each))
@@ -109,16 +109,16 @@ async def session(server: ServerUnderTest) -> Faults:
         yield must(place, "The session id has characters other than visible ASCII.", handshake)
     if probe.value is None and probe.status != 400:
         yield should(place, f"A request with no session id got {probe.outcome()}, not HTTP 400.", probe)
-    ending = await server.bare("DELETE", {headers.SESSION: session_id, headers.VERSION: server.version})
+    ending = await server.head_of("DELETE", {headers.SESSION: session_id, headers.VERSION: server.version})
     if 200 <= ending.status < 300:
-        probe = await server.dialog.ask(server.dialog.draft(methods.PING))
-        server.dialog.give_up()
+        probe = await server.connection.ask(server.connection.draft(methods.PING))
+        server.connection.give_up()
         if probe.status != 404:
             yield must(place, f"A request in a session that was deleted got {probe.outcome()}, not HTTP 404.", probe)
 
 
 @rule(since=STREAMABLE, until=NEWEST_LEGACY, over="Streamable HTTP")
-async def get_endpoint(server: ServerUnderTest) -> Faults:
+async def get_endpoint(server: ServerUnderTest) -> Violations:
     if not server.transcript.streams:
         raise SkipError("the server has not answered the GET")
     status, media_type, _ = server.transcript.streams[0]
@@ -128,7 +128,7 @@ async def get_endpoint(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STREAMABLE, over="Streamable HTTP")
-async def http_response(server: ServerUnderTest) -> Faults:
+async def http_response(server: ServerUnderTest) -> Violations:
     place = transport_place(server, "streamable-http#sending-messages", "sending-messages-to-the-server")
     for probe in server.transcript.probes:
         if probe.head is None or probe.head.status >= 300:
@@ -137,6 +137,6 @@ async def http_response(server: ServerUnderTest) -> Faults:
         if probe.method.is_notification:
             if status != 202:
                 yield must(place, f"A notification was accepted with HTTP {status}, not 202.", probe)
-        elif media_type not in ("application/json", _STREAM) and not probe.is_provocation:
+        elif media_type not in ("application/json", _STREAM) and not probe.may_lose_id:
             text = f"A request got HTTP {status} with {media_type or 'no content type'}, not JSON or an event stream."
             yield must(place, text, probe)

@@ -1,38 +1,41 @@
 """Rules for pagination."""
 
-from typing import Any
-
-from ..._wire import names
+from ..._wire import methods, names
 from ..._wire.codec import dump
-from ...client.features.paging import PROMPTS, RESOURCES, TEMPLATES, TOOLS, Listing
-from ..rule import STATELESS, Faults, refused, rule, should
+from ..._wire.methods import Method
+from ..rule import STATELESS, Violations, refused, rule, should
 from ..server import ServerUnderTest, SkipError
 from ..transcript import Probe
 
-LISTINGS: tuple[Listing[Any], ...] = (TOOLS, RESOURCES, TEMPLATES, PROMPTS)
+LISTINGS: tuple[Method, ...] = (
+    methods.LIST_TOOLS,
+    methods.LIST_RESOURCES,
+    methods.LIST_TEMPLATES,
+    methods.LIST_PROMPTS,
+)
 # A list that has brought nothing new for this many pages is taken to be endless.
 FRUITLESS_PAGES = 100
 _GUIDELINES = "server/utilities/pagination#implementation-guidelines"
 
 
-async def _working(server: ServerUnderTest) -> list[Listing[Any]]:
-    declared = [each for each in LISTINGS if server.declares(str(each.method.capability))]
+async def _working(server: ServerUnderTest) -> list[Method]:
+    declared = [each for each in LISTINGS if server.declares(str(each.capability))]
     working = [each for each in declared if (await server.pages(each)).probes[0].value is not None]
     if not working:
         raise SkipError("the server has no list")
     return working
 
 
-def _items(listing: Listing[Any], probes: list[Probe]) -> set[bytes]:
-    pages = ((probe.value or {}).get(listing.member) for probe in probes)
+def _items(listing: Method, probes: list[Probe]) -> set[bytes]:
+    pages = ((probe.value or {}).get(listing.items) for probe in probes)
     return {dump(item) for page in pages if isinstance(page, list) for item in page}
 
 
 @rule()
-async def pagination(server: ServerUnderTest) -> Faults:
+async def pagination(server: ServerUnderTest) -> Violations:
     unfinished = []
     for listing in await _working(server):
-        (probes, _, is_cut_short), method = await server.pages(listing), listing.method.name
+        (probes, _, is_cut_short), method = await server.pages(listing), listing.name
         last, earlier = probes[-1], probes[:-FRUITLESS_PAGES]
         if last.value is None:
             yield should(_GUIDELINES, f"{method} with the server's own cursor got {last.outcome()}.", last)
@@ -48,22 +51,22 @@ async def pagination(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def invalid_cursor(server: ServerUnderTest) -> Faults:
+async def invalid_cursor(server: ServerUnderTest) -> Violations:
     listings = await _working(server)
     paged = [each for each in listings if len((await server.pages(each)).probes) > 1]
     if not paged:  # then no client has a cursor to send
         raise SkipError("the server gave out no cursor")
     for listing in paged:
-        probe = await server.ask(listing.method, {"cursor": "mcpdial: no such cursor"})
+        probe = await server.ask(listing, {"cursor": "mcpdial: no such cursor"})
         if problem := refused(probe, names.INVALID_PARAMS):
-            text = f"{listing.method.name} with an invalid cursor {problem}"
+            text = f"{listing.name} with an invalid cursor {problem}"
             yield should("server/utilities/pagination#error-handling", text, probe)
 
 
 @rule(since=STATELESS)
-async def tool_order(server: ServerUnderTest) -> Faults:
+async def tool_order(server: ServerUnderTest) -> Violations:
     server.need("tools")
-    first, again = (await server.pages(TOOLS)).probes[0], await server.ask(TOOLS.method)
+    first, again = (await server.pages(methods.LIST_TOOLS)).probes[0], await server.ask(methods.LIST_TOOLS)
     before, after = _names(first), _names(again)
     if before != after and sorted(before) == sorted(after):
         yield should("server/tools#capabilities", "tools/list gave the same tools in another order.", again)

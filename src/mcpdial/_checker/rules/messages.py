@@ -1,9 +1,8 @@
 """Rules for everything that the server wrote, whatever it was asked."""
 
-from ..._wire import names
+from ..._wire import methods, names
 from ...transports.stdio.reaper import EXIT_GRACE
-from ...types.inputs import INPUTS
-from ..rule import JUNE_2025, STATELESS, Faults, messages_place, must, rule, should, transport_place
+from ..rule import JUNE_2025, STATELESS, Violations, messages_place, must, rule, should, transport_place
 from ..server import ServerUnderTest, SkipError
 from ..transcript import MAX_KEPT
 
@@ -11,13 +10,13 @@ _RESERVED_CODES = range(-32099, -32019)
 
 
 @rule()
-async def json_rpc(server: ServerUnderTest) -> Faults:
+async def json_rpc(server: ServerUnderTest) -> Violations:
     for reason, frame in server.transcript.invalid:
         yield must(messages_place(server), f"A message is not JSON-RPC 2.0: {reason}.", message=frame)
 
 
 @rule(over="stdio")
-async def stdout_noise(server: ServerUnderTest) -> Faults:
+async def stdout_noise(server: ServerUnderTest) -> Violations:
     if noise := server.transcript.noise:
         count = "a line" if len(noise) == 1 else f"{len(noise)}{' or more' * (len(noise) == MAX_KEPT)} lines"
         text = f"The server wrote {count} of something other than MCP messages to stdout. Log to stderr."
@@ -26,7 +25,7 @@ async def stdout_noise(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def response_id(server: ServerUnderTest) -> Faults:
+async def response_id(server: ServerUnderTest) -> Violations:
     place = messages_place(server, "responses")
     for frame in server.transcript.strays:
         yield must(place, "A response answers a notification, or no request that was waiting.", message=frame)
@@ -42,22 +41,22 @@ async def response_id(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def server_request(server: ServerUnderTest) -> Faults:
+async def server_request(server: ServerUnderTest) -> Violations:
     for method, message in server.transcript.started.items():
         if "id" not in message:
             continue
         if server.is_stateless:
-            page = "stdio" if server.dialog.channel.is_process else "streamable-http"
+            page = "stdio" if server.connection.channel.is_process else "streamable-http"
             text = f"The server sent the request {method}. In this version it asks for input in a result."
             yield must(f"basic/transports/{page}#receiving-messages", text, message=message)
-        elif method in INPUTS:
+        elif method in methods.INPUTS:
             text = f"The server sent {method} to a client that declared no capabilities."
             yield (must if server.version >= JUNE_2025 else should)("basic/lifecycle#operation", text, message=message)
 
 
 @rule()
-async def log_message(server: ServerUnderTest) -> Faults:
-    if message := server.transcript.started.get("notifications/message"):
+async def log_message(server: ServerUnderTest) -> Violations:
+    if message := server.transcript.started.get(methods.LOG.name):
         if not server.declares("logging"):
             text = "The server sent a log message, and does not declare the logging capability."
             yield must("server/utilities/logging#capabilities", text, message=message)
@@ -67,7 +66,7 @@ async def log_message(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def error_code(server: ServerUnderTest) -> Faults:
+async def error_code(server: ServerUnderTest) -> Violations:
     for probe in server.transcript.probes:
         if probe.code in (names.LEGACY_RESOURCE_NOT_FOUND, names.URL_ELICITATION_REQUIRED):
             yield must("basic#error-codes", f"The error code {probe.code} belongs to earlier versions.", probe)
@@ -76,7 +75,7 @@ async def error_code(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS, over="stdio")
-async def stdin_close(server: ServerUnderTest) -> Faults:
+async def stdin_close(server: ServerUnderTest) -> Violations:
     if server.transcript.exits_when_stdin_closes is None:
         raise SkipError("the process had already ended")
     if not server.transcript.exits_when_stdin_closes:

@@ -2,7 +2,7 @@
 
 from ..._wire import methods, names
 from ..._wire.methods import Method
-from ..rule import NEWEST_LEGACY, STATELESS, Faults, messages_place, must, refused, rule, should
+from ..rule import NEWEST_LEGACY, STATELESS, Violations, messages_place, must, refused, rule, should
 from ..server import ServerUnderTest, SkipError
 
 NO_SUCH_METHOD = Method("mcpdial/no-such-method")
@@ -11,7 +11,7 @@ NO_SUCH_RESOURCE = "mcpdial://no-such-resource"
 
 
 @rule(until=NEWEST_LEGACY)
-async def ping(server: ServerUnderTest) -> Faults:
+async def ping(server: ServerUnderTest) -> Violations:
     probe = await server.ask(methods.PING)
     if probe.value is None or probe.value.keys() - {"_meta"}:
         got = "a result that is not empty" if probe.value else f"{probe.outcome()}, not an empty object"
@@ -19,7 +19,7 @@ async def ping(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def invalid_request(server: ServerUnderTest) -> Faults:
+async def invalid_request(server: ServerUnderTest) -> Violations:
     probe = await server.draft(server.harmless)
     probe.message["jsonrpc"] = "1.0"
     if problem := refused(await server.provoke(probe, is_owed_time=False), names.INVALID_REQUEST):
@@ -27,7 +27,7 @@ async def invalid_request(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def unknown_method(server: ServerUnderTest) -> Faults:
+async def unknown_method(server: ServerUnderTest) -> Violations:
     probe = await server.provoke(await server.draft(NO_SUCH_METHOD))
     status = 404 if server.is_stateless and probe.status else None
     if problem := refused(probe, names.METHOD_NOT_FOUND, status):
@@ -36,7 +36,7 @@ async def unknown_method(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def required_meta(server: ServerUnderTest) -> Faults:
+async def required_meta(server: ServerUnderTest) -> Violations:
     probe = await server.draft(methods.LIST_TOOLS if server.declares("tools") else methods.DISCOVER)
     del probe.message["params"]["_meta"][names.CLIENT_CAPABILITIES]
     if problem := refused(await server.provoke(probe), names.INVALID_PARAMS, 400):
@@ -44,7 +44,7 @@ async def required_meta(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def unknown_resource(server: ServerUnderTest) -> Faults:
+async def unknown_resource(server: ServerUnderTest) -> Violations:
     server.need("resources")
     probe = await server.ask(methods.READ_RESOURCE, {"uri": NO_SUCH_RESOURCE})
     if probe.value is not None and probe.value.get("contents") != []:
@@ -55,7 +55,7 @@ async def unknown_resource(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def unknown_prompt(server: ServerUnderTest) -> Faults:
+async def unknown_prompt(server: ServerUnderTest) -> Violations:
     server.need("prompts")
     probe = await server.ask(methods.GET_PROMPT, {"name": NO_SUCH_PROMPT})
     if problem := refused(probe, names.INVALID_PARAMS):

@@ -1,115 +1,58 @@
 """Rules for what every result has to hold."""
 
-from typing import Any, NotRequired, Required, TypedDict
+from typing import Any, NotRequired, TypedDict, cast
 
 import msgspec
 
 from ..._wire import methods, names
 from ..._wire.codec import Json
 from ..._wire.envelope import meta_of
-from ..rule import JUNE_2025, STATELESS, Faults, must, rule, should
+from ..rule import JUNE_2025, STATELESS, Violations, must, rule, should
 from ..server import ServerUnderTest
 from .lists import LISTINGS
 
-# The members that all versions share. The library's own types will not do: they take null for absent.
+
+def _shape(required: Json, /, **optional: Any) -> Any:
+    """The members that all versions share. The library's own types will not do: they take null for absent."""
+    return cast(Any, TypedDict)("Shape", required | {name: NotRequired[kind] for name, kind in optional.items()})
 
 
-class _Named(TypedDict, total=False):
-    name: Required[str]
-    title: str
-    description: str
+def _named(required: Json, /, **optional: Any) -> Any:
+    return _shape({"name": str} | required, title=str, description=str, **optional)
 
 
-class Implementation(_Named):
-    version: str
+def _list_of(shape: Any) -> Any:
+    return list[shape]
 
 
-class Tool(_Named, total=False):
-    inputSchema: Required[Json]
-    outputSchema: Json
-    annotations: Json
-
-
-class Resource(_Named):
-    uri: str
-    mimeType: NotRequired[str]
-
-
-class ResourceTemplate(_Named):
-    uriTemplate: str
-    mimeType: NotRequired[str]
-
-
-class _Argument(_Named, total=False):
-    required: bool
-
-
-class Prompt(_Named, total=False):
-    arguments: list[_Argument]
-
-
-class _Capability(TypedDict, total=False):
-    listChanged: bool
-    subscribe: bool
-
-
-class _Capabilities(TypedDict, total=False):
-    tools: _Capability
-    resources: _Capability
-    prompts: _Capability
-    completions: Json
-    logging: Json
-    experimental: Json
-
-
-class _Introduction(TypedDict):
-    capabilities: _Capabilities
-    instructions: NotRequired[str]
-
-
-class InitializeResult(_Introduction):
-    serverInfo: Implementation
-
-
-class DiscoverResult(_Introduction):
-    supportedVersions: list[str]
-
-
-class _Contents(TypedDict, total=False):
-    uri: Required[str]
-    mimeType: str
-    text: str
-    blob: bytes
-
-
-class ReadResourceResult(TypedDict):
-    contents: list[_Contents]
-
-
-class _Completion(TypedDict, total=False):
-    values: Required[list[str]]
-    total: int
-    hasMore: bool
-
-
-class CompleteResult(TypedDict):
-    completion: _Completion
-
-
-class PaginatedResult(TypedDict, total=False):
-    nextCursor: str
-
-
-_RESULTS: dict[str, Any] = {
-    methods.INITIALIZE.name: InitializeResult,
-    methods.DISCOVER.name: DiscoverResult,
-    methods.READ_RESOURCE.name: ReadResourceResult,
-    methods.COMPLETE.name: CompleteResult,
-    **{listing.method.name: PaginatedResult for listing in LISTINGS},
+_IMPLEMENTATION = _named({"version": str})
+_LIST = _shape({}, listChanged=bool, subscribe=bool)
+_CAPABILITIES = _shape(
+    {}, tools=_LIST, resources=_LIST, prompts=_LIST, completions=Json, logging=Json, experimental=Json
+)
+_CONTENTS = _shape({"uri": str}, mimeType=str, text=str, blob=bytes)
+# By method: the name of its result in the specification's schema, and the shape.
+_RESULTS = {
+    methods.INITIALIZE.name: (
+        "InitializeResult",
+        _shape({"capabilities": _CAPABILITIES, "serverInfo": _IMPLEMENTATION}, instructions=str),
+    ),
+    methods.DISCOVER.name: (
+        "DiscoverResult",
+        _shape({"capabilities": _CAPABILITIES, "supportedVersions": list[str]}, instructions=str),
+    ),
+    methods.READ_RESOURCE.name: ("ReadResourceResult", _shape({"contents": _list_of(_CONTENTS)})),
+    methods.COMPLETE.name: (
+        "CompleteResult",
+        _shape({"completion": _shape({"values": list[str]}, total=int, hasMore=bool)}),
+    ),
+    **{listing.name: ("Cursor", _shape({}, nextCursor=str)) for listing in LISTINGS},
 }
 _ITEMS = {
-    listing.method.name: (listing, shape)
-    for listing, shape in zip(LISTINGS, (Tool, Resource, ResourceTemplate, Prompt), strict=True)
+    methods.LIST_TOOLS.name: _named({"inputSchema": Json}, outputSchema=Json, annotations=Json),
+    methods.LIST_RESOURCES.name: _named({"uri": str}, mimeType=str),
+    methods.LIST_TEMPLATES.name: _named({"uriTemplate": str}, mimeType=str),
+    methods.LIST_PROMPTS.name: _named({}, arguments=_list_of(_named({}, required=bool))),
 }
 
 
@@ -126,7 +69,7 @@ def _is_complete(result: Json) -> bool:
 
 
 @rule()
-async def result_shape(server: ServerUnderTest) -> Faults:
+async def result_shape(server: ServerUnderTest) -> Violations:
     def place(name: str) -> str:
         return f"schema#{name.lower()}" if server.version >= JUNE_2025 else "basic#schema"
 
@@ -135,24 +78,23 @@ async def result_shape(server: ServerUnderTest) -> Faults:
             yield must(place("Result"), f"The result of {probe.method.name} is not an object.", probe)
     for probe, result in server.transcript.results():
         method = probe.method.name
-        if method in _RESULTS and _is_complete(result) and (problem := _misfit(result, _RESULTS[method])):
-            name = "Cursor" if method in _ITEMS else _RESULTS[method].__name__
-            yield must(place(name), f"The result of {method} does not fit the schema: {problem}.", probe)
+        if method in _RESULTS and _is_complete(result) and (problem := _misfit(result, _RESULTS[method][1])):
+            yield must(place(_RESULTS[method][0]), f"The result of {method} does not fit the schema: {problem}.", probe)
         if method in _ITEMS:
-            listing, shape = _ITEMS[method]
-            if not isinstance(items := result.get(listing.member), list):
-                text = f'The result of {method} has no array "{listing.member}".'
-                yield must(place(f"List{listing.member}Result"), text, probe)
+            listing, shape = probe.method, _ITEMS[method]
+            if not isinstance(items := result.get(listing.items), list):
+                text = f'The result of {method} has no array "{listing.items}".'
+                yield must(place(f"List{listing.items}Result"), text, probe)
                 continue
             for item in items:
                 if problem := _misfit(item, shape):
                     label = item.get("name") if isinstance(item, dict) else None
                     text = f"{repr(label) if label else 'An item'} in {method} does not fit the schema: {problem}."
-                    yield must(place(shape.__name__), text, probe, item)
+                    yield must(place(listing.type), text, probe, item)
 
 
 @rule(since=STATELESS)
-async def result_type(server: ServerUnderTest) -> Faults:
+async def result_type(server: ServerUnderTest) -> Violations:
     for probe, result in server.transcript.results():
         allowed = ("complete", "input_required") if probe.method.interactive else ("complete",)
         if "resultType" not in result:
@@ -164,28 +106,28 @@ async def result_type(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def cache_hints(server: ServerUnderTest) -> Faults:
+async def cache_hints(server: ServerUnderTest) -> Violations:
     page = "server/utilities/caching"
     first_scopes: dict[str, Any] = {}
     for probe, result in server.transcript.results():
         if not (probe.method.cacheable and _is_complete(result)):
             continue
-        method, ttl, context = probe.method.name, result.get("ttlMs"), result.get("cacheScope")
+        method, ttl, scope = probe.method.name, result.get("ttlMs"), result.get("cacheScope")
         lacks = []
         if type(ttl) not in (int, float) or not ttl >= 0 or ttl % 1:  # type: ignore[operator]
             lacks.append("a ttlMs that is a whole number from 0 up")
-        if context not in ("public", "private"):
+        if scope not in ("public", "private"):
             lacks.append('a cacheScope of "public" or "private"')
         if lacks:
             yield must(f"{page}#cacheable-results", f"The result of {method} lacks {' and '.join(lacks)}.", probe)
-        elif first_scopes.setdefault(method, context) != context and "cursor" in probe.message["params"]:
+        elif first_scopes.setdefault(method, scope) != scope and "cursor" in probe.message["params"]:
             yield must(f"{page}#interaction-with-pagination", f"The pages of {method} differ in cacheScope.", probe)
 
 
 @rule(since=STATELESS)
-async def server_info(server: ServerUnderTest) -> Faults:
+async def server_info(server: ServerUnderTest) -> Violations:
     for probe, result in server.transcript.results():
         if (info := meta_of(result).get(names.SERVER_INFO)) is None:
             yield should("basic#meta", f"A result does not have {names.SERVER_INFO} in its _meta.", probe)
-        elif problem := _misfit(info, Implementation):
+        elif problem := _misfit(info, _IMPLEMENTATION):
             yield must("schema#implementation", f"{names.SERVER_INFO} does not fit the schema: {problem}.", probe)

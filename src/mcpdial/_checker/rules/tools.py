@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator
 from functools import lru_cache
 from time import monotonic
 
-from ..._wire import headers
+from ..._wire import headers, methods
 from ..._wire.codec import Json, decode, dump
-from ...client.features.paging import TOOLS
 from ...schemas import SchemaError, Validator
-from ..rule import JUNE_2025, NEWEST_LEGACY, STATELESS, Faults, must, rule, should
+from ..rule import JUNE_2025, NEWEST_LEGACY, STATELESS, Violations, must, rule, should
 from ..server import ServerUnderTest, SkipError
 
 _NAME = re.compile(r"[A-Za-z0-9_.-]{1,128}")
@@ -19,7 +18,7 @@ _OLDER_DIALECTS = ("http://json-schema.org/draft-07/schema#", "http://json-schem
 
 async def _tools(server: ServerUnderTest) -> list[Json]:
     server.need("tools")
-    if not (tools := await server.items(TOOLS)):
+    if not (tools := await server.items(methods.LIST_TOOLS)):
         raise SkipError("the server listed no tool")
     return tools
 
@@ -56,7 +55,7 @@ def _label(tool: Json, member: str) -> str:
 
 
 @rule(since=NEWEST_LEGACY)
-async def tool_name(server: ServerUnderTest) -> Faults:
+async def tool_name(server: ServerUnderTest) -> Violations:
     place = "server/tools#tool-names"
     named = [tool for tool in await _tools(server) if isinstance(tool.get("name"), str)]
     counts = Counter(tool["name"] for tool in named)
@@ -70,7 +69,7 @@ async def tool_name(server: ServerUnderTest) -> Faults:
 
 
 @rule()
-async def tool_schema(server: ServerUnderTest) -> Faults:
+async def tool_schema(server: ServerUnderTest) -> Violations:
     has_dialect = server.version >= NEWEST_LEGACY
     async for tool, member, schema in _schemas(server):
         if schema.get("type") != "object" and not (server.is_stateless and member == "outputSchema"):
@@ -85,7 +84,7 @@ async def tool_schema(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=NEWEST_LEGACY)
-async def schema_dialect(server: ServerUnderTest) -> Faults:
+async def schema_dialect(server: ServerUnderTest) -> Violations:
     async for tool, member, schema in _schemas(server):
         if _flaw(schema, "dialect"):
             text = f"{_label(tool, member)} is in a dialect that is no published JSON Schema draft. Use 2020-12."
@@ -93,7 +92,7 @@ async def schema_dialect(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def remote_ref(server: ServerUnderTest) -> Faults:
+async def remote_ref(server: ServerUnderTest) -> Violations:
     async for tool, member, schema in _schemas(server):
         if flaw := _flaw(schema, "remote"):
             text = f"{_label(tool, member)} has a $ref to {flaw.uri}. Clients do not fetch that, and should reject it."
@@ -101,7 +100,7 @@ async def remote_ref(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def x_mcp_header(server: ServerUnderTest) -> Faults:
+async def x_mcp_header(server: ServerUnderTest) -> Violations:
     async for tool, member, schema in _schemas(server):
         try:
             if member == "inputSchema":

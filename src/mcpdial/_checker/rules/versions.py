@@ -3,7 +3,7 @@
 from ..._wire import methods, names, versions
 from ..._wire.codec import dump
 from ..opening import agreed_version
-from ..rule import NEWEST_LEGACY, STATELESS, Faults, must, refused, rule, should
+from ..rule import NEWEST_LEGACY, STATELESS, Violations, must, refused, rule, should
 from ..server import ServerUnderTest, SkipError
 
 # Versions that nobody has. They are dates on either side, so that a server of both eras knows which is meant.
@@ -12,7 +12,7 @@ _NEGOTIATION = "basic/versioning#protocol-version-negotiation"
 
 
 @rule(since=STATELESS)
-async def unknown_version(server: ServerUnderTest) -> Faults:
+async def unknown_version(server: ServerUnderTest) -> Violations:
     probe = await server.provoke(await server.draft(methods.DISCOVER, version=STATELESS_UNKNOWN))
     if problem := refused(probe, names.UNSUPPORTED_VERSION, 400):
         place = "basic/transports/streamable-http#protocol-version-header" if probe.status else _NEGOTIATION
@@ -28,7 +28,7 @@ async def unknown_version(server: ServerUnderTest) -> Faults:
 
 
 @rule(until=NEWEST_LEGACY)
-async def version_negotiation(server: ServerUnderTest) -> Faults:
+async def version_negotiation(server: ServerUnderTest) -> Violations:
     place = "basic/lifecycle#version-negotiation"
     probe = server.handshakes[LEGACY_UNKNOWN]
     # An error passes: the same page shows one as the way to refuse a version.
@@ -39,7 +39,7 @@ async def version_negotiation(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def supported_versions(server: ServerUnderTest) -> Faults:
+async def supported_versions(server: ServerUnderTest) -> Violations:
     listed = server.introduction.get("supportedVersions")
     if not isinstance(listed, list):
         raise SkipError("server/discover has no list of versions")
@@ -53,7 +53,7 @@ async def supported_versions(server: ServerUnderTest) -> Faults:
 
 
 @rule(since=STATELESS)
-async def initialize_refusal(server: ServerUnderTest) -> Faults:
+async def initialize_refusal(server: ServerUnderTest) -> Violations:
     probe = server.handshakes.get(versions.NEWEST_LEGACY)
     if probe is None:
         raise SkipError("the legacy era was not tried")

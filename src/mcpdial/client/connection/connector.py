@@ -10,27 +10,30 @@ from typing import Protocol
 
 from ..._logs import logger
 from ..._runtime import Engine, closed_error
+from ..._runtime.backoff import Backoff
 from ..._runtime.cancellation import LastingTask, cancel_all, primed, uninterrupted
-from ..._wire import versions
 from ..._wire.codec import Json
-from ...errors import AuthError, McpError, RequestTimeoutError, ServerError, TransportError
+from ...errors import AuthError, McpError, Option, RequestTimeoutError, TransportError
 from ...transports.auth import Identity
 from ...transports.channel import FailureKind
 from ..call import Call, UserKey
 from ..context import ClientContext
 from ..options import ClientSettings
 from .eras import Era
-from .negotiation import Negotiation, Opening
-from .outgoing import Connection
+from .incoming import Connection
+from .negotiation import Negotiation, Opening, Route
+from .outgoing import EraRules
 
 # After this many deaths with no answered call between them, the process is left alone for a while.
 MAX_CRASHES, CRASH_COOL_DOWN = 5, 30.0
-FIRST_BACK_OFF = 0.1
+CRASH_BACKOFF = Backoff(0.1, 0.8)
 # A process that has lived this long was not part of a crash loop.
 STABLE_LIFE = 30.0
 
 
 class Observer(Protocol):
+    """The session, as its connector sees it."""
+
     def on_open(self, era: Era) -> None: ...
     def on_end(self) -> None: ...
     def on_change(self, method: str, params: Json) -> None: ...
@@ -40,6 +43,8 @@ class Observer(Protocol):
 
 
 class Connector(Engine):
+    """Gives each call the era of a live connection."""
+
     def __init__(self, context: ClientContext, observer: Observer) -> None:
         super().__init__(context.engine_loop, context.closing)
         self._context = context
@@ -58,15 +63,18 @@ class Connector(Engine):
         """What the handlers of all its calls so far can answer."""
         self.has_state = False
         """The server may be keeping something for this connection's calls."""
-        wanted = context.settings.protocol_version
-        self._pinned = self._version = None if wanted == "auto" else wanted
+        self._route = Route(context.settings.protocol_version)
         self._connection: Connection | None = None
-        self._is_old_sse = False
         self._opening: asyncio.Task[Era | McpError] | None = None
         self._opener: Identity | None = None
         self._opened_at = 0.0
         self._death: tuple[TransportError, float] | None = None
         self._closers: set[asyncio.Task[None]] = set()
+
+    def open_after(self, closer: asyncio.Task[None]) -> None:
+        """The old process may hold a port or a lock that the new one needs."""
+        self._closers.add(closer)
+        closer.add_done_callback(self._closers.discard)
 
     def offer(self, offers: frozenset[str]) -> None:
         """A legacy server hears of a client's handlers only in the handshake, so more of them take a new one."""
@@ -112,9 +120,8 @@ class Connector(Engine):
         attempt = context.spawn(self._negotiate(call))
         try:
             if not await context.wait([attempt], limit):
-                said = self._connection.channel.diagnostics() if self._connection else ""
-                text = f"connecting timed out after {limit:g} s. If the server needs longer, raise connect_timeout."
-                raise RequestTimeoutError(f"{context.name}: {text}{said}")
+                timeout = RequestTimeoutError(f"{context.name}: connecting timed out after {limit:g} s.")
+                raise timeout.with_hint("If the server needs longer, raise ", Option("connect_timeout"), ".")
             era = attempt.result()
         except McpError as error:
             await cancel_all([attempt])
@@ -127,7 +134,6 @@ class Connector(Engine):
         if context.closing.is_set():  # after the last answer, and too late to cancel this
             return closed_error(context.name)
         self._opened_at, self._death, self.last_era = monotonic(), None, era
-        self._version = era.version if self._pinned or era.is_remembered else None
         self.era, self.has_state = era, False
         self._observer.on_open(era)
         if era.connection.failure is not None:  # it went between its last answer and now
@@ -137,11 +143,11 @@ class Connector(Engine):
     async def _negotiate(self, call: Call) -> Era:
         connection, reconnect = self._connection, partial(self._reconnect, call.identity or Identity())
         if connection is None or connection.failure is not None:
-            connection = await reconnect(self._is_old_sse)
+            connection = await reconnect(self._route.is_old_sse)
         known = self._observer.public_opening() if self.last_era is None else None
-        era = await Negotiation(self._context, connection, reconnect, call, self.offers).run(self._version, known)
-        era.connection.era = era  # a slow server may have been tried in both
-        self._is_old_sse = era.connection.channel.has_headers and not era.connection.channel.has_request_streams
+        era = await Negotiation(self._context, connection, reconnect, call, self.offers).run(self._route.version, known)
+        era.connection.use_era(era)  # a slow server may have been tried in both
+        self._route.learn(era)
         await era.restore(self.log_level, self.subscribed)
         if era.declares(self.offers):
             return era
@@ -150,7 +156,7 @@ class Connector(Engine):
 
     async def _reconnect(self, identity: Identity, old_sse: bool) -> Connection:
         self._drop_connection()
-        if self._closers:  # the old process may hold a port or a lock that the new one needs
+        if self._closers:
             await asyncio.wait(self._closers)
         self._connection = Connection(self._context, self, identity, old_sse=old_sse)
         await self._connection.channel.open()
@@ -159,17 +165,12 @@ class Connector(Engine):
     def _drop_connection(self) -> None:
         connection, self._connection = self._connection, None
         if connection is not None:
-            closer = LastingTask(primed(connection.close()))
-            self._closers.add(closer)
-            closer.add_done_callback(self._closers.discard)
+            self.open_after(LastingTask(primed(connection.close())))
 
     def _on_failed_opening(self, error: McpError) -> None:
-        if self._connection is not None and self._connection.channel.is_process:
-            if not isinstance(error, TransportError | RequestTimeoutError):
-                error.args = (f"{error}{self._connection.channel.diagnostics()}",)
-            self._count_crash(error if isinstance(error, TransportError) else TransportError(str(error)))
-        if isinstance(error, ServerError) or getattr(error, "status", None) in (400, 404, 405):
-            self._version, self._is_old_sse = self._pinned, False  # it may have been replaced by another kind
+        if self._connection is not None and (crash := self._connection.channel.as_crash(error)):
+            self._count_crash(crash)
+        self._route.on_failure(error)
         self._drop_connection()
 
     @property
@@ -187,14 +188,14 @@ class Connector(Engine):
         death, when = self._death
         since = monotonic() - when
         if self.is_given_up:
-            return copy(death).with_hint("The client was made with restart=False, so make a new one.")
+            return copy(death).with_hint("The client was made with ", Option("restart", False), ", so make a new one.")
         if self.crashes >= MAX_CRASHES and since < CRASH_COOL_DOWN:
             wait = CRASH_COOL_DOWN - since
             return copy(death).with_hint(
                 f"It has crashed {self.crashes} times in a row; the next try is in {wait:.0f} s."
             )
         if self.crashes > 1:
-            await asyncio.sleep(FIRST_BACK_OFF * 2 ** (min(self.crashes, MAX_CRASHES) - 2) - since)
+            await asyncio.sleep(CRASH_BACKOFF.delay(self.crashes - 2) - since)
         # A hub keeps trying a server that has never worked, and has warned of that once.
         level = logging.WARNING if self.last_era else logging.INFO
         logger.log(level, "%s Starting it again.", str(death).partition("\n")[0])
@@ -204,18 +205,19 @@ class Connector(Engine):
         """Have the next request open again, with another version if one is given. Only the first caller counts."""
         if era is not None and era is self.era:
             self.era = None
-            self._version = version or self._version
+            self._route.version = version or self._route.version
             era.ended.set()
             self._observer.on_end()
 
     def forget_era(self, era: Era) -> None:
         """The server has been replaced by one of the other era, so the next request finds out anew."""
         if era is self.era:
-            self._version = self._pinned
+            self._route.forget_version()
             self.end_era(era)
 
-    def on_expired(self, connection: Connection) -> None:
-        self.end_era(connection.era)
+    def on_expired(self, era: EraRules | None) -> None:
+        if era is self.era:
+            self.end_era(self.era)
 
     def on_lost(self, connection: Connection, error: TransportError, failure_kind: FailureKind | None) -> None:
         era = self.era
@@ -227,7 +229,7 @@ class Connector(Engine):
             self._count_crash(error)
             waiting = (each for each in connection.pending.values() if each.sent and not each.done)
             is_told = any(not each.call.is_background for each in waiting)
-            if not (versions.is_stateless(era.version) or is_told) and self._context.settings.restart:
+            if era.has_session and not is_told and self._context.settings.restart:
                 self.lost_state = copy(error).with_hint(
                     "Any state that it held is lost. The next call starts it again."
                 )

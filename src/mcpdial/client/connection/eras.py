@@ -1,35 +1,45 @@
 """The two eras. Negotiation picks one, and the rest of the engine asks it whatever differs between them."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from ..._logs import logger
 from ..._wire import methods, names
 from ..._wire.codec import Json
 from ..._wire.envelope import meta_of
 from ..._wire.methods import Method
-from ...errors import AuthError, CapabilityError, ConfigError, ProtocolError, ServerError
+from ...errors import AuthError, CapabilityError, ConfigError, McpError, Option, ProtocolError, ServerError
 from ...types import SubscriptionFilter
 from .. import inputs
 from ..call import Call, Caller, Headers, remember
 from .description import Description
-from .outgoing import Connection
+from .incoming import Connection
 from .request import ClientRequest
 
-if TYPE_CHECKING:
-    from ..features.subscriptions import Feed
+
+class Subscriber(Protocol):
+    """What an era needs of a feed in order to keep it live."""
+
+    wanted: SubscriptionFilter
+    agreed: SubscriptionFilter | None
+    hears_all_changes: bool
+    interrupted: asyncio.Event
+
+    def call(self) -> Call: ...
+    def go_live(self, agreed: SubscriptionFilter) -> None: ...
+    def offer(self, method: str, params: Json) -> None: ...
+    async def subscribe(self, uri: str) -> None: ...
 
 
 class Era(ABC):
     """A protocol version in use on one connection, and what the server declared there."""
 
-    takes_requests: bool
+    has_session: bool
+    """The server keeps state for the client, and may send it requests."""
     cancels_by_notification: bool
     polls_tasks: bool
     is_remembered: bool
@@ -57,8 +67,8 @@ class Era(ABC):
         if not self.allows(method, call.caller):
             raise CapabilityError(
                 f"{self.connection.name}: the server did not declare the {method.capability} capability, so "
-                f"{method.name} was not sent. To send it all the same, pass check_capabilities=False."
-            )
+                f"{method.name} was not sent."
+            ).with_hint("To send it all the same, pass ", Option("check_capabilities", False), ".")
 
     def stamp(self, method: Method, params: Json | None, call: Call) -> Json | None:
         """The parameters with their `_meta`. The protocol's own keys win over the user's."""
@@ -71,6 +81,37 @@ class Era(ABC):
             call.progress_token = meta.setdefault("progressToken", call.progress_token)
         meta.update(self._own_meta(call))
         return {**(params or {}), "_meta": meta} if meta else params
+
+    @property
+    def holds_tasks(self) -> bool:
+        """Whether a task would end with this connection."""
+        return self.has_session or self.connection.channel.is_process
+
+    def check_deferring(self) -> None:
+        if self.has_session:
+            raise ProtocolError(
+                f"{self.connection.name}: input cannot be deferred in protocol version {self.version}, where the "
+                "server waits for it. Use a handler such as on_elicitation instead."
+            )
+
+    def is_header_mismatch(self, error: ServerError) -> bool:
+        """To a legacy server the code is one of its own, and says nothing about whether the tool ran."""
+        return not self.has_session and error.code == names.HEADER_MISMATCH
+
+    def is_refused_as_other_era(self, error: McpError) -> bool:
+        """A server that has been upgraded or rolled back refuses every request of the old era with a 400."""
+        if getattr(error, "status", None) != 400:
+            return False
+        code = getattr(error, "code", None)
+        return (
+            code == names.HEADER_MISMATCH
+            if self.has_session
+            else code not in (names.INVALID_PARAMS, *names.STATELESS_ERRORS)
+        )
+
+    def unsubscribe(self, uri: str, call: Call) -> asyncio.Task[None] | None:
+        """A stateless subscription ends with its own request, and needs none."""
+        return self.connection.tell(self, methods.UNSUBSCRIBE, {"uri": uri}, call) if self.has_session else None
 
     @abstractmethod
     def _own_meta(self, call: Call) -> Json: ...
@@ -95,7 +136,7 @@ class Era(ABC):
         """Tell a new connection what the user asked of the earlier ones."""
 
     @abstractmethod
-    async def follow(self, feed: Feed) -> ClientRequest | None:
+    async def follow(self, feed: Subscriber) -> ClientRequest | None:
         """Keep a subscription live until it is dropped. Returns its request, if it took one."""
 
     @abstractmethod
@@ -104,7 +145,9 @@ class Era(ABC):
 
 
 class Stateless(Era):
-    takes_requests = is_remembered = False
+    """2026-07-28 and later: each request says who the client is."""
+
+    has_session = is_remembered = False
     polls_tasks = True
 
     def __init__(self, connection: Connection, version: str, variant: Headers) -> None:
@@ -159,11 +202,11 @@ class Stateless(Era):
     async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
         pass  # the level goes with every request, and subscriptions restore themselves
 
-    async def follow(self, feed: Feed) -> ClientRequest:
+    async def follow(self, feed: Subscriber) -> ClientRequest:
         call = feed.call()
 
         def on_event(method: str, params: Json) -> None:
-            if method != names.ACKNOWLEDGED:
+            if method != methods.ACKNOWLEDGED.name:
                 feed.offer(method, params)
                 return
             try:
@@ -183,7 +226,9 @@ class Stateless(Era):
 
 
 class Legacy(Era):
-    takes_requests = cancels_by_notification = is_remembered = True
+    """A session that a handshake opens."""
+
+    has_session = cancels_by_notification = is_remembered = True
     polls_tasks = False
 
     def __init__(self, connection: Connection, version: str, offers: frozenset[str]) -> None:
@@ -208,8 +253,8 @@ class Legacy(Era):
         ):
             raise ConfigError(
                 f"{self.connection.name}: it keeps one list of roots for all who share its process, so this user's "
-                "would not hold. Give each user a process, with Stdio(..., per_user=True)."
-            )
+                "would not hold."
+            ).with_hint("Give each user a process, with ", Option("per_user", True), ".")
         Era.check(self, method, call)
 
     def declares(self, offers: frozenset[str]) -> bool:
@@ -227,7 +272,7 @@ class Legacy(Era):
                 except ServerError as error:
                     logger.warning("%s", error)
 
-    async def follow(self, feed: Feed) -> None:
+    async def follow(self, feed: Subscriber) -> None:
         wanted, agreed, declared = feed.wanted, SubscriptionFilter(), self.server.declared
         feed.hears_all_changes = True
         try:
@@ -245,7 +290,7 @@ class Legacy(Era):
         finally:
             feed.hears_all_changes = False
 
-    async def _has_stream(self, feed: Feed) -> bool:
+    async def _has_stream(self, feed: Subscriber) -> bool:
         """Raises if it has none, and the consumer has been promised events."""
         channel = self.connection.channel
         refusal = await channel.stream_refusal()
@@ -258,7 +303,7 @@ class Legacy(Era):
             raise error.with_hint("So the subscription has ended.")
         return refusal is None
 
-    async def _subscribe(self, feed: Feed, uri: str) -> bool:
+    async def _subscribe(self, feed: Subscriber, uri: str) -> bool:
         try:
             await feed.subscribe(uri)
         except ServerError:

@@ -3,34 +3,29 @@
 This runs in the reader, so it only sorts. Handlers run in a call's caller, or on the client's worker.
 """
 
-from __future__ import annotations
-
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
-from functools import partial
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol, cast
 
 from ..._logs import logger, server_logger
-from ..._wire import names
+from ..._rpc import Received
+from ..._wire import methods, names
 from ..._wire.codec import Json, dump
-from ..._wire.envelope import error_response, meta_of, own_id, params_of
-from ..._wire.methods import CANCELLED, LISTEN, PING, PROGRESS
+from ..._wire.envelope import error_response, meta_of, own_id, params_of, response
+from ..._wire.templates import covering
 from ...errors import ProtocolError, ServerError, TransportError
-from ...transports.channel import Exchange, FailureKind
-from ...types import InputKind, InputParams, LogMessage, Notification, Progress
-from ...types.inputs import INPUTS
+from ...transports.auth import Identity
+from ...transports.channel import FailureKind
+from ...types import InputKind, LogMessage, Notification, Progress
 from .. import inputs
 from ..call import Call, Caller, UserKey
-from ..features.cache import covering
+from ..context import ClientContext, HandlerError
+from ..options import ClientSettings
+from .outgoing import EraRules, Sender
 from .request import ClientRequest
-
-if TYPE_CHECKING:
-    from .eras import Era
-    from .outgoing import Connection
-
 
 # Requests from the server that wait for a handler, where each MiB counts as one more. The rest are refused.
 MAX_OPEN_QUESTIONS = 128
@@ -38,35 +33,78 @@ MAX_OPEN_QUESTIONS = 128
 MAX_ID_LENGTH = 1024
 # For this long, what the server sends may still be for a call that was given up.
 CANCELLED_CALL_ECHO = 5.0
+_NOT_FOUND = names.METHOD_NOT_FOUND, "Method not found"
 
 
-class Incoming:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
-        self._context = connection.context
+class ConnectionOwner(Protocol):
+    """What a connection reports to."""
+
+    @property
+    def subscribed(self) -> Mapping[str, Mapping[UserKey | None, ClientSettings]]: ...
+    def on_change(self, method: str, params: Json) -> None: ...
+    def on_gap(self) -> None: ...
+    def on_stream_end(self) -> None: ...
+    def on_expired(self, era: EraRules | None) -> None: ...
+    def on_lost(self, connection: "Connection", error: TransportError, failure_kind: FailureKind) -> None: ...
+
+
+class Connection(Sender):
+    """The client's end of one channel. To the `Sender` it adds what the server starts."""
+
+    def __init__(self, context: ClientContext, owner: ConnectionOwner, identity: Identity, *, old_sse: bool) -> None:
+        super().__init__(context, identity, old_sse=old_sse)
+        self._owner = owner
+        self._has_logged_noise = False
         self._open_questions = 0
-        self._wanted: set[tuple[Era | None, Any]] = set()
-        """Those that the server has not cancelled. Each session counts its ids afresh."""
+        self._wanted: set[tuple[EraRules | None, Any]] = set()
+        """The questions that the server has not cancelled. Each session counts its ids afresh."""
 
-    def receive(self, message: Json, size: int, origin: Exchange | None) -> None:
-        method, params = message["method"], params_of(message)
-        request = origin if isinstance(origin, ClientRequest) else None
+    def on_lost(self, error: TransportError, failure_kind: FailureKind) -> None:
+        if self.context.is_shared and error.details:  # its last output may be about any of its users
+            logger.warning("%s", error)
+            error.details, error.stderr = (), ""
+        self.failure, error.may_have_run = (error, failure_kind), False
+        self._owner.on_lost(self, error, failure_kind)
+
+    def on_stream_resumed(self) -> None:
+        self._owner.on_gap()
+
+    def on_stream_refused(self) -> None:
+        self._owner.on_stream_end()
+
+    def on_session_expired(self) -> None:
+        self._owner.on_expired(self.era)
+
+    def on_unreadable(self, received: Received, request: ClientRequest | None) -> None:
+        if request is not None:
+            self._refuse(request, str(received.fault), received.frame)
+        elif received.origin is None:  # a request's own stream may be primed with an event that is no message
+            self.on_invalid(received)
+
+    def on_invalid(self, received: Received) -> None:
+        if (noise := self.channel.keep_noise(received.frame)).strip() and not self._has_logged_noise:
+            self._has_logged_noise = True
+            quoted = self.secrets.quote(noise, 200)
+            logger.warning("%s: skipping output that is not JSON-RPC 2.0, such as: %s", self.name, quoted)
+
+    # Notifications.
+
+    def on_notification(self, received: Received) -> None:
+        method, params, size = received.message["method"], params_of(received.message), received.size
         try:
-            if "id" in message:
-                self._on_request(message["id"], method, params, size, request)
-            elif method == PROGRESS.name:
+            if method == methods.PROGRESS.name:
                 self._on_progress(params, size)
-            elif method == "notifications/message":
-                self._on_log(LogMessage.from_dict(params), size, request)
-            elif method == CANCELLED.name:
+            elif method == methods.LOG.name:
+                self._on_log(LogMessage.from_dict(params), size, received.origin)
+            elif method == methods.CANCELLED.name:
                 self._on_cancelled(params.get("requestId"))
             else:
-                self._on_other(method, params, size, request)
+                self._on_other(method, params, size, received.origin)
         except (ValueError, TypeError):
-            logger.debug("%s: skipping a malformed %s", self._context.name, self._context.secrets.quote(method, 80))
+            logger.debug("%s: skipping a malformed %s", self.name, self.secrets.quote(method, 80))
 
     def _on_progress(self, params: Json, size: int) -> None:
-        token, pending = params.get("progressToken"), self._connection.pending
+        token, pending = params.get("progressToken"), self.pending
         key = own_id(token) or (token if isinstance(token, str) else None)
         request = pending.get(key)  # type: ignore[arg-type]
         if request is None or request.call.progress_token != key:  # a later request of the same call
@@ -78,141 +116,145 @@ class Incoming:
                 request.queue_handler((request.call.on_progress, (Progress.from_dict(params),)), size)
 
     def _on_log(self, message: LogMessage, size: int, origin: ClientRequest | None) -> None:
-        context, era = self._context, self._connection.era
-        # A legacy server may log about one user's call after it has ended, in the middle of another's.
-        request = origin or (None if context.is_shared and era and era.takes_requests else self._only_call())
+        context = self.context
+        # A server may log about one user's call after it has ended, in the middle of another's.
+        request = origin or (None if context.is_shared else self._only_call())
         if handler := (request.call.caller if request else context).settings.on_log:
-            self._connection.queue_handler(request, handler, message, size)
+            self.queue_handler(request, handler, message, size)
         elif server_logger.isEnabledFor(level := names.LOG_LEVELS.get(message.level, logging.INFO)):
             data = message.data if isinstance(message.data, str) else dump(message.data).decode()
             source = f"{message.logger}: " if message.logger else ""
             server_logger.log(level, "%s: %s", context.name, context.secrets.quote(source + data))
 
     def _on_cancelled(self, request_id: Any) -> None:
-        self._wanted.discard((self._connection.era, request_id))
-        request = self._connection.pending.get(own_id(request_id) or 0)
-        if request is not None and request.method is LISTEN:
-            request.fail(
-                TransportError(f"{self._context.name}: the server ended the subscription."), FailureKind.BROKEN
-            )
+        self._wanted.discard((self.era, request_id))
+        request = self.pending.get(own_id(request_id) or 0)
+        if request is not None and request.method is methods.LISTEN:
+            request.fail(TransportError(f"{self.context.name}: the server ended the subscription."), FailureKind.BROKEN)
 
     def _on_other(self, method: str, params: Json, size: int, origin: ClientRequest | None) -> None:
-        connection = self._connection
-        connection.owner.on_change(method, params)
-        stream = origin or connection.pending.get(own_id(meta_of(params).get(names.SUBSCRIPTION_ID)) or 0)
+        self._owner.on_change(method, params)
+        stream = origin or self.pending.get(own_id(meta_of(params).get(names.SUBSCRIPTION_ID)) or 0)
         if stream is not None and stream.on_event is not None:
             stream.on_event(method, params)
-        audience = [(stream.call.caller if stream else self._context).settings]
-        if method == names.RESOURCE_UPDATED and self._context.is_shared and isinstance(uri := params.get("uri"), str):
-            subscribed = connection.owner.subscribed
+        audience = [(stream.call.caller if stream else self.context).settings]
+        if (
+            method == methods.RESOURCE_UPDATED.name
+            and self.context.is_shared
+            and isinstance(uri := params.get("uri"), str)
+        ):
+            subscribed = self._owner.subscribed
             audience += [each for held in covering(uri) for each in subscribed.get(held, {}).values()]
         for handler in {id(each.on_notification): each.on_notification for each in audience}.values():
             if handler is not None:
-                connection.queue_handler(origin, handler, Notification(method, params), size)
+                self.queue_handler(origin, handler, Notification(method, params), size)
+
+    # Whose a message on a shared stream is.
 
     def _calls(self) -> list[ClientRequest]:
-        """The flights that a message on a shared stream might belong to."""
-        return [each for each in self._connection.pending.values() if each.method.interactive and not each.done]
+        """The requests that a message on a shared stream might belong to."""
+        return [each for each in self.pending.values() if each.method.interactive and not each.done]
 
     def _only_call(self, params: Json | None = None) -> ClientRequest | None:
         calls = self._calls()
         task = meta_of(params or {}).get(names.RELATED_TASK)
         if isinstance(task, dict):
             calls = [each for each in calls if params_of(each.message).get("taskId") == task.get("taskId")]
-        elif self._connection.channel.has_request_streams:
+        elif self.channel.has_request_streams:
             return None  # it would have come on the call's own stream
-        elif monotonic() < self._connection.cancelled_at + CANCELLED_CALL_ECHO or len(self._callers()) > 1:
+        elif monotonic() < self._cancelled_at + CANCELLED_CALL_ECHO or len(self._callers()) > 1:
             return None
         return calls[0] if len(calls) == 1 else None
 
     def _callers(self) -> dict[UserKey | None, list[Caller]]:
         """By user, those whose calls the server may be working on. It need not heed a cancellation."""
         callers: dict[UserKey | None, list[Caller]] = {}
-        for caller, user_key, since in self._connection.abandoned.values():
-            if monotonic() < since + self._context.settings.max_time:
+        for caller, user_key, since in self._abandoned.values():
+            if monotonic() < since + self.context.settings.max_time:
                 callers.setdefault(user_key, []).append(caller)
-        for request in self._calls():
-            callers.setdefault(request.call.user_key, []).append(request.call.caller)
+        for request in self.pending.values():
+            if not (request.done or request.call.is_background):
+                callers.setdefault(request.call.user_key, []).append(request.call.caller)
         return callers
 
-    def _addressee(self, kind: InputKind, params: Json, origin: ClientRequest | None) -> ClientRequest | Caller | None:
-        """The call that a request is for, or at least whose handler it is for. None if that would be a guess."""
-        own = self._context.background_call().caller
-        if kind == "roots" and self._context.is_shared:
-            return own  # the server keeps the answer, and uses it for everyone
+    def _addressee(
+        self, kind: InputKind, params: Json, origin: ClientRequest | None
+    ) -> tuple[ClientRequest | None, Caller | None]:
+        """The call that a question is for, and whose handler. Each is None where it would be a guess."""
+        own, is_shared = self.context.background_call().caller, self.context.is_shared
+        if kind == "roots" and is_shared:
+            return None, own  # the server keeps the answer, and uses it for everyone
         if request := origin or self._only_call(params):
-            return request
-        if self._context.is_shared and names.RELATED_TASK in meta_of(params):
-            return None
+            return request, request.call.caller
         users = list(self._callers().values())
-        if len(users) > 1:
-            return None
-        return max(reversed(users[0]), key=lambda caller: kind in caller.offers) if users else own
+        if len(users) > 1 or (is_shared and names.RELATED_TASK in meta_of(params)):
+            return None, None
+        return None, max(reversed(users[0]), key=lambda caller: kind in caller.offers) if users else own
 
-    def _on_request(self, request_id: Any, method: str, params: Json, size: int, origin: ClientRequest | None) -> None:
-        connection, era = self._connection, self._connection.era
-        if era is None or not era.takes_requests or len(str(request_id)) > MAX_ID_LENGTH:
+    # A legacy server's requests.
+
+    def on_request(self, received: Received) -> None:
+        request_id, method, era = received.message["id"], received.message["method"], self.era
+        if era is None or not era.has_session or len(str(request_id)) > MAX_ID_LENGTH:
             return
-        if method == PING.name:
-            connection.respond({"jsonrpc": "2.0", "id": request_id, "result": {}}, origin)
-        elif method not in INPUTS:
-            connection.respond(error_response(request_id, names.METHOD_NOT_FOUND, "Method not found"), origin)
-        elif refusal := self._take_question(era, request_id, method, params, size, origin):
-            connection.respond(error_response(request_id, *refusal), origin)
+        if method == methods.PING.name:
+            self.respond(response(request_id, {}), received.origin)
+        elif refusal := self._take_question(era, received) if method in methods.INPUTS else _NOT_FOUND:
+            self.respond(error_response(request_id, *refusal), received.origin)
 
-    def _take_question(
-        self, era: Era, request_id: Any, method: str, params: Json, size: int, origin: ClientRequest | None
-    ) -> tuple[int, str] | None:
+    def _take_question(self, era: EraRules, received: Received) -> tuple[int, str] | None:
         """Queue a request for its handler, or give the code and text to refuse it with."""
-        kind = INPUTS[method][0]
-        addressee = self._addressee(kind, params, origin)
-        if addressee is None:
-            logger.warning(
-                "%s: its request for %s was refused, since it could be for any of the users who share its process. "
-                "Give each a process, with Stdio(..., per_user=True).",
-                self._context.name,
-                kind,
+        request_id, method, params = received.message["id"], received.message["method"], params_of(received.message)
+        kind = cast(InputKind, methods.INPUTS[method].capability)
+        served, caller = self._addressee(kind, params, received.origin)
+        if caller is None:
+            text = (
+                "%s: its request for %s was refused, since it could be for any of the users who share its process. %s"
             )
+            logger.warning(text, self.name, kind, "Give each a process, with Stdio(..., per_user=True).")
             return names.INTERNAL_ERROR, "The client cannot tell which of its users this request is for"
-        request, caller = (
-            (addressee, addressee.call.caller) if isinstance(addressee, ClientRequest) else (None, addressee)
-        )
         if kind not in caller.offers:
-            return names.METHOD_NOT_FOUND, "Method not found"
+            return _NOT_FOUND
         if self._open_questions >= MAX_OPEN_QUESTIONS:
             return names.INTERNAL_ERROR, "Too many requests at once"
         try:
-            _, typed = inputs.read_request(self._context, method, params, era.server.info, Call(caller))
+            _, typed = inputs.read_request(self.context, method, params, era.server.info, Call(caller))
         except ProtocolError as error:
             logger.warning("%s", error)
-            return (
-                names.INVALID_PARAMS,
-                "The request is malformed, or needs a capability that the client did not declare",
-            )
-        self._queue(request_id, kind, typed, 1 + (size >> 20), request, caller)
-        return None
-
-    def _queue(
-        self,
-        request_id: Any,
-        kind: InputKind,
-        params: InputParams,
-        weight: int,
-        request: ClientRequest | None,
-        caller: Caller,
-    ) -> None:
-        key = self._connection.era, request_id
-        self._wanted.add(key)
+            return names.INVALID_PARAMS, "The request is malformed, or needs a capability that was not declared"
+        self._wanted.add(key := (era, request_id))
         holds = ExitStack()
-        holds.enter_context(self._counted(weight))
-        for waiting in [request] if request else self._calls():
+        holds.enter_context(self._counted(1 + (received.size >> 20)))
+        for waiting in [served] if served else self._calls():
             holds.enter_context(waiting.held())
-        ask = partial(self._answer, key, kind, params, holds, request, caller)
-        if request is None or request.done or request.call.is_background:
-            self._context.spawn(ask(None), Context())
+
+        async def answer(call: Call | None) -> None:
+            # A handler's own error text stays with the user: it may hold anything.
+            reply = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
+            try:
+                if self._is_wanted(key):
+                    reply = response(
+                        request_id, await inputs.ask_handler(self.context, kind, typed, call or Call(caller))
+                    )
+            except Exception as raised:
+                error = raised.error if isinstance(raised, HandlerError) else raised
+                if isinstance(error, ServerError) and error.code == names.USER_REJECTED:
+                    reply = error_response(request_id, error.code, error.message)
+                if call is not None:
+                    raise
+                logger.error("%s: the handler for %s failed", self.name, kind, exc_info=error)
+            finally:
+                holds.close()
+                if self._is_wanted(key):
+                    self.respond(reply, served)
+                self._wanted.discard(key)
+
+        if served is None or served.done or served.call.is_background:
+            self.context.spawn(answer(None), Context())
         else:
-            request.questions = [*(request.questions or ()), ask]
-            request.wake()
+            served.questions = [*(served.questions or ()), answer]
+            served.wake()
+        return None
 
     @contextmanager
     def _counted(self, weight: int) -> Iterator[None]:
@@ -220,35 +262,6 @@ class Incoming:
         yield
         self._open_questions -= weight
 
-    def _is_wanted(self, key: tuple[Era | None, Any]) -> bool:
+    def _is_wanted(self, key: tuple[EraRules | None, Any]) -> bool:
         """Nobody is asked for the sake of a dead server, and no later session gets the answer."""
-        return key in self._wanted and key[0] is self._connection.era and self._connection.failure is None
-
-    async def _answer(
-        self,
-        key: tuple[Era | None, Any],
-        kind: InputKind,
-        params: InputParams,
-        holds: ExitStack,
-        served: ClientRequest | None,
-        caller: Caller,
-        call: Call | None,
-    ) -> None:
-        request_id = key[1]
-        # A handler's own error text stays with the user: it may hold anything.
-        response = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
-        try:
-            if self._is_wanted(key):
-                result = await inputs.ask_handler(self._context, kind, params, call or Call(caller))
-                response = {"jsonrpc": "2.0", "id": request_id, "result": result}
-        except Exception as error:
-            if isinstance(error, ServerError) and error.code == names.USER_REJECTED:
-                response = error_response(request_id, error.code, error.message)
-            if call is not None:
-                raise
-            logger.error("%s: the handler for %s failed", self._context.name, kind, exc_info=True)
-        finally:
-            holds.close()
-            if self._is_wanted(key):
-                self._connection.respond(response, served)
-            self._wanted.discard(key)
+        return key in self._wanted and key[0] is self.era and self.failure is None

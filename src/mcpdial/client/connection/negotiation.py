@@ -12,6 +12,7 @@ from ..._wire.methods import Method
 from ...errors import (
     AuthError,
     McpError,
+    Option,
     ProtocolError,
     ServerError,
     TransportError,
@@ -23,7 +24,7 @@ from ..call import Call
 from ..context import ClientContext
 from .description import Description
 from .eras import Era, Legacy, Stateless
-from .outgoing import Connection
+from .incoming import Connection
 from .request import ClientRequest, result_type
 
 # How long a silent probe has before the handshake is tried beside it.
@@ -71,7 +72,27 @@ def _check_version_refusal(error: ServerError, refused: str) -> None:
         named = [each.decode() for each in re.findall(rb'"(\d{4}-\d\d-\d\d)"', dump(error.data))]
         if offered := [each for each in dict.fromkeys(named) if each != refused]:
             raise _OtherVersionError(offered)
-        _mention(error, f"If it refuses version {refused}, choose an older one with protocol_version.")
+        error.with_hint(f"If it refuses version {refused}, choose an older one with ", Option("protocol_version"), ".")
+
+
+class Route:
+    """What earlier connections have shown about how to open the next one."""
+
+    def __init__(self, wanted_version: str) -> None:
+        self._pinned = self.version = None if wanted_version == "auto" else wanted_version
+        self.is_old_sse = False
+
+    def learn(self, era: Era) -> None:
+        channel = era.connection.channel
+        self.version = era.version if self._pinned or era.is_remembered else None
+        self.is_old_sse = channel.has_headers and not channel.has_request_streams
+
+    def forget_version(self) -> None:
+        self.version = self._pinned
+
+    def on_failure(self, error: McpError) -> None:
+        if isinstance(error, ServerError) or getattr(error, "status", None) in (400, 404, 405):
+            self.version, self.is_old_sse = self._pinned, False  # it may have been replaced by another kind
 
 
 class Negotiation:
@@ -113,7 +134,7 @@ class Negotiation:
 
     async def _ask(self, era: Era, method: Method, params: Any = None) -> ClientRequest:
         connection = era.connection
-        connection.era = era
+        connection.use_era(era)
         request = await connection.finish(connection.start(era, method, params, self._call.background_copy()))
         self._last_failure_kind = request.failure_kind
         if (offered := offered_versions(request.error)) is not None:
@@ -129,7 +150,8 @@ class Negotiation:
         """A slow server may accept both the probe and the handshake. The first answer stands."""
         if self._chosen is not None and self._chosen.connection is era.connection:
             raise ProtocolError(f"{self._context.name}: it has answered in version {self._chosen.version} already.")
-        self._chosen = era.connection.era = era
+        self._chosen = era
+        era.connection.use_era(era)
 
     async def _discover(self, version: str) -> Era:
         era = Stateless(self._connection, version, self._call.caller.variant)
@@ -173,7 +195,7 @@ class Negotiation:
             self._connection = await self._reconnect(True)
         except TransportError as error:
             if error.status is None:
-                _mention(refusal, f"As an old HTTP+SSE server it failed too: {self._without_name(error)}")
+                refusal.with_details(f"As an old HTTP+SSE server it failed too: {self._without_name(error)}")
             raise refusal from None
         return self._connection
 
@@ -202,7 +224,7 @@ class Negotiation:
             if cause is not None and _may_be_passing(cause) and _says_only_wrong_era(error):
                 raise cause from None
             if isinstance(cause, McpError) and str(cause) != str(error):
-                _mention(error, f"Before that, the server/discover probe failed: {self._without_name(cause)}")
+                error.with_details(f"Before that, the server/discover probe failed: {self._without_name(cause)}")
             raise
         finally:
             first.is_probing = False
@@ -252,7 +274,3 @@ def _says_only_wrong_era(error: McpError) -> bool:
     """Whether the handshake failed as it would on a stateless server, so that the probe's failure tells more."""
     is_unknown = getattr(error, "code", None) in (names.METHOD_NOT_FOUND, *names.STATELESS_ERRORS)
     return is_unknown or getattr(error, "status", None) in (400, 404, 405)
-
-
-def _mention(error: McpError, text: str) -> None:
-    error.args = (f"{error}\n{text}",)

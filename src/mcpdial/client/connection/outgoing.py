@@ -1,94 +1,82 @@
-"""One channel and the requests in flight on it: sending, waiting, timing out and cancelling."""
-
-from __future__ import annotations
+"""The client's messages on one channel: sending, waiting, timing out and cancelling."""
 
 import asyncio
 import logging
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from copy import copy
 from time import monotonic
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from ..._logs import logger, wire_logger
+from ..._rpc import Received
 from ..._runtime import closed_error
-from ..._wire import versions
-from ..._wire.codec import Json, NotJsonError, decode, dump, encode
-from ..._wire.methods import CANCELLED, DISCOVER, INITIALIZE, Method
-from ...errors import ConfigError, McpError, TransportError
+from ..._wire import envelope, versions
+from ..._wire.codec import Frame, Json, NotJsonError, decode, dump, encode
+from ..._wire.methods import CANCELLED, DISCOVER, INITIALIZE, RESPONSE, Method
+from ...errors import ConfigError, InvalidMessageError, McpError, TransportError
 from ...transports import new_channel
 from ...transports.auth import Identity
-from ...transports.channel import Exchange, FailureKind
+from ...transports.channel import ChannelPeer, FailureKind
 from ...types import WireMessage
 from ..call import Call, Caller, UserKey
 from ..context import ClientContext
-from ..options import ClientSettings
-from .incoming import Incoming
+from .description import Description
 from .request import ClientRequest
-
-if TYPE_CHECKING:
-    from .eras import Era
-
 
 # Responses and notifications that the server has not taken yet.
 MAX_UNDELIVERED = 1000
 MAX_ABANDONED = 1000
-_RESPONSE = Method("a response", needs_result=False, is_notification=True)
 
 
-class Owner(Protocol):
-    @property
-    def subscribed(self) -> Mapping[str, Mapping[UserKey | None, ClientSettings]]: ...
-    def on_change(self, method: str, params: Json) -> None: ...
-    def on_gap(self) -> None: ...
-    def on_stream_end(self) -> None: ...
-    def on_expired(self, connection: Connection) -> None: ...
-    def on_lost(self, connection: Connection, error: TransportError, failure_kind: FailureKind) -> None: ...
+class EraRules(Protocol):
+    """What a connection asks of its era."""
+
+    version: str
+    server: Description
+    has_session: bool
+    cancels_by_notification: bool
+
+    def stamp(self, method: Method, params: Json | None, call: Call) -> Json | None: ...
 
 
-class Connection:
-    """The peer of a channel."""
+class Sender(ChannelPeer[ClientRequest]):
+    """The half of a `Connection` that sends requests and takes their responses."""
 
-    def __init__(self, context: ClientContext, owner: Owner, identity: Identity, *, old_sse: bool = False) -> None:
+    def __init__(self, context: ClientContext, identity: Identity, *, old_sse: bool) -> None:
+        super().__init__(context.request_ids)
         self.context = context
-        self.owner = owner
         self.name, self.secrets = context.name, context.secrets
         self.max_message_size = context.settings.max_message_size
         self.spawn, self.shared_pool, self.identity = context.spawn, context.shared_pool, identity
-        self.era: Era | None = None
+        self.era: EraRules | None = None
         """The era in use, or the one being tried."""
-        self.is_probing = False
-        self.is_traced = False
-        self.pending: dict[int, ClientRequest] = {}
+        self.version = versions.STATELESS
         self.failure: tuple[TransportError, FailureKind | None] | None = None
-        self.cancelled_at = -math.inf
-        self.abandoned: dict[int, tuple[Caller, UserKey | None, float]] = {}
+        self._cancelled_at = -math.inf
+        self._abandoned: dict[int, tuple[Caller, UserKey | None, float]] = {}
         """The calls that a legacy server may still be working on although they were given up, and when they were."""
-        self._keys = context.request_ids
         self._undelivered: set[asyncio.Task[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
-        self.receive = Incoming(self).receive
         self.channel = new_channel(context.target, self, old_sse=old_sse)
 
-    @property
-    def version(self) -> str:
-        return self.era.version if self.era else versions.STATELESS
+    def use_era(self, era: EraRules) -> None:
+        self.era, self.version, self.accepts_batches = era, era.version, era.version == versions.WITH_BATCHES
 
-    def start(self, era: Era, method: Method, params: Json | None, call: Call) -> ClientRequest:
-        key = next(self._keys)
-        message: Json = {"jsonrpc": "2.0", "id": key, "method": method.name}
-        if method.is_notification:
-            del message["id"]
-        elif method.interactive or call.on_progress:
+    def start(self, era: EraRules, method: Method, params: Json | None, call: Call) -> ClientRequest:
+        """Send a request or a notification. `finish` must follow."""
+        key = next(self.ids)
+        if not method.is_notification and (method.interactive or call.on_progress):
             call.progress_token = call.progress_token or key
-        if (params := era.stamp(method, params, call)) is not None:
-            message["params"] = params
-        return self._launch(key, method, message, era.version, call)
+        message = envelope.request(
+            None if method.is_notification else key, method.name, era.stamp(method, params, call)
+        )
+        return self._send(key, method, message, era.version, call)
 
-    def _launch(self, key: int, method: Method, message: Json, version: str, call: Call) -> ClientRequest:
+    def _send(self, key: int, method: Method, message: Json, version: str, call: Call) -> ClientRequest:
         try:
             frame = encode(message)
         except NotJsonError as error:
@@ -96,8 +84,17 @@ class Connection:
         headers = {**(call.caller.headers or {}), **call.mirrored} if call.mirrored else call.caller.headers
         now = monotonic()
         request = ClientRequest(
-            key, method, message, frame, version, headers, call.identity, call=call, waiting_since=now
+            key,
+            method,
+            message,
+            frame=frame,
+            version=version,
+            headers=headers,
+            identity=call.identity,
+            call=call,
+            waiting_since=now,
         )
+        request.may_lose_id = self.is_probing and method is DISCOVER
         self.pending[key] = request
         if self.failure is not None:
             request.fail(copy(self.failure[0]), self.failure[1])
@@ -111,12 +108,16 @@ class Connection:
         self.is_traced = self.context.settings.on_message is not None or wire_logger.isEnabledFor(logging.DEBUG)
         if self.is_traced:
             with suppress(NotJsonError):  # the user's arguments may be nested past what can be read back
-                self.trace(decode(frame), len(frame), None if method.is_notification else request, "sent")
+                self.trace(
+                    Received(decode(frame), frame, len(frame), None),
+                    None if method.is_notification else request,
+                    "sent",
+                )
         self.channel.send(request)
         return request
 
     async def finish(self, request: ClientRequest) -> ClientRequest:
-        """Wait for a flight to end, and meanwhile run its handlers. Only they make this raise."""
+        """Wait for a request to end, and meanwhile run its handlers. Only they make this raise."""
         try:
             while True:
                 if request.handler_calls or (request.questions and request.error is None):
@@ -133,8 +134,10 @@ class Connection:
                 self._cancel(request, "The caller stopped waiting")
             elif request.error is not None:
                 self.channel.abandon(request)
+            else:
+                self.channel.on_answered(request)
             for ask in request.questions or ():
-                self.spawn(ask(None), Context())
+                self.context.spawn(ask(None), Context())
 
     async def _run_handlers(self, request: ClientRequest) -> None:
         try:
@@ -147,24 +150,24 @@ class Connection:
             if error is not request.error:  # which interrupts a handler, and is for the retries to judge
                 raise
 
-    def tell(self, era: Era, method: Method, params: Json, call: Call | None = None) -> asyncio.Task[None] | None:
+    def tell(self, era: EraRules, method: Method, params: Json, call: Call | None = None) -> asyncio.Task[None] | None:
         """Send something whose outcome nobody needs. The task ends when the server has dealt with it."""
         if self.failure is not None:
             return None
         return self._follow_up(self.start(era, method, params, call or self.context.background_call()))
 
     def respond(self, response: Json, served: ClientRequest | None = None) -> None:
-        """`served` is the flight that cannot go on without it, if that is known."""
+        """`served` is the request that cannot go on without it, if that is known."""
         if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
             call = self._after(served.call) if served else self.context.background_call()
-            self._follow_up(self._launch(next(self._keys), _RESPONSE, response, self.version, call), served)
+            self._follow_up(self._send(next(self.ids), RESPONSE, response, self.version, call), served)
 
     def _after(self, call: Call) -> Call:
         """For what must still be sent when a call has run out of time."""
         return call.background_copy(self.context.settings.timeout, math.inf)
 
     def _follow_up(self, request: ClientRequest, served: ClientRequest | None = None) -> asyncio.Task[None]:
-        async def wait_or_cancel() -> None:
+        async def follow_up() -> None:
             with suppress(Exception):  # from on_message, which has no caller to raise in
                 await self.finish(request)
             if request.error is not None:
@@ -173,7 +176,7 @@ class Connection:
                     error = TransportError(str(request.error), may_have_run=True)
                     self.give_up(served, error.with_hint("That was the client's answer to a request of the server's."))
 
-        task = self.spawn(wait_or_cancel())
+        task = self.spawn(follow_up())
         self._undelivered.add(task)
         task.add_done_callback(self._undelivered.discard)
         return task
@@ -186,18 +189,18 @@ class Connection:
     def _cancel(self, request: ClientRequest, reason: str) -> None:
         self.channel.abandon(request)
         if request.method.interactive:
-            self.cancelled_at = monotonic()
+            self._cancelled_at = monotonic()
         era, method = self.era, request.method
-        if era and era.takes_requests and method.interactive and request.sent and not self.channel.has_headers:
-            self.abandoned[request.key] = request.call.caller, request.call.user_key, monotonic()
-            if len(self.abandoned) > MAX_ABANDONED:
-                del self.abandoned[next(iter(self.abandoned))]
+        if era and era.has_session and request.sent and not request.call.is_background:
+            self._abandoned[request.key] = request.call.caller, request.call.user_key, monotonic()
+            if len(self._abandoned) > MAX_ABANDONED:
+                del self._abandoned[next(iter(self._abandoned))]
         is_opening = method is INITIALIZE or (method is DISCOVER and request.call.is_background)
         if era and era.cancels_by_notification and request.sent and not (method.is_notification or is_opening):
             self.tell(era, CANCELLED, {"requestId": request.key, "reason": reason}, self._after(request.call))
 
     def _set_timer(self, due: float) -> None:
-        """One timer serves all flights: a timer for each would cost a tenth of a call."""
+        """One timer serves all requests: a timer for each would cost a tenth of a call."""
         if self._timer is not None:
             self._timer.cancel()
         self._timer_at = due
@@ -215,44 +218,53 @@ class Connection:
                 earliest = min(earliest, due)
             else:
                 said = "" if self.context.is_shared else said or self.channel.diagnostics()
-                error = self.context.timed_out(call, request.method.name, said, may_have_run=request.sent)
-                self.give_up(request, error, "The request timed out")
+                error = self.context.timed_out(call, request.method.name, may_have_run=request.sent)
+                self.give_up(request, error.with_details(said), "The request timed out")
         if earliest < self._timer_at:
             self._set_timer(earliest)
 
-    def trace(self, message: Any, size: int, origin: Exchange | None, direction: Any = "received") -> None:
-        masked = self.secrets.mask_json(message)
+    def on_response(self, received: Received, request: ClientRequest) -> None:
+        message, request.size = received.message, received.size
+        if received.fault:
+            self._refuse(request, received.fault, received.frame)
+        elif (error := message.get("error")) is not None:
+            request.response = message
+            request.fail(self.server_error(request.method.name, error))
+        elif envelope.own_id(echoed := message.get("id", request.key)) != request.key:
+            self._refuse(request, f"its id is {echoed!r:.40}, and the request's was {request.key}")
+        else:
+            request.succeed(message.get("result"))
+
+    def on_stray(self, received: Received) -> None:
+        self._abandoned.pop(envelope.own_id(received.message.get("id")) or 0, None)
+
+    def on_body_end(self, exchange: ClientRequest, value: Any, frame: Frame) -> None:
+        if value is None:
+            exchange.succeed()
+        else:
+            fault = str(value) if isinstance(value, NotJsonError) else envelope.fault(value)
+            self._refuse(exchange, fault or "it is not a response", frame)
+
+    def _refuse(self, request: ClientRequest, reason: str, frame: Frame = b"") -> None:
+        text = f"{self.name}: the answer to {request.method.name} is not JSON-RPC 2.0: "
+        text += f"{self.secrets.quote(reason)}. This is the server's fault."
+        request.fail(InvalidMessageError(f"{text} It sent: {self.secrets.quote(frame, 200)}" if frame else text))
+
+    def trace(self, received: Received, request: ClientRequest | None, direction: Any = "received") -> None:
+        if type(received.message) is not dict:
+            return
+        masked = self.secrets.mask_json(received.message)
         if wire_logger.isEnabledFor(logging.DEBUG):
             wire_logger.debug("%s: %s %s", self.name, direction, self.secrets.quote(dump(masked), 100_000))
         if hook := self.context.settings.on_message:
-            self.queue_handler(origin, hook, WireMessage(direction, masked, monotonic()), size)
+            self.queue_handler(request, hook, WireMessage(direction, masked, monotonic()), received.size)
 
-    def queue_handler(self, request: Exchange | None, handler: Callable[..., Any], value: Any, size: int) -> None:
-        """Have a handler told of something, in the flight's caller if it has one."""
-        if isinstance(request, ClientRequest) and not (request.done or request.call.is_background):
+    def queue_handler(self, request: ClientRequest | None, handler: Callable[..., Any], value: Any, size: int) -> None:
+        """Have a handler told of something, in the request's caller if it has one."""
+        if request is not None and not (request.done or request.call.is_background):
             request.queue_handler((handler, (value,)), size)
         else:
             self.context.queue_handler((handler, (value,)), size)
-
-    def lost(self, error: TransportError, failure_kind: FailureKind) -> None:
-        if self.context.is_shared and "\n" in str(error):  # its last output may be about any of its users
-            logger.warning("%s", error)
-            error.args, error.stderr = (str(error).partition("\n")[0],), ""
-        self.failure = (error, failure_kind)
-        error.may_have_run = False
-        self.owner.on_lost(self, error, failure_kind)
-
-    def notifications_resumed(self) -> None:
-        self.owner.on_gap()
-
-    def notifications_ended(self) -> None:
-        self.owner.on_stream_end()
-
-    def answered_late(self, key: int | None) -> None:
-        self.abandoned.pop(key or 0, None)
-
-    def session_expired(self) -> None:
-        self.owner.on_expired(self)
 
     def end_calls(self) -> None:
         """Fail what the users wait for, and tell the server."""
@@ -261,7 +273,7 @@ class Connection:
             error.may_have_run = request.sent
             self.give_up(request, error, "The client is closing")
 
-    async def deliver(self) -> None:
+    async def flush(self) -> None:
         """Give cancellations and the like a moment to get out."""
         if self._undelivered and self.failure is None:
             await asyncio.wait(self._undelivered, timeout=0.5)
@@ -269,7 +281,7 @@ class Connection:
     async def close(self) -> None:
         try:
             await asyncio.sleep(0)  # primed
-            await self.deliver()
+            await self.flush()
         finally:
             if self.failure is None and self.context.closing.is_set():
                 self.failure = closed_error(self.name), None

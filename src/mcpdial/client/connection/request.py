@@ -1,4 +1,4 @@
-"""An exchange as the session sees it: whose it is, when it is due, and what waits to run in its caller."""
+"""An exchange as the client sees it: whose it is, when it is due, and what waits to run in its caller."""
 
 from __future__ import annotations
 
@@ -18,13 +18,15 @@ from ..context import ClientContext
 
 
 class ClientRequest(Exchange, eq=False, kw_only=True):
+    """One request of a call."""
+
     call: Call
     waiting_since: float
     """When `timeout` last started to run."""
     holds: int = 0
     handler_calls: BoundedQueue[HandlerCall] | None = None
     questions: list[Callable[[Call | None], Coroutine[Any, Any, None]]] | None = None
-    """Requests from a legacy server, to be answered in this flight's caller."""
+    """Requests from a legacy server, to be answered in this request's caller."""
     on_event: Callable[[str, Json], None] | None = None
 
     def fail(self, error: McpError, failure_kind: FailureKind | None = None) -> None:
@@ -40,7 +42,7 @@ class ClientRequest(Exchange, eq=False, kw_only=True):
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        """Pause this flight's timeout."""
+        """Pause this request's timeout."""
         since = monotonic()
         self.holds += 1
         try:

@@ -8,26 +8,15 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
-from ..._wire import methods, names
+from ..._wire import methods
 from ..._wire.codec import Json, decode, dump
 from ..._wire.methods import Method
+from ..._wire.templates import covering
 from ...types import SubscriptionFilter
 from ..call import Call
 from ..connection.request import ClientRequest
 
-_OUTDATED_BY = {
-    names.TOOLS_CHANGED: (methods.LIST_TOOLS.name,),
-    names.PROMPTS_CHANGED: (methods.LIST_PROMPTS.name,),
-    names.RESOURCES_CHANGED: (methods.LIST_RESOURCES.name, methods.LIST_TEMPLATES.name),
-}
 _ENTRY_OVERHEAD = 800
-MAX_PARENT_URI = 2048
-
-
-def covering(uri: str) -> list[str]:
-    """The URI, and those of the resources that it may be a part of. An update may name a part."""
-    parents = [uri[:at] for at, character in enumerate(uri[:MAX_PARENT_URI]) if character == "/"]
-    return [uri, *parents, *(f"{parent}/" for parent in parents)]
 
 
 class Partition:
@@ -52,6 +41,8 @@ class Key(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    """A result, and the token that it was fetched with."""
+
     frame: bytes
     expires: float
     size: int
@@ -160,18 +151,18 @@ class Cache:
             size = len(frame) + len(key.uri) + len(key.rest) + _ENTRY_OVERHEAD
             store.add(key, _Entry(frame, monotonic() + min(ttl, 2**53) / 1000, size, request.credential))
 
-    def has(self, method_name: str) -> bool:
-        return any(each.keys.get(method_name) for each in (self._private, self.public))
+    def has(self, method: Method) -> bool:
+        return any(each.keys.get(method.name) for each in (self._private, self.public))
 
     def changes_of(self, method: Method) -> int:
         """Grows whenever the server says that this list has changed, or may have been unable to say so."""
         return self._changes[method.name] + self._changes[None]
 
     def on_change(self, notification: str, params: Json) -> None:
-        if notification in _OUTDATED_BY:
-            self._changes.update(_OUTDATED_BY[notification])
-            self.drop(*_OUTDATED_BY[notification])
-        elif notification == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
+        if change := methods.LIST_CHANGES.get(notification):
+            self._changes.update(each.name for each in change.outdates)
+            self.drop(*change.outdates)
+        elif notification == methods.RESOURCE_UPDATED.name and isinstance(uri := params.get("uri"), str):
             for partition in (self._private, self.public):
                 partition.generation += 1
                 by_uri = partition.keys.get(methods.READ_RESOURCE.name, {})
@@ -184,16 +175,16 @@ class Cache:
 
     def on_subscribed(self, agreed: SubscriptionFilter) -> None:
         """No event will tell of a change from before the subscription."""
-        for notification, member in names.LIST_CHANGES.items():
-            if agreed._wire.get(member):
-                self.drop(*_OUTDATED_BY[notification])
+        for change in methods.LIST_CHANGES.values():
+            if agreed._wire.get(change.filter_key):
+                self.drop(*change.outdates)
         if agreed.resources:
-            self.drop(methods.READ_RESOURCE.name)
+            self.drop(methods.READ_RESOURCE)
 
-    def drop(self, *method_names: str) -> None:
+    def drop(self, *outdated: Method) -> None:
         """Forget the results of these methods, or of all."""
-        self._store.drop(self._private, method_names)
-        self._store.drop(self.public, method_names)
+        for partition in (self._private, self.public):
+            self._store.drop(partition, tuple(each.name for each in outdated))
 
     def close(self) -> None:
         """The user has gone, which changes nothing for the others."""

@@ -110,7 +110,7 @@ class ToolCatalog:
     async def _list(self, call: Call) -> tuple[list[Tool], ToolSet]:
         await self._connector.ready(call)
         generation, public_generation, asked_at = self._generation, self._public.generation, monotonic()
-        tools, _, is_public = await self._paginator.pages(paging.TOOLS, call)
+        tools, _, is_public = await self._paginator.pages(methods.LIST_TOOLS, call)
         mirrors = self._mirrors_headers
         frame = dump([tool._wire for tool in tools])
         if mirrors and headers.ANNOTATION.encode() in frame:
@@ -127,7 +127,7 @@ class ToolCatalog:
         try:
             headers.find_mirrors(tool.input_schema)
         except ValueError as error:
-            self._paginator.warn_dropped(paging.TOOLS, tool.name, error)
+            self._paginator.warn_dropped(methods.LIST_TOOLS, tool.name, error)
             return False
         return True
 

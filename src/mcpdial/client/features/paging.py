@@ -1,19 +1,16 @@
 """Collects every page of a list. A list is whole or it is an error, never cut short."""
 
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from ..._logs import logger
-from ..._wire import methods
 from ..._wire.codec import Json
 from ..._wire.methods import Method
 from ...errors import ProtocolError, ServerError
-from ...types import Prompt, Resource, ResourceTemplate, Tool, Value
+from ...types._value import TYPES
 from ..call import Call
 from ..context import ClientContext
 from .cache import Cache
 from .requests import Requests
-
-V = TypeVar("V", bound=Value)
 
 MAX_PAGES = 5000
 # All pages together may be this many times max_message_size.
@@ -21,106 +18,89 @@ MAX_LIST_MESSAGES = 2
 MAX_PASSES = 5
 
 
-class Listing(NamedTuple, Generic[V]):
-    method: Method
-    member: str
-    item_type: type[V]
-    identity: str
-
-
-TOOLS = Listing(methods.LIST_TOOLS, "tools", Tool, "name")
-RESOURCES = Listing(methods.LIST_RESOURCES, "resources", Resource, "uri")
-TEMPLATES = Listing(methods.LIST_TEMPLATES, "resourceTemplates", ResourceTemplate, "uriTemplate")
-PROMPTS = Listing(methods.LIST_PROMPTS, "prompts", Prompt, "name")
-
-
-class Pages(NamedTuple, Generic[V]):
+class ListPass(NamedTuple):
     """One pass over a list."""
 
-    items: list[V]
+    items: list[Any]
     is_paged: bool
     is_public: bool
 
 
 class Paginator:
+    """Follows a list's cursors."""
+
     def __init__(self, context: ClientContext, requests: Requests, cache: Cache) -> None:
         self._context = context
         self._requests = requests
         self._cache = cache
 
-    async def collect(self, listing: Listing[V], call: Call, params: Json | None = None) -> list[V]:
+    async def collect(self, listing: Method, call: Call, params: Json | None = None) -> list[Any]:
         return (await self.pages(listing, call, params)).items
 
-    async def pages(self, listing: Listing[V], call: Call, params: Json | None = None) -> Pages[V]:
+    async def pages(self, listing: Method, call: Call, params: Json | None = None) -> ListPass:
         """Pages from before and after a change may lack an item that was there throughout, so a change starts over."""
         last = None
         for _ in range(MAX_PASSES):
-            changes = self._cache.changes_of(listing.method)
+            changes = self._cache.changes_of(listing)
             pages = await self._pass_over(listing, call, params)
             # Some servers announce a change whenever they are asked.
-            if (
-                not pages.is_paged
-                or changes == self._cache.changes_of(listing.method)
-                or (pages.items and pages == last)
-            ):
+            if not pages.is_paged or changes == self._cache.changes_of(listing) or (pages.items and pages == last):
                 return pages
             last = pages
-        raise ProtocolError(
-            f"{self._context.name}: {listing.method.name} changed during each of {MAX_PASSES} listings."
-        )
+        raise ProtocolError(f"{self._context.name}: {listing.name} changed during each of {MAX_PASSES} listings.")
 
-    async def _pass_over(self, listing: Listing[V], call: Call, params: Json | None) -> Pages[V]:
-        method, where = listing.method, f"{self._context.name}: {listing.method.name}"
-        items: list[V] = []
+    async def _pass_over(self, listing: Method, call: Call, params: Json | None) -> ListPass:
+        where = f"{self._context.name}: {listing.name}"
+        items: list[Any] = []
         known: set[str] = set()
         followed: set[str | None] = set()
-        is_public, changes = True, self._cache.changes_of(method)
+        is_public, changes = True, self._cache.changes_of(listing)
         cursor, room = None, MAX_LIST_MESSAGES * self._context.settings.max_message_size
         for _ in range(MAX_PAGES):
             is_repeat = cursor in followed
             followed.add(cursor)
             if is_repeat:
-                self._cache.drop(method.name)  # this server's cursors do not identify their pages
+                self._cache.drop(listing)  # this server's cursors do not identify their pages
             try:
                 page, size = await self._requests.cached(
-                    method, params if cursor is None else (params or {}) | {"cursor": cursor}, call
+                    listing, params if cursor is None else (params or {}) | {"cursor": cursor}, call
                 )
             except ServerError:
-                if cursor is not None and changes != self._cache.changes_of(method):
-                    return Pages([], True, False)  # the change has voided the cursor
-                if cursor is None or call.fresh or not self._cache.has(method.name):
+                if cursor is not None and changes != self._cache.changes_of(listing):
+                    return ListPass([], True, False)  # the change has voided the cursor
+                if cursor is None or call.fresh or not self._cache.has(listing):
                     raise
                 call.fresh = True  # the cursor came from a cached page, and may have expired
                 return await self._pass_over(listing, call, params)
             new = self._read(listing, page)
             if known:
-                new = [item for item in new if item._wire[listing.identity] not in known]
+                new = [item for item in new if item._wire[listing.item_key] not in known]
             items += new
             cursor, room = page.get("nextCursor"), room - size
             is_public &= page.get("cacheScope") == "public"
             if cursor is None or (is_repeat and not new):
-                return Pages(items, len(followed) > 1, is_public)
+                return ListPass(items, len(followed) > 1, is_public)
             if not isinstance(cursor, str | int):
                 raise ProtocolError(f"{where} has a nextCursor that is not a string.")
             if room < 0:
                 raise ProtocolError(f"{where} is over {MAX_LIST_MESSAGES} times max_message_size, and goes on.")
-            known.update(item._wire[listing.identity] for item in new)
+            known.update(item._wire[listing.item_key] for item in new)
         raise ProtocolError(f"{where} has more than {MAX_PAGES:,} pages. The server's cursors may never end.")
 
-    def _read(self, listing: Listing[V], page: Any) -> list[V]:
-        raw = page.get(listing.member)
+    def _read(self, listing: Method, page: Any) -> list[Any]:
+        raw = page.get(listing.items)
         if raw is not None and not isinstance(raw, list):
-            raise ProtocolError(f"{self._context.name}: {listing.method.name} has no list of {listing.member}.")
-        items, from_dict = [], listing.item_type.from_dict
+            raise ProtocolError(f"{self._context.name}: {listing.name} has no list of {listing.items}.")
+        items, from_dict = [], TYPES[listing.type].from_dict
         for each in raw or ():
             try:
                 items.append(from_dict(each))
             except ValueError as error:
-                label = each.get(listing.identity, each) if isinstance(each, dict) else each
+                label = each.get(listing.item_key, each) if isinstance(each, dict) else each
                 self.warn_dropped(listing, label, error)
         return items
 
-    def warn_dropped(self, listing: Listing[V], label: Any, reason: Exception) -> None:
+    def warn_dropped(self, listing: Method, label: Any, reason: Exception) -> None:
         quote = self._context.secrets.quote
-        what = f"{quote(repr(label), 130)} from {listing.method.name}: {quote(str(reason))}"
+        what = f"{quote(repr(label), 130)} from {listing.name}: {quote(str(reason))}"
         logger.warning("%s: dropping %s", self._context.name, what)

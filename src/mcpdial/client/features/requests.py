@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any
 
+from ..._runtime.backoff import Backoff
 from ..._wire import methods, names
 from ..._wire.codec import Json, plain
 from ..._wire.envelope import params_of
 from ..._wire.methods import Method
 from ...errors import ProtocolError, RequestTimeoutError, ServerError, TransportError
-from ...types import PendingInput, Value
+from ...types import PendingInput
+from ...types._value import TYPES
 from .. import inputs
 from ..call import Call
 from ..connection.connector import Connector
@@ -22,9 +24,8 @@ from . import telemetry
 from .cache import Cache
 from .retries import Retries
 
-V = TypeVar("V", bound=Value)
-
 MAX_INPUT_ROUNDS = 16
+ROUND_BACKOFF = Backoff(0.01, 0.25)
 _ROUND_MEMBERS = ("inputResponses", "requestState")
 
 
@@ -46,10 +47,13 @@ def _between_rounds(has_begun: bool) -> Iterator[None]:
 
 
 class Requests:
+    """Sends a session's requests."""
+
     def __init__(self, context: ClientContext, connector: Connector, cache: Cache) -> None:
         self._context = context
         self._connector = connector
         self._cache = cache
+        self.server_name = context.name
 
     async def result(self, method: Method, params: Json | None, call: Call) -> Any:
         """The result as it is on the wire: a dict, or None if the method needs none and the answer was empty."""
@@ -97,14 +101,18 @@ class Requests:
         (await self._connector.ready(call)).check(method, call)
         return server
 
-    def typed(self, kind: type[V], method: Method, result: Any) -> V:
+    async def value(self, method: Method, params: Json, call: Call) -> Any:
+        """The result, as the method's type."""
+        return self.typed(method, await self.result(method, params, call))
+
+    def typed(self, method: Method, result: Any, kind: Any = None) -> Any:
         try:
-            return kind.from_dict(result)
+            return (kind or TYPES[method.type]).from_dict(result)
         except ValueError as error:
             raise ProtocolError(f"{self._context.name}: the result of {method.name} is malformed: {error}") from None
 
     async def send(self, method: Method, params: Json | None, call: Call, *, is_traced: bool = False) -> ClientRequest:
-        """The flight that brought the final answer."""
+        """The request that brought the final answer."""
         if not is_traced and telemetry.is_set_up():
             return await self._send_in_span(method, params, call)
         connector, retries, rounds = self._connector, None, 0
@@ -135,7 +143,7 @@ class Requests:
     async def _send_in_span(self, method: Method, params: Json | None, call: Call) -> ClientRequest:
         era = self._connector.last_era
         deferred = None
-        with telemetry.span(method.name, params, call, era.version if era else None) as fail:
+        with telemetry.span(method, params, call, era.version if era else None) as fail:
             try:
                 request = await self.send(method, params, call, is_traced=True)
                 if request.result and request.result.get("isError") is True:
@@ -155,7 +163,7 @@ class Requests:
             if state is None:
                 raise ProtocolError(f"{where} says that it needs input, but asks for none.")
             with _between_rounds(True):
-                await self._context.sleep(min(0.01 * 2**rounds, 0.25, max(call.deadline - monotonic(), 0)))
+                await self._context.sleep(min(ROUND_BACKOFF.delay(rounds), max(call.deadline - monotonic(), 0)))
         answers, deferred = await self.answer(asked, call)
         params = {key: value for key, value in params.items() if key not in _ROUND_MEMBERS}
         if answers:
@@ -191,11 +199,12 @@ class Requests:
         error = request.error
         if not (isinstance(error, ServerError) and error.code == names.URL_ELICITATION_REQUIRED):
             return False
-        listed = request.error_data.get("elicitations") if isinstance(request.error_data, dict) else None
+        data = (request.response or {}).get("error", {}).get("data")  # as it came: in the error it is masked
+        listed = data.get("elicitations") if isinstance(data, dict) else None
         if not (isinstance(listed, list) and listed) or rounds >= MAX_INPUT_ROUNDS:
             return False
         if not {"elicitation", "elicitation.url"} <= request.call.caller.offers:
             return False
-        asked = {str(n): {"method": "elicitation/create", "params": each} for n, each in enumerate(listed)}
+        asked = {str(n): {"method": methods.ELICIT.name, "params": each} for n, each in enumerate(listed)}
         answers, _ = await self.answer(asked, request.call)
         return all(answer["action"] == "accept" for answer in answers.values())

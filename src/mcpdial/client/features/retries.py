@@ -4,8 +4,7 @@ import math
 from collections import Counter
 from time import monotonic
 
-from ..._wire import names, versions
-from ...errors import McpError, Option, RequestTimeoutError, TransportError
+from ...errors import Option, RequestTimeoutError, TransportError
 from ...transports.channel import FailureKind
 from ..connection.connector import Connector
 from ..connection.eras import Era
@@ -35,7 +34,7 @@ class Retries:
             return
         if failure_kind is FailureKind.EXPIRED:
             self._connector.end_era(era)
-        elif _is_from_other_era(era, error):
+        elif era.is_refused_as_other_era(error):
             self._connector.forget_era(era)
         if not isinstance(error, TransportError | RequestTimeoutError):
             raise error
@@ -81,15 +80,5 @@ class Retries:
         self._failures["version"] += 1
         if self._failures["version"] > 1:
             refuse_versions(self._context.name, offered)
-        if version != era.version or not versions.is_stateless(version):
+        if version != era.version or era.has_session:
             self._connector.end_era(era, version)
-
-
-def _is_from_other_era(era: Era, error: McpError) -> bool:
-    """A server that has been upgraded or rolled back refuses every request of the old era with a 400."""
-    if getattr(error, "status", None) != 400:
-        return False
-    code = getattr(error, "code", None)
-    if versions.is_stateless(era.version):
-        return code not in (names.INVALID_PARAMS, *names.STATELESS_ERRORS)
-    return code == names.HEADER_MISMATCH

@@ -9,20 +9,22 @@ from time import monotonic
 
 from ..._logs import logger
 from ..._runtime import closed_error
+from ..._runtime.backoff import Backoff
 from ..._runtime.cancellation import cancel_all
-from ..._wire import methods, names
+from ..._wire import methods
 from ..._wire.codec import Json
+from ..._wire.templates import covering
 from ...errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ...types import Event, SubscriptionFilter
 from ..call import Call
 from ..connection.connector import Connector
 from ..context import ClientContext
-from .cache import Cache, covering
+from .cache import Cache
 from .requests import Requests
 from .retries import Retries
 
 MISSED = Event("mcpdial/missed", missed=True)
-MAX_RETRY_DELAY = 5.0
+BACKOFF = Backoff(0.05, 5)
 WARN_AFTER_FAILURES = 6
 
 
@@ -50,9 +52,7 @@ class Subscriptions:
 
     def unsubscribe(self, uri: str, call: Call) -> None:
         era = self.connector.era
-        if era is None or not era.takes_requests or uri in self.connector.subscribed:
-            return
-        if task := era.connection.tell(era, methods.UNSUBSCRIBE, {"uri": uri}, call):
+        if era is not None and uri not in self.connector.subscribed and (task := era.unsubscribe(uri, call)):
             self.leaving[uri] = task
             task.add_done_callback(lambda _: self.leaving.get(uri) is task and self.leaving.pop(uri))
 
@@ -126,7 +126,7 @@ class Feed:
                 level = logging.WARNING if failures == WARN_AFTER_FAILURES else logging.DEBUG
                 logger.log(level, "A subscription is down, and will be tried again: %s", error)
             failures = 0 if monotonic() - since > 1 else failures + 1
-            await asyncio.sleep(min(0.05 * 2 ** min(failures, 10), MAX_RETRY_DELAY))
+            await asyncio.sleep(BACKOFF.delay(failures))
 
     async def subscribe(self, uri: str) -> None:
         if uri not in self._held:
@@ -146,10 +146,10 @@ class Feed:
         self._settled.set()
 
     def offer(self, method: str, params: Json) -> None:
-        if method in names.LIST_CHANGES:
-            if self.wanted._wire.get(names.LIST_CHANGES[method]):
+        if method in methods.LIST_CHANGES:
+            if self.wanted._wire.get(methods.LIST_CHANGES[method].filter_key):
                 self.on_event(Event(method))
-        elif method == names.RESOURCE_UPDATED and isinstance(uri := params.get("uri"), str):
+        elif method == methods.RESOURCE_UPDATED.name and isinstance(uri := params.get("uri"), str):
             is_ours = not self.hears_all_changes or uri in self._held
             if is_ours or not self._held.isdisjoint(covering(uri)):
                 self.on_event(Event(method, uri))
@@ -169,4 +169,4 @@ class Feed:
         self.stop()
         await cancel_all([self.runner])
         if (era := self._all.connector.era) is not None:
-            await era.connection.deliver()
+            await era.connection.flush()

@@ -1,13 +1,13 @@
 """Waits for a tool call that the server runs as a task: the tasks extension, and the 2025-11-25 form."""
 
 import math
+from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from ..._wire import methods, names
 from ..._wire.codec import Json
 from ...errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
-from ...transports.channel import server_error
 from ...types import Task
 from ..call import Call
 from ..connection.connector import Connector
@@ -31,14 +31,15 @@ def created_task(params: Json, result: Json | None) -> Any:
 
 
 class Tasks:
+    """Polls for, or waits on, a session's tasks."""
+
     def __init__(self, context: ClientContext, connector: Connector, requests: Requests) -> None:
         self._context = context
         self._connector = connector
         self._requests = requests
 
     async def get(self, task: Task | str, call: Call) -> Task:
-        result = await self._requests.result(methods.GET_TASK, {"taskId": id_of(task)}, call)
-        return self._requests.typed(Task, methods.GET_TASK, result)
+        return await self._requests.value(methods.GET_TASK, {"taskId": id_of(task)}, call)  # type: ignore[no-any-return]
 
     async def result(self, task: Task | str, call: Call) -> Any:
         era = await self._connector.ready(call)
@@ -51,12 +52,11 @@ class Tasks:
                 await self._pause(task, call)
             return await self.result(task, call)
         except BaseException as error:
-            is_own = error is not call.handler_error
-            if is_own and isinstance(error, TransportError | RequestTimeoutError):
+            if isinstance(error, TransportError | RequestTimeoutError):
                 error.may_have_run = True
-            if is_own and isinstance(error, TransportError):  # nobody gave it up, so it may yet be collected
+            if isinstance(error, TransportError):  # nobody gave it up, so it may yet be collected
                 error.with_hint(f"The task's id is {printable(task.task_id, 200)!r}.")
-            elif not (is_own and isinstance(error, ServerError)) and (era := self._connector.era):
+            elif not isinstance(error, ServerError) and (era := self._connector.era):
                 cancelling = call.background_copy(self._context.settings.timeout, math.inf)
                 era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
             raise
@@ -70,7 +70,7 @@ class Tasks:
             except TransportError as error:
                 is_passing = error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
                 wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
-                if not is_passing or error is call.handler_error or monotonic() + wait > give_up_at:
+                if not is_passing or monotonic() + wait > give_up_at:
                     raise
             await self._context.sleep(wait)
 
@@ -101,15 +101,12 @@ class Tasks:
         era, reason = self._connector.last_era, task.status_message or "no reason given"
         if task.status == "failed" and era is not None:
             error = task._wire.get("error") or {"code": names.INTERNAL_ERROR, "message": reason}
-            return server_error(era.connection, "the task", error)
+            return era.connection.server_error("the task", error)
         return ProtocolError(f"{self._context.name}: the task was cancelled: {self._context.secrets.quote(reason)}")
 
     async def _wait(self, task_id: str, call: Call) -> Any:
         """`tasks/result` answers when the task ends, and brings its requests for input meanwhile."""
         while True:
-            try:
+            with suppress(RequestTimeoutError):
                 return await self._requests.result(methods.TASK_RESULT, {"taskId": task_id}, call)
-            except RequestTimeoutError as error:
-                if error is call.handler_error:
-                    raise
             await self._get_patiently(task_id, call)  # silence is fine as long as the server still knows the task

@@ -7,10 +7,10 @@ from typing import Any
 
 from ..._version import __version__
 from ..._wire.codec import Json
+from ..._wire.methods import Method
 from ...errors import ServerError
 from ..call import Call
-
-_NAME_ATTRIBUTES = {"tools/call": "gen_ai.tool.name", "prompts/get": "gen_ai.prompt.name"}
+from ..context import HandlerError
 
 
 def is_set_up() -> bool:
@@ -21,16 +21,16 @@ def is_set_up() -> bool:
 
 
 @contextmanager
-def span(method: str, params: Json | None, call: Call, version: str | None) -> Iterator[Any]:
+def span(method: Method, params: Json | None, call: Call, version: str | None) -> Iterator[Any]:
     """A client span, named as the semantic conventions for MCP say. Arguments and results stay out of it."""
     from opentelemetry import trace
     from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-    title, attributes = method, {"mcp.method.name": method}
+    title, attributes = method.name, {"mcp.method.name": method.name}
     if version is not None:
         attributes["mcp.protocol.version"] = version
-    if method in _NAME_ATTRIBUTES and isinstance(name := (params or {}).get("name"), str):
-        title, attributes[_NAME_ATTRIBUTES[method]] = f"{method} {name}", name
+    if method.span_attribute and isinstance(name := (params or {}).get("name"), str):
+        title, attributes[method.span_attribute] = f"{method.name} {name}", name
     with trace.get_tracer("mcpdial", __version__).start_as_current_span(
         title, kind=trace.SpanKind.CLIENT, attributes=attributes, record_exception=False, set_status_on_exception=False
     ) as current:
@@ -43,6 +43,7 @@ def span(method: str, params: Json | None, call: Call, version: str | None) -> I
 
         try:
             yield fail
-        except Exception as error:
+        except Exception as raised:
+            error = raised.error if isinstance(raised, HandlerError) else raised
             fail(str(error.code) if isinstance(error, ServerError) else type(error).__name__)
             raise

@@ -3,10 +3,10 @@
 import re
 from typing import Any, TypeVar
 
-from ..._wire import methods, names, versions
+from ..._wire import methods, names
 from ..._wire.codec import Json
 from ..._wire.headers import mirrored_headers
-from ...errors import ServerError
+from ...errors import Option, ServerError
 from ...types import CallToolResult, OutputValidationError, Task
 from ..call import Call
 from ..connection.connector import Connector
@@ -22,6 +22,8 @@ _UNKNOWN_TOOL = re.compile(r"(unknown|no such) tool|\btool( \S*[^:\s])? not foun
 
 
 class Tools:
+    """Calls a session's tools."""
+
     def __init__(
         self, context: ClientContext, connector: Connector, requests: Requests, catalog: ToolCatalog, tasks: Tasks
     ) -> None:
@@ -39,23 +41,20 @@ class Tools:
         try:
             result = (await self._requests.send(methods.CALL_TOOL, sent, call)).result
         except ServerError as error:
-            if error is call.handler_error:
-                raise
             era = self._connector.last_era
-            # To a legacy server the code is one of its own, and says nothing about whether the tool ran.
-            is_mismatch = error.code == names.HEADER_MISMATCH and era and versions.is_stateless(era.version)
+            is_mismatch = era is not None and era.is_header_mismatch(error)
             if is_mismatch or error.code == names.METHOD_NOT_FOUND or _is_unknown_tool(error.message):
                 self._catalog.forget()
             if not (is_mismatch and may_relist):
                 raise
             return await self.call(call.round or params, call, waits=waits, may_relist=False)
         if (created := created_task(sent, result)) is not None:
-            task = self._requests.typed(Task, methods.CALL_TOOL, created)
+            task = self._requests.typed(methods.CALL_TOOL, created, Task)
             if not waits:
                 task.tool = name
                 return task
             result = await self._tasks.wait_or_cancel(task, call)
-        typed = self._requests.typed(CallToolResult, methods.CALL_TOOL, result)
+        typed = self._requests.typed(methods.CALL_TOOL, result)
         if result.get("isError"):
             self._on_failure(typed)
         elif not definition.is_certain:
@@ -68,9 +67,8 @@ class Tools:
         if definition.unusable is not None:
             raise OutputValidationError(
                 f"{self._context.name}: {params['name']!r} was not called, because its outputSchema cannot be used: "
-                f"{self._context.secrets.quote(definition.unusable, 300)}. To call it unchecked, make the client "
-                "with validate_output=False."
-            )
+                f"{self._context.secrets.quote(definition.unusable, 300)}."
+            ).with_hint("To call it unchecked, pass ", Option("validate_output", False), ".")
         try:
             call.mirrored = mirrored_headers(definition.mirrors, params["arguments"]) if definition.mirrors else None
         except (TypeError, ValueError, RecursionError):  # sending will name the argument's fault
@@ -80,7 +78,7 @@ class Tools:
         return params
 
     async def result_of(self, task: Task | str, call: Call) -> CallToolResult:
-        result = self._requests.typed(CallToolResult, methods.CALL_TOOL, await self._tasks.result(task, call))
+        result: CallToolResult = self._requests.typed(methods.CALL_TOOL, await self._tasks.result(task, call))
         if result.is_error:
             self._on_failure(result)
         elif isinstance(task, Task) and task.tool is not None:
@@ -97,23 +95,26 @@ class Tools:
             return
         definition = await self._catalog.for_result(name, call)
         if definition is None:
-            raise OutputValidationError(
-                f"{self._context.name}: the result of {name!r} could not be checked, because the server is too slow to "
-                "list its tools. The tool has run, and .result has what it sent. If the server needs longer, raise "
-                "timeout, or make the client with validate_output=False.",
-                result,
+            error = self._refusal(
+                name, "could not be checked, because the server is too slow to list its tools", result
             )
+            error.with_hint("If the server needs longer, raise ", Option("timeout"), ".")
+            raise error.with_hint("To go without the check, pass ", Option("validate_output", False), ".")
         if _fault(definition, result._wire):
             await self._check_anew(name, result, call, definition)
 
     async def _check_anew(self, name: str, result: CallToolResult, call: Call, failed: Definition) -> None:
         """The tool may have changed, or be another for this call's headers or meta. It is never called again."""
         if fault := _fault(await self._catalog.fetch(name, call) or failed, result._wire):
-            raise OutputValidationError(
-                f"{self._context.name}: the result of {name!r} does not fit its outputSchema: "
-                f"{self._context.secrets.quote(fault, 300)}. The tool has run, and .result has what it sent.",
-                result,
+            raise self._refusal(
+                name, f"does not fit its outputSchema: {self._context.secrets.quote(fault, 300)}", result
             )
+
+    def _refusal(self, name: str, problem: str, result: CallToolResult) -> OutputValidationError:
+        error = OutputValidationError(
+            f"{self._context.name}: the result of {name!r} {problem}. The tool has run.", result
+        )
+        return error.with_hint("What it sent is in ", Option("result", in_python=".result"), ".")
 
     async def convert(self, name: str, result: CallToolResult, into: type[T], call: Call) -> T:
         structured, definition = result.raise_for_error().structured_content, None

@@ -5,14 +5,16 @@ import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import nullcontext
+from typing import Any
 
 from aiohttp import ClientResponse
 
+from ..._rpc import Received
 from ..._wire import envelope, names
 from ..._wire.codec import NotJsonError, decode
 from ..._wire.methods import LISTEN
 from ..._wire.sse import EventParser, EventTooLargeError, SseEvent
-from ..channel import Exchange, FailureKind, Peer, TaskChannel
+from ..channel import ChannelPeer, Exchange, FailureKind, TaskChannel
 from ..targets import Http
 from .client import NETWORK_ERRORS, NEVER_CONNECTED, HttpClient, read_start
 
@@ -20,6 +22,8 @@ EVENT_STREAM = "text/event-stream"
 POST_HEADERS = {"Content-Type": "application/json", "Accept": f"application/json, {EVENT_STREAM}"}
 # After its answer, a POST gets this long to end, so that its connection can be used again.
 LINGER = 0.1
+# For each user. Further calls wait their turn.
+MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
 
 _NAMES_THE_SESSION = re.compile(rb"session|not initialized", re.IGNORECASE)
 _DISOWNS_THE_SESSION = re.compile(
@@ -30,27 +34,28 @@ _DISOWNS_THE_SESSION = re.compile(
 )
 
 
-def media_type(response: ClientResponse) -> str:
-    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-
-
 def says_session_expired(status: int, body: bytes) -> bool:
     return status == 404 or (status == 400 and _NAMES_THE_SESSION.search(body) is not None)
 
 
 class HttpChannel(TaskChannel):
+    """Sends each exchange as a POST."""
+
     has_headers = True
 
-    def __init__(self, target: Http, peer: Peer) -> None:
+    def __init__(self, target: Http, peer: ChannelPeer[Any]) -> None:
         super().__init__(peer)
         self.client = HttpClient(target, peer)
+        self._request_turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
+        # Apart, because the open requests may all be waiting for a response of the client's.
+        self._notification_turns = asyncio.Semaphore(MAX_OPEN_NOTIFICATIONS)
 
     @abstractmethod
     async def post(self, exchange: Exchange) -> None: ...
 
-    async def carry(self, exchange: Exchange) -> None:
-        method, pool = exchange.method, self.client.pool
-        turns = pool.notification_turns if method.is_notification else pool.request_turns
+    async def transmit(self, exchange: Exchange) -> None:
+        method = exchange.method
+        turns = self._notification_turns if method.is_notification else self._request_turns
         try:
             async with nullcontext() if method is LISTEN else turns:  # which would never give its turn back
                 await self.post(exchange)
@@ -83,8 +88,10 @@ class HttpChannel(TaskChannel):
             and envelope.own_id(message.get("id")) == exchange.key
             and (code == names.INVALID_PARAMS or not _DISOWNS_THE_SESSION.search(error["message"][:200]))
         )
-        if error and self.peer.is_traced:
-            self.peer.trace(message, len(body), exchange)
+        if error:
+            exchange.response = message
+            if self.peer.is_traced:
+                self.peer.trace(Received(message, body, len(body), None), exchange)
         failure = self.client.status_error(response, body)
         if in_session and not is_about_request and says_session_expired(status, body):
             exchange.fail(failure, FailureKind.EXPIRED)
@@ -93,7 +100,9 @@ class HttpChannel(TaskChannel):
         else:
             may_be_old = status in (400, 404, 405) and code not in names.STATELESS_ERRORS
             failure_kind = FailureKind.NOT_STREAMABLE if may_be_old else None
-            exchange.fail(self.server_error(exchange, error, status) if error else failure, failure_kind)
+            exchange.fail(
+                self.peer.server_error(exchange.method.name, error, status) if error else failure, failure_kind
+            )
 
     async def close(self) -> None:
         try:

@@ -8,6 +8,7 @@ import urllib.request
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
+from typing import Any
 
 import aiohttp
 from aiohttp import ClientResponse
@@ -16,10 +17,11 @@ from yarl import URL
 
 from ..._secrets import Secrets, public_url
 from ..._version import __version__
+from ..._wire.headers import SESSION
 from ..._wire.methods import CANCELLED
-from ...errors import AuthError, ConfigError, TransportError
+from ...errors import AuthError, ConfigError, Option, TransportError
 from ..auth import REFUSALS
-from ..channel import Exchange, Peer
+from ..channel import ChannelPeer, Exchange, HttpHead
 from ..targets import Http
 from .sockets import new_session, tls_for
 
@@ -28,8 +30,14 @@ NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, a
 
 MAX_REDIRECTS = 5
 MAX_ERROR_BODY = 1 << 16
-# Further calls wait their turn, rather than run the program out of descriptors.
-MAX_OPEN_REQUESTS, MAX_OPEN_NOTIFICATIONS = 512, 32
+
+
+def media_type(response: ClientResponse) -> str:
+    return response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+
+
+def head_of(response: ClientResponse) -> HttpHead:
+    return HttpHead(response.status, media_type(response), response.headers.get(SESSION))
 
 
 def is_loopback(host: str) -> bool:
@@ -80,9 +88,6 @@ class HttpPool:
         if self.proxy is not None:
             secrets.add(self.proxy.password or "", "configured")
         self.session = new_session(tls_for(target))
-        self.request_turns = asyncio.Semaphore(MAX_OPEN_REQUESTS)
-        # Apart, because the open requests may all be waiting for a response of the client's.
-        self.notification_turns = asyncio.Semaphore(MAX_OPEN_NOTIFICATIONS)
         self.answered_at = 0.0
         self.clients: set[HttpClient] = set()
 
@@ -90,7 +95,7 @@ class HttpPool:
 class HttpClient:
     """Talks to one origin for one user, so credentials and the user's headers can go nowhere else."""
 
-    def __init__(self, target: Http, peer: Peer) -> None:
+    def __init__(self, target: Http, peer: ChannelPeer[Any]) -> None:
         self._peer = peer
         self.pool: HttpPool = peer.shared_pool.pool or HttpPool(target, peer.secrets)
         peer.shared_pool.pool = self.pool
@@ -122,6 +127,8 @@ class HttpClient:
             await asyncio.sleep(0)  # the user may have blocked the loop, which has yet to see what the server closed
         while True:
             merged = pool.headers.copy()
+            if identity.is_own:  # even with no token yet, or the request would run as the target's account
+                merged.popall("Authorization", None)
             if users_headers:
                 merged.update(users_headers)
             credentials = await authorizer.headers(method, url) if authorizer else {}
@@ -133,6 +140,9 @@ class HttpClient:
             body = None
             if exchange is not None:
                 exchange.credential = credentials.get("Authorization")
+                for name, value in exchange.header_overrides.items() if exchange.header_overrides else ():
+                    merged.popall(name, None)
+                    merged.extend({} if value is None else {name: value})
                 if method == "POST":
                     body, exchange.sent = _payload(exchange.frame), True
             response = await pool.session.request(
@@ -143,6 +153,8 @@ class HttpClient:
             if not (is_redirect or (authorizer.is_challenge(response) if authorizer else status in REFUSALS)):
                 if exchange is not None and status < 300 and exchange.key > self._accepted_key:
                     self.identity, self._accepted_key = identity, exchange.key
+                if self._peer.is_traced:
+                    self._peer.on_http_head(head_of(response), method, exchange)
                 return response
             async with response:
                 if exchange is not None and method == "POST":
@@ -175,12 +187,14 @@ class HttpClient:
         return new
 
     async def _denied(self, response: ClientResponse, *, had_credentials: bool) -> AuthError:
-        error = self.status_error(response, await read_start(response))
-        hint = "Give credentials with Http(url, auth=...) or headers={'Authorization': ...}."
-        hint += " To log in with a browser, use auth=mcpdial.auth.OAuth()."
+        error = AuthError(str(self.status_error(response, await read_start(response))), status=response.status)
         if had_credentials:
-            hint = "It did not accept the credentials: check that they are current and allow this."
-        return AuthError(f"{error}\n{hint}", status=response.status)
+            return error.with_hint("It did not accept the credentials: check that they are current and allow this.")
+        auth = Option("auth", in_python="Http(url, auth=...) or headers={'Authorization': ...}")
+        error.with_hint("Give credentials with ", auth, ".")
+        return error.with_hint(
+            "To log in with a browser, use ", Option("login", in_python="auth=mcpdial.auth.OAuth()"), "."
+        )
 
     def status_error(self, response: ClientResponse, body: bytes, note: str = "") -> TransportError:
         status, quote = response.status, self._peer.secrets.quote
@@ -203,8 +217,10 @@ class HttpClient:
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return TransportError(f"{name}: the proxy answered HTTP {error.status} {cause}.", status=error.status)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            hint = "For a private CA, pass Http(url, verify=path)."
-            return TransportError(f"{name}: the certificate is not trusted: {error.certificate_error}. {hint}")
+            untrusted = TransportError(f"{name}: the certificate is not trusted: {error.certificate_error}.")
+            return untrusted.with_hint(
+                "For a private CA, pass ", Option("verify", in_python="Http(url, verify=path)"), "."
+            )
         if isinstance(error, NEVER_CONNECTED):
             whom = "the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "the server"
             return TransportError(f"{name}: cannot reach {whom}: {cause}. Check the URL, and that it is up.")

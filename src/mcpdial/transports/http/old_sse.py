@@ -2,26 +2,28 @@
 
 import asyncio
 from contextlib import aclosing
+from typing import Any
 
 from aiohttp import ClientResponse
 from yarl import URL
 
 from ..._runtime.cancellation import cancel_all
 from ..._wire import headers
-from ..._wire.codec import Json
 from ..._wire.methods import INITIALIZE
 from ..._wire.sse import EventParser, EventTooLargeError
 from ...errors import TransportError
-from ..channel import Exchange, FailureKind, Peer
+from ..channel import ChannelPeer, Exchange, FailureKind
 from ..targets import Http
-from .channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel, media_type
-from .client import NETWORK_ERRORS, read_start, within_origin
+from .channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel
+from .client import NETWORK_ERRORS, media_type, read_start, within_origin
 
 ENDPOINT_WAIT = 5
 
 
 class OldSseChannel(HttpChannel):
-    def __init__(self, target: Http, peer: Peer) -> None:
+    """Reads one stream, and POSTs to the endpoint that it names."""
+
+    def __init__(self, target: Http, peer: ChannelPeer[Any]) -> None:
         super().__init__(target, peer)
         self._endpoint: URL | None = None
         self._headers = POST_HEADERS
@@ -51,7 +53,7 @@ class OldSseChannel(HttpChannel):
             async with aclosing(self.events(response, parser)) as events:
                 async for kind, data in events:
                     if kind == b"message":
-                        self.route_shared(data)
+                        self.peer.receive(data)
                     elif kind == b"endpoint" and not named.done():
                         self._take_endpoint(data.decode(errors="replace").strip())
                         named.set_result(None)
@@ -81,9 +83,8 @@ class OldSseChannel(HttpChannel):
         if exchange.failure_kind is FailureKind.EXPIRED:
             self.lose(TransportError(f"{self.peer.name}: the server has ended the session."), FailureKind.BROKEN)
 
-    def answer(self, exchange: Exchange, response: Json, size: int) -> None:
-        super().answer(exchange, response, size)
-        if exchange.key in self._carriers:  # some servers never finish the POST
+    def on_answered(self, exchange: Exchange) -> None:
+        if exchange.key in self._tasks:  # some servers never finish the POST
             asyncio.get_running_loop().call_later(LINGER, self.abandon, exchange)
 
     async def close(self) -> None:

@@ -8,23 +8,24 @@ from copy import copy
 from aiohttp import ClientResponse
 
 from ..._logs import logger
+from ..._runtime.backoff import Backoff
 from ..._wire import headers
 from ..._wire.sse import EventParser, EventTooLargeError
 from ...errors import AuthError, McpError, TransportError
 from ..channel import Exchange
-from .channel import EVENT_STREAM, HttpChannel, media_type, says_session_expired
-from .client import NETWORK_ERRORS, read_start
+from .channel import EVENT_STREAM, HttpChannel, says_session_expired
+from .client import NETWORK_ERRORS, media_type, read_start
 
 # Some servers hold back the stream's headers until its first event, so nothing waits long for them.
 STREAM_WAIT_ON_CONNECT, STREAM_WAIT_ON_LISTEN = 0.25, 2.0
-MAX_RECONNECT_DELAY = 10.0
+BACKOFF = Backoff(0.05, 10)
 WARN_AFTER_FAILURES = 6
 DELETE_TIMEOUT = 2.0
 
 
 def reconnect_delay(parser: EventParser, fruitless: int) -> float:
     """What the server asked for, but never a hot loop."""
-    return max(parser.retry or 0, min(0.05 * 2.0 ** min(fruitless, 10), MAX_RECONNECT_DELAY))
+    return max(parser.retry or 0, BACKOFF.delay(fruitless))
 
 
 def _is_passing(refusal: McpError, *, is_expected: bool) -> bool:
@@ -36,6 +37,8 @@ def _is_passing(refusal: McpError, *, is_expected: bool) -> bool:
 
 
 class HttpSession:
+    """What one handshake has opened."""
+
     def __init__(self, channel: HttpChannel, handshake: ClientResponse, previous: "HttpSession | None") -> None:
         self._channel = channel
         self._peer = channel.peer
@@ -110,7 +113,7 @@ class HttpSession:
                         self._denied_to = (credential, identity.headers) if isinstance(error, AuthError) else None
                         self._refusal = copy(error)
                         self._first_answer.set()
-                        self._peer.notifications_ended()
+                        self._peer.on_stream_refused()
                         return
                     parser.last_id = ""  # it may be the resuming that is refused
             self._first_answer.set()
@@ -132,17 +135,17 @@ class HttpSession:
             # After it has, a 405 comes from a server that is now stateless.
             if self._has_worked and (status == 405 or (self.id and says_session_expired(status, body))):
                 parser.last_id = ""
-                self._peer.session_expired()
+                self._peer.on_session_expired()
             raise self._channel.client.status_error(response, body, " to the request for its notifications")
 
     async def _read(self, response: ClientResponse, parser: EventParser) -> None:
         self._first_answer.set()
         if self._has_gap:
-            self._peer.notifications_resumed()
+            self._peer.on_stream_resumed()
         async with aclosing(self._channel.events(response, parser)) as events:
             async for kind, data in events:
                 if kind == b"message":
-                    self._channel.route_shared(data)
+                    self._peer.receive(data)
 
     def stop(self) -> None:
         if self._listener is not None:

@@ -37,6 +37,8 @@ _may_take_spare: ContextVar[bool] = ContextVar("may_take_spare", default=False)
 
 
 class _Connector(aiohttp.TCPConnector):
+    """aiohttp's pool, made to account for each socket."""
+
     def __init__(self, tls: ssl.SSLContext | bool, resolver: AbstractResolver | None) -> None:
         self._sockets: WeakSet[socket.socket] = WeakSet()
         self._transports: WeakSet[asyncio.Transport] = WeakSet()

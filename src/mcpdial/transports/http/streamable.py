@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import aclosing, suppress
+from typing import Any
 
 from aiohttp import ClientResponse
 
@@ -10,19 +11,21 @@ from ..._wire.envelope import params_of
 from ..._wire.methods import INITIALIZE
 from ..._wire.sse import EventParser
 from ...errors import McpError, TransportError
-from ..channel import Exchange, FailureKind, Peer
+from ..channel import ChannelPeer, Exchange, FailureKind
 from ..targets import Http
-from .channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel, media_type
-from .client import NETWORK_ERRORS, read_all, read_start
+from .channel import EVENT_STREAM, LINGER, POST_HEADERS, HttpChannel
+from .client import NETWORK_ERRORS, media_type, read_all, read_start
 from .session import HttpSession, reconnect_delay
 
 MAX_LINGERING = 64
 
 
 class StreamableChannel(HttpChannel):
+    """Reads each answer from its own POST."""
+
     has_request_streams = True
 
-    def __init__(self, target: Http, peer: Peer) -> None:
+    def __init__(self, target: Http, peer: ChannelPeer[Any]) -> None:
         super().__init__(target, peer)
         self._session: HttpSession | None = None
         self._lingering = 0
@@ -33,7 +36,7 @@ class StreamableChannel(HttpChannel):
     async def post(self, exchange: Exchange) -> None:
         session, method = None, exchange.method
         if versions.is_stateless(exchange.version):
-            own = headers.routing_headers(method.name, params_of(exchange.message))
+            own = headers.routing_headers(method, params_of(exchange.message))
             own[headers.VERSION] = exchange.version
         elif method is INITIALIZE or self._session is None:
             own = {}
@@ -67,7 +70,9 @@ class StreamableChannel(HttpChannel):
             if not body or body.isspace():
                 exchange.succeed()
             else:
-                self.route_own(exchange, body, is_whole_body=True)
+                value = self.peer.receive(body, exchange)
+                if not exchange.done:
+                    self.peer.on_body_end(exchange, value, body)
         elif start := await read_start(response):
             shown = self.peer.secrets.quote(kind, 60) or "no content type"
             note = f" with {shown}, not JSON or an event stream. Check that the URL is an MCP endpoint"
@@ -103,7 +108,7 @@ class StreamableChannel(HttpChannel):
             async with aclosing(self.events(response, parser)) as events:
                 async for kind, data in events:
                     if kind == b"message":
-                        self.route_own(exchange, data)
+                        self.peer.receive(data, exchange)
                     elif kind == b"endpoint":
                         text = f"{self.peer.name}: the server speaks the old HTTP+SSE transport."
                         failure = TransportError(text, may_have_run=True, status=response.status)

@@ -2,21 +2,24 @@
 
 import asyncio
 import logging
+import math
 import signal
 import sys
 import threading
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from time import monotonic
 from typing import Any
 
 from ..._logs import stderr_logger
+from ..._rpc import Received
 from ..._runtime.cancellation import uninterrupted
 from ..._wire import envelope
 from ..._wire.codec import Frame, NotJsonError, decode
 from ..._wire.lines import LineSplitter, Overlong, split_banner
 from ...errors import TransportError
-from ..channel import Channel, Exchange, FailureKind, Peer, shrink_reads
+from ..channel import Channel, ChannelPeer, Exchange, FailureKind, shrink_reads
 from ..targets import Stdio
 from .launch import ProcessTree, launch
 
@@ -31,6 +34,8 @@ USUAL_PIPE_SIZE, WIDE_PIPE_SIZE = 1 << 16, 1 << 20
 
 
 class _Pipe(asyncio.Protocol):
+    """One of the process's three pipes."""
+
     def __init__(self, on_data: Callable[[bytes], None], on_change: Callable[[], None]) -> None:
         self.data_received = on_data  # type: ignore[method-assign, assignment]
         self._on_change = on_change
@@ -55,9 +60,11 @@ class _Pipe(asyncio.Protocol):
 
 
 class StdioChannel(Channel):
+    """Owns one process, from its start to the end of its tree."""
+
     is_process = True
 
-    def __init__(self, target: Stdio, peer: Peer) -> None:
+    def __init__(self, target: Stdio, peer: ChannelPeer[Any]) -> None:
         super().__init__(peer)
         self._target = target
         self._loop = asyncio.get_running_loop()
@@ -74,6 +81,7 @@ class StdioChannel(Channel):
         self._glued: dict[int, tuple[Frame, asyncio.TimerHandle]] = {}
         self._is_widened = False
         self._exit_code: int | None = None
+        self.exited_at = math.inf
         self._dying: asyncio.TimerHandle | None = None
         self._overlong: asyncio.TimerHandle | None = None
 
@@ -93,7 +101,7 @@ class StdioChannel(Channel):
     def send(self, exchange: Exchange) -> None:
         is_first = not self._outbox
         self._outbox[exchange.key] = exchange
-        if len(self.pending) == 1:
+        if len(self.peer.pending) == 1:
             self._flush()
         elif is_first:  # other calls are probably about to send, and one write can serve them all
             self._loop.call_soon(self._flush)
@@ -121,8 +129,10 @@ class StdioChannel(Channel):
         for line in self._lines.feed(chunk):
             if type(line) is Overlong:
                 self._on_overlong(line)
-            else:
-                self.route_shared(line)
+            elif b"{" in line:
+                self.peer.receive(line)
+            else:  # many times cheaper than finding out why it is not JSON
+                self.peer.on_unreadable(Received(None, line, len(line), "it is not a JSON object"), None)
         if len(chunk) >= USUAL_PIPE_SIZE and not self._is_widened:
             self._widen_stdout()
         if self._lines.overflowing and self._overlong is None:
@@ -144,15 +154,15 @@ class StdioChannel(Channel):
         answered = envelope.salvage_id(ends)
         if answered is None:
             self.fail_all(self.too_large())
-        elif exchange := self.awaiting(answered):
+        elif exchange := self.peer.awaiting(answered):
             exchange.fail(self.too_large())
 
-    def note_noise(self, frame: Frame) -> None:
+    def keep_noise(self, frame: Frame) -> Frame:
         if (parts := split_banner(frame)) and self._hold_glued(parts[1]):
             frame = parts[0]
         if frame.strip():
             self._noise.append(frame[:STDERR_LINE_BYTES])
-            super().note_noise(frame)
+        return frame
 
     def _hold_glued(self, frame: Frame) -> bool:
         """Keep a frame for later, if it is a valid answer to a request that waits."""
@@ -161,7 +171,7 @@ class StdioChannel(Channel):
         except NotJsonError:
             return False
         is_answer = envelope.is_response(message) and not envelope.fault(message)
-        if not (is_answer and (exchange := self.awaiting(message.get("id")))):
+        if not (is_answer and (exchange := self.peer.awaiting(message.get("id")))):
             return False
         if earlier := self._glued.get(exchange.key):
             earlier[1].cancel()
@@ -171,8 +181,8 @@ class StdioChannel(Channel):
     def _deliver_glued(self, key: int) -> None:
         frame, timer = self._glued.pop(key)
         timer.cancel()
-        if (exchange := self.awaiting(key)) and not exchange.done:
-            self.route_shared(frame)
+        if (exchange := self.peer.awaiting(key)) and not exchange.done:
+            self.peer.receive(frame)
 
     def _on_stderr(self, chunk: bytes) -> None:
         lines = self._stderr_lines.feed(chunk)
@@ -184,7 +194,7 @@ class StdioChannel(Channel):
                 stderr_logger.log(level, "%s: %s", self.peer.name, self._quote(line, 2000))
 
     def _on_exit(self, code: int) -> None:
-        self._exit_code = code
+        self._exit_code, self.exited_at = code, monotonic()
         if self._dying is not None:
             self._dying.cancel()
         self._dying = self._loop.call_later(LAST_OUTPUT_WAIT, self._report_death)
@@ -211,8 +221,8 @@ class StdioChannel(Channel):
             what = f"was killed by signal {-code} ({signal.strsignal(-code)})"
         else:
             what = f"exited with status {code}"
-        text = f"{self.peer.name}: the server {what}.{self.diagnostics()}"
-        self.lose(TransportError(text, exit_code=code, stderr=self._last_stderr()), FailureKind.EXITED)
+        error = TransportError(f"{self.peer.name}: the server {what}.", exit_code=code, stderr=self._last_stderr())
+        self.lose(error.with_details(self.diagnostics()), FailureKind.EXITED)
 
     def _read_unfinished_lines(self) -> None:
         if self._stderr_lines.unfinished:
@@ -226,7 +236,7 @@ class StdioChannel(Channel):
         # Half an answer is no noise, and may be another caller's.
         noise = self._quote_all(self._noise, b"" if rest.startswith(b"{") else rest)
         sections = {"Other output on stdout": noise, "Its last lines on stderr": self._last_stderr()}
-        return "".join(f"\n{title}:\n{lines}" for title, lines in sections.items() if lines)
+        return "\n".join(f"{title}:\n{lines}" for title, lines in sections.items() if lines)
 
     def _last_stderr(self) -> str:
         return self._quote_all(self._stderr_tail, self._stderr_lines.unfinished)

@@ -4,7 +4,7 @@ import os
 import sys
 
 from ...errors import TransportError
-from ..targets import Stdio
+from ..targets import AS_WORDS, Stdio
 
 if sys.platform == "win32":
     from .windows import WindowsTree as ProcessTree
@@ -51,10 +51,10 @@ def launch(target: Stdio, name: str) -> ProcessTree:
     found = which(command, path=env.get("PATH"))
     if found is None and not (os.path.dirname(command) and os.path.exists(command)):
         first, space, _ = target.command.partition(" ")
-        hint = "Install it, or give its full path."
+        error = TransportError(f"{name}: cannot start the server: the command {first!r} was not found.")
         if space:
-            hint = "There is no shell, so give each argument separately: Stdio(command, *args)."
-        raise TransportError(f"{name}: cannot start the server: the command {first!r} was not found. {hint}")
+            raise error.with_hint("There is no shell, so give each argument separately: ", AS_WORDS, ".")
+        raise error.with_hint("Install it, or give its full path.")
     executable = os.path.abspath(found or command)
     try:
         return ProcessTree(executable, [executable, *target.args], env, cwd)

@@ -19,6 +19,8 @@ _WATCHER = 'read x && exec >/dev/null && read x; "$@" & exec >/dev/null; wait $!
 
 
 class PosixTree:
+    """The process, and the watcher that outlives the program."""
+
     def __init__(self, executable: str, argv: list[str], env: dict[str, str], cwd: str | None) -> None:
         with private_files() as private:
             self._start(executable, argv, env, cwd)

@@ -62,6 +62,8 @@ if sys.platform == "win32":
         return outcome
 
     class WindowsTree:
+        """The process, and its job."""
+
         def __init__(self, executable: str, argv: list[str], env: dict[str, str], cwd: str | None) -> None:
             command: str | list[str] = [executable, *argv[1:]]
             if executable.lower().endswith((".cmd", ".bat")):
