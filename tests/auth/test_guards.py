@@ -85,10 +85,10 @@ def test_a_private_provider_that_the_user_names_is_reached(remote):
         call(remote, OAuth(trusted_hosts="auth.test"))
 
 
-def vet(server, address, named_by=None):
+def check_address(server, address, named_by=None):
     """Only the check, which connects to nothing."""
     network = Network(Http(server), SimpleNamespace(name="server", secrets=Secrets()), ())
-    return asyncio.run(network.vet(network.parse(address), URL(named_by or server)))
+    return asyncio.run(network.check_address(network.parse(address), URL(named_by or server)))
 
 
 @pytest.mark.parametrize(
@@ -101,24 +101,24 @@ def vet(server, address, named_by=None):
 def test_inner_addresses_as_literals_and_behind_names(hosts, address):
     hosts.table["outside.test"] = ["1.2.3.4", "64:ff9b::102:304"]
     hosts.table["mixed.test"] = ["1.2.3.4", address]
-    assert len(vet("https://mcp.test", "https://outside.test")) == 2
+    assert len(check_address("https://mcp.test", "https://outside.test")) == 2
     for host in ("mixed.test", f"[{address}]" if ":" in address else address):
         with pytest.raises(AuthError, match="refusing to contact"):
-            vet("https://mcp.test", f"https://{host}/")
+            check_address("https://mcp.test", f"https://{host}/")
 
 
 def test_a_local_server_may_name_private_addresses_but_its_remote_provider_may_not():
-    vet("http://localhost", "https://10.1.2.3")
+    check_address("http://localhost", "https://10.1.2.3")
     for address, named_by in [("https://169.254.7.7", None), ("http://127.0.0.1:9", "https://outside.test")]:
         with pytest.raises(AuthError, match="refusing to contact"):
-            vet("http://localhost", address, named_by)
+            check_address("http://localhost", address, named_by)
 
 
 def test_a_local_servers_private_provider_may_name_itself(hosts):
     hosts.table["sso.test"] = ["10.1.2.3"]
-    assert vet("http://localhost", "https://sso.test/token", "https://sso.test")
+    assert check_address("http://localhost", "https://sso.test/token", "https://sso.test")
     with pytest.raises(AuthError, match="refusing to contact"):
-        vet("https://mcp.test", "https://sso.test/token", "https://sso.test")
+        check_address("https://mcp.test", "https://sso.test/token", "https://sso.test")
 
 
 def test_the_password_of_the_providers_proxy_is_not_shown(server, site, monkeypatch):

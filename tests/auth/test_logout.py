@@ -147,7 +147,7 @@ def test_the_tokens_of_a_refresh_under_way_are_the_ones_revoked(server, provider
         eventually(lambda: "waiting for another client" in caplog.text)
         return provider.token(request)
 
-    monkeypatch.setattr("mcpdial.auth.vault.LOCK_WARNING", 0)
+    monkeypatch.setattr("mcpdial.auth.repository.LOCK_WARNING", 0)
     age()
     provider.once["/token"].append(slow)
     server.routes["/mcp"] = server.answer

@@ -61,7 +61,7 @@ def test_many_calls_share_one_refresh(connect, target, provider):
 
 
 def test_calls_go_on_while_a_live_token_is_renewed(connect, target, held_refresh, age, monkeypatch):
-    monkeypatch.setattr("mcpdial.auth.keeper.EARLY_PATIENCE", 0.05)
+    monkeypatch.setattr("mcpdial.auth.manager.EARLY_RENEWAL_WAIT", 0.05)
     old = call(target)
     age(is_expired=False)
     client = connect(target)
@@ -169,7 +169,7 @@ def test_a_store_that_fails_for_a_moment_gets_the_token_later(
         monkeypatch.setattr(FileStore, method, fail_once)
         return provider.token(request)
 
-    monkeypatch.setattr("mcpdial.auth.keeper.RENEW_AGAIN_AFTER", 0)
+    monkeypatch.setattr("mcpdial.auth.manager.RENEW_AGAIN_AFTER", 0)
     working, client = getattr(FileStore, method), connect(target)
     provider.access_tokens.clear()
     provider.once["/token"].append(token)

@@ -169,7 +169,7 @@ def test_a_store_whose_error_quotes_the_text_leaks_nothing(server, provider, cap
 
 
 def test_the_wait_for_a_lock_has_a_deadline(server, provider, file, monkeypatch):
-    monkeypatch.setattr("mcpdial.auth.vault.LOCK_TIMEOUT", 0.1)
+    monkeypatch.setattr("mcpdial.auth.repository.LOCK_TIMEOUT", 0.1)
     provider.access_tokens.clear()
     store, name = FileStore(), f"{file.stem}-tokens"
     assert store.try_lock(name)

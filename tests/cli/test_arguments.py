@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpdial import ConfigError
-from mcpdial.cli.arguments import Given
-from mcpdial.cli.output import as_json, harmless
+from mcpdial.cli.arguments import GivenArguments
+from mcpdial.cli.output import as_json, escape_controls
 from mcpdial.cli.schemas import Schema, signature
 
 STRING, INTEGER, NULL = {"type": "string"}, {"type": "integer"}, {"type": "null"}
@@ -51,7 +51,7 @@ def of(member):
     ],
 )
 def test_typing(member, text, value, label):
-    assert json.dumps(Given([f"k={text}"]).fit("tool", of(member))) == json.dumps({"k": value})
+    assert json.dumps(GivenArguments([f"k={text}"]).fit("tool", of(member))) == json.dumps({"k": value})
     assert of(member).member("k").label() == label
 
 
@@ -69,7 +69,7 @@ def test_typing(member, text, value, label):
 )
 def test_faults(member, text, message):
     with pytest.raises(ConfigError) as caught:
-        Given([f"k={text}"]).fit("tool", of(member))
+        GivenArguments([f"k={text}"]).fit("tool", of(member))
     assert message in str(caught.value)
 
 
@@ -77,12 +77,12 @@ def test_faults(member, text, message):
     ("schema", "value"), [({"type": "object"}, "1"), ({"properties": {}, "additionalProperties": INTEGER}, 1)]
 )
 def test_a_schema_may_take_names_that_it_does_not_list(schema, value):
-    assert Given(["k=1"]).fit("tool", Schema(schema)) == {"k": value}
+    assert GivenArguments(["k=1"]).fit("tool", Schema(schema)) == {"k": value}
 
 
 @given(st.text())
 def test_a_string_is_sent_as_it_was_typed(text):
-    assert Given([f"k={text}"]).fit("tool", of(STRING)) == {"k": text}
+    assert GivenArguments([f"k={text}"]).fit("tool", of(STRING)) == {"k": text}
 
 
 @given(SCHEMAS, st.sampled_from(["1", "a", "[1]", "{}", "null"]))
@@ -91,11 +91,11 @@ def test_any_schema_gives_a_signature_and_a_value_or_a_clear_error(member, text)
         assert signature("tool", schema)[0][0] == "tool"
         json.dumps(schema.member("k").example("k"))
         with suppress(ConfigError):
-            assert list(Given([f"k={text}"]).fit("tool", schema)) == ["k"]
+            assert list(GivenArguments([f"k={text}"]).fit("tool", schema)) == ["k"]
 
 
 @given(st.text(st.characters(max_codepoint=0x2100)))
 def test_no_control_character_is_left(text):
     assert json.loads(as_json(text)) == text
-    for shown in (harmless(text), as_json(text)):
+    for shown in (escape_controls(text), as_json(text)):
         assert not any((each < " " and each not in "\n\t") or "\x7f" <= each <= "\x9f" for each in shown)

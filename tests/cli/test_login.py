@@ -97,7 +97,7 @@ def test_every_option_that_an_error_names_is_one_of_login(mcpdial):
     names = "|".join(each.name for each in fields(auth.OAuth))
     flags, named = set(re.findall(r"--[\w-]+", mcpdial("login", "--help").out)), set()
     # The other files have the errors of other classes, or those of OAuth's constructor.
-    for name in ("discovery", "grant", "keeper", "network", "oauth", "redirects", "registration", "tokens"):
+    for name in ("discovery", "grant", "manager", "network", "oauth", "redirects", "registration", "tokens"):
         tree = ast.parse(Path(auth.__file__).with_name(f"{name}.py").read_text())
         texts = [str(each.value) for each in ast.walk(tree) if isinstance(each, ast.Constant)]
         for text in texts:

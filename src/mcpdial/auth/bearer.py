@@ -11,7 +11,7 @@ from yarl import URL
 from ..errors import ConfigError
 from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http
-from .host import TokenSource, admit_token, check_source, consult
+from .context import TokenSource, accept_token, check_source, query_source
 
 _WHAT = "the bearer token"
 
@@ -37,16 +37,16 @@ class Bearer(Auth):
 
     async def for_call(self, context: AuthContext, *, is_named: bool) -> tuple[Hashable, Auth]:
         if is_named or self.user is not None:
-            return None if is_named else ("user", self.user), _OfCall(self.token, copy_context(), None)
-        token = admit_token(context, await consult(context, self.token, _WHAT), _WHAT)
-        return token, _OfCall(self.token, copy_context(), token)
+            return None if is_named else ("user", self.user), _CallerBearer(self.token, copy_context(), None)
+        token = accept_token(context, await query_source(context, self.token, _WHAT), _WHAT)
+        return token, _CallerBearer(self.token, copy_context(), token)
 
     def bind(self, target: Http, context: AuthContext) -> Authorizer:
-        return _Presenter(self.token, context)
+        return _BearerAuthorizer(self.token, context)
 
 
 @dataclass(eq=False, repr=False)
-class _OfCall(Auth):
+class _CallerBearer(Auth):
     """A function, with the context variables of the call that it speaks for."""
 
     function: TokenSource
@@ -56,11 +56,11 @@ class _OfCall(Auth):
 
     def bind(self, target: Http, context: AuthContext) -> Authorizer:
         if self.token is None:
-            return _Presenter(self.function, context, self.variables)
-        return _PinnedPresenter(self.function, context, self.variables, self.token)
+            return _BearerAuthorizer(self.function, context, self.variables)
+        return _PinnedAuthorizer(self.function, context, self.variables, self.token)
 
 
-class _Presenter(Authorizer):
+class _BearerAuthorizer(Authorizer):
     """Presents whatever token the source has now."""
 
     def __init__(self, source: TokenSource, context: AuthContext, variables: Context | None = None) -> None:
@@ -70,17 +70,17 @@ class _Presenter(Authorizer):
         self._given: object = object()
         self._token = ""
 
-    async def _consult(self) -> str:
+    async def _current_token(self) -> str:
         if self._source is not self._given:
-            work = consult(self._context, self._source, _WHAT)
+            work = query_source(self._context, self._source, _WHAT)
             given = await (work if self._variables is None else asyncio.Task(work, context=self._variables.copy()))
             if given != self._given:
-                self._token = admit_token(self._context, given, _WHAT)
+                self._token = accept_token(self._context, given, _WHAT)
             self._given = given
         return self._token
 
     async def credential(self) -> str:
-        return f"Bearer {await self._consult()}"
+        return f"Bearer {await self._current_token()}"
 
     async def headers(self, method: str, url: URL) -> Mapping[str, str]:
         return {"Authorization": await self.credential()}
@@ -90,10 +90,10 @@ class _Presenter(Authorizer):
         if tried or response.status != 401:
             return False
         tried.append("again")
-        return f"Bearer {await self._consult()}" != response.request_info.headers["Authorization"]
+        return f"Bearer {await self._current_token()}" != response.request_info.headers["Authorization"]
 
 
-class _PinnedPresenter(_Presenter):
+class _PinnedAuthorizer(_BearerAuthorizer):
     """Keeps to a call's token until the server refuses it, since another token would be another user."""
 
     def __init__(self, source: TokenSource, context: AuthContext, variables: Context, token: str) -> None:

@@ -13,7 +13,7 @@ from ..client.options import ClientOptions, ClientSettings
 from ..errors import ConfigError
 from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http, as_target
-from .keeper import Keeper
+from .manager import TokenManager
 from .network import Network
 from .oauth import OAuth
 from .revocation import revoke_all
@@ -22,13 +22,13 @@ from .tokens import TokenEndpoint
 
 def login(server: str | Http, **options: Unpack[ClientOptions]) -> None:
     """Log in now, and check that the server takes the token. A stored login stays until the new one replaces it."""
-    with Client(_afresh(server), **options):
+    with Client(_forcing_login(server), **options):
         pass
 
 
 async def alogin(server: str | Http, **options: Unpack[ClientOptions]) -> None:
     """As `login`, under asyncio or trio."""
-    async with AsyncClient(_afresh(server), **options):
+    async with AsyncClient(_forcing_login(server), **options):
         pass
 
 
@@ -70,10 +70,10 @@ def end_login(server: str | Http, *, revoke: bool) -> Logout:
 
 async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: bool) -> Logout:
     try:
-        host = ClientContext(target, ClientSettings(), engine_loop)
+        context = ClientContext(target, ClientSettings(), engine_loop)
         # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
-        logins = await auth.vault(host, target.url).forget()
-        endpoint = TokenEndpoint(Network(target, host, auth.own_hosts), auth)
+        logins = await auth.repository(context, target.url).forget()
+        endpoint = TokenEndpoint(Network(target, context, auth.own_hosts), auth)
         return Logout(bool(logins), await revoke_all(endpoint, logins) if revoke else [])
     finally:
         engine_loop.stop()
@@ -86,19 +86,19 @@ def _resolve(server: str | Http) -> tuple[Http, OAuth]:
     raise ConfigError(f"{target}: only an HTTP server with auth=OAuth(), or with no auth, has a login.")
 
 
-def _afresh(server: str | Http) -> Http:
+def _forcing_login(server: str | Http) -> Http:
     target, auth = _resolve(server)
     target = copy(target)
-    target.auth = _Afresh(replace(auth, interactive=True))
+    target.auth = _ForcedLogin(replace(auth, interactive=True))
     return target
 
 
-class _Afresh(Auth):
+class _ForcedLogin(Auth):
     def __init__(self, auth: OAuth) -> None:
         self._auth = auth
         self._is_first = True
 
-    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
+    def bind(self, target: Http, context: AuthContext) -> Authorizer:
         # Falling back to the old SSE transport makes a second connection, which has the new login to use.
-        afresh, self._is_first = self._is_first, False
-        return Keeper(self._auth, target, peer, afresh=afresh)
+        force_login, self._is_first = self._is_first, False
+        return TokenManager(self._auth, target, context, force_login=force_login)

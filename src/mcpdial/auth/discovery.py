@@ -7,23 +7,23 @@ from yarl import URL
 from .._wire.headers import VERSION
 from ..transports.http.client import same_origin
 from .challenge import Challenge
-from .host import failure
+from .context import auth_error
 from .network import Answer, Network, shown
-from .records import Provider, Resource
-from .settings import Settings, same_issuer
+from .records import ProviderMetadata, ResourceMetadata
+from .settings import GrantSettings, same_issuer
 
 SLASH_HINT = "They differ only in a trailing slash; to accept that, pass ignore_issuer_slash=True."
 MAX_ALIASES = 4
 
 
 async def discover(
-    network: Network, settings: Settings, challenge: Challenge, known_issuer: str | None
-) -> tuple[Resource, Provider | None]:
+    network: Network, settings: GrantSettings, challenge: Challenge, known_issuer: str | None
+) -> tuple[ResourceMetadata, ProviderMetadata | None]:
     """The provider is None if the server publishes nothing at all."""
     server = network.server
     resource = await _find_resource(network, settings, challenge)
     if resource is None:
-        resource = Resource(canonical(server))
+        resource = ResourceMetadata(canonical(server))
     if not resource.authorization_servers:
         return resource, await _unnamed_provider(network, settings.issuer)
     named, wanted = resource.authorization_servers, settings.issuer or known_issuer or ""
@@ -35,7 +35,7 @@ async def discover(
     return resource, _checked(network, answer, name, settings.issuer, ignore_slash=settings.ignore_issuer_slash)
 
 
-async def _unnamed_provider(network: Network, issuer: str | None) -> Provider | None:
+async def _unnamed_provider(network: Network, issuer: str | None) -> ProviderMetadata | None:
     """As of 2025-03-26, the server's origin is its provider. Nothing says how that one spells itself."""
     origin, headers = str(network.server.origin()), {VERSION: "2025-03-26"}
     if issuer:
@@ -48,7 +48,7 @@ async def _unnamed_provider(network: Network, issuer: str | None) -> Provider | 
     return _checked(network, answer, origin, issuer, ignore_slash=True, is_named=False)
 
 
-async def _provider_by_alias(network: Network, named: list[str], issuer: str) -> Provider:
+async def _provider_by_alias(network: Network, named: list[str], issuer: str) -> ProviderMetadata:
     """The server may know the user's provider by another name, such as Entra's /organizations."""
     found = []
     for name in [each for each in named if _has_origin_of(each, issuer)][:MAX_ALIASES]:
@@ -58,7 +58,7 @@ async def _provider_by_alias(network: Network, named: list[str], issuer: str) ->
         answer, name = next((each for each in found if each[0].members["issuer"] == issuer), found[0])
         return _checked(network, answer, name, issuer, ignore_slash=False)
     text = f"the server takes tokens from {', '.join(named)[:300]}, not from issuer={issuer!r}."
-    raise failure(network.peer, f"{text} No credentials were sent.")
+    raise auth_error(network.context, f"{text} No credentials were sent.")
 
 
 def canonical(url: URL) -> str:
@@ -66,10 +66,10 @@ def canonical(url: URL) -> str:
     return str(url.origin() if url.path == "/" else url.with_query(None))
 
 
-def default_provider(server: URL) -> Provider:
+def default_provider(server: URL) -> ProviderMetadata:
     """The endpoints of a 2025-03-26 server without metadata. That revision requires PKCE."""
     origin = str(server.origin())
-    return Provider(
+    return ProviderMetadata(
         origin,
         f"{origin}/token",
         f"{origin}/authorize",
@@ -78,7 +78,7 @@ def default_provider(server: URL) -> Provider:
     )
 
 
-async def _find_resource(network: Network, settings: Settings, challenge: Challenge) -> Resource | None:
+async def _find_resource(network: Network, settings: GrantSettings, challenge: Challenge) -> ResourceMetadata | None:
     server = network.server
     root = f"{server.origin()}/.well-known/oauth-protected-resource"
     addresses = [root + server.raw_path.rstrip("/"), root]
@@ -87,12 +87,12 @@ async def _find_resource(network: Network, settings: Settings, challenge: Challe
     answer = await _first_with("resource", network, addresses)
     if answer is None:
         if challenge.metadata_url:
-            raise failure(network.peer, f"there is no resource metadata at {shown(URL(addresses[0]))}.")
+            raise auth_error(network.context, f"there is no resource metadata at {shown(URL(addresses[0]))}.")
         return None
-    resource = network.convert(answer, Resource)
+    resource = network.convert(answer, ResourceMetadata)
     if settings.resource is None and not covers(resource.resource, server):
-        raise failure(
-            network.peer,
+        raise auth_error(
+            network.context,
             f"the server's metadata is for another resource, {resource.resource[:200]!r}, whose tokens it must not "
             "get. If they are one server, as behind a tunnel, use that URL or pass it as resource=.",
         )
@@ -107,28 +107,30 @@ def covers(resource: str, server: URL) -> bool:
         return False
 
 
-async def require_provider(network: Network, issuer: str) -> Provider:
+async def require_provider(network: Network, issuer: str) -> ProviderMetadata:
     """The metadata of an issuer that no server has named."""
     return _checked_own(network, await _require_metadata(network, issuer), issuer)
 
 
-async def find_provider(network: Network, issuer: str, headers: dict[str, str] | None = None) -> Provider | None:
+async def find_provider(
+    network: Network, issuer: str, headers: dict[str, str] | None = None
+) -> ProviderMetadata | None:
     """As `require_provider`, but None if there is no metadata."""
     answer = await _metadata(network, issuer, headers)
     return None if answer is None else _checked_own(network, answer, issuer)
 
 
-def _checked_own(network: Network, answer: Answer, issuer: str) -> Provider:
+def _checked_own(network: Network, answer: Answer, issuer: str) -> ProviderMetadata:
     provider = _provider(network, answer)
     if not same_issuer(provider.issuer, issuer):
         advice = "Name an issuer whose own metadata agrees, such as that of one tenant."
-        raise failure(network.peer, f"{_mismatch(issuer, provider)} {advice}")
+        raise auth_error(network.context, f"{_mismatch(issuer, provider)} {advice}")
     return provider
 
 
 def _checked(
     network: Network, answer: Answer, name: str, issuer: str | None, *, ignore_slash: bool, is_named: bool = True
-) -> Provider:
+) -> ProviderMetadata:
     """The metadata that was found under the server's name for a provider. `issuer` is the user's name for it."""
     provider = _provider(network, answer)
     is_near = same_issuer(provider.issuer, name)
@@ -142,10 +144,10 @@ def _checked(
         advice = f"If that is your provider, pass issuer={provider.issuer[:200]!r}."
     else:
         advice = "That metadata did not come from its origin, so the server has to name it."
-    raise failure(network.peer, f"{_mismatch(name, provider)} {advice} {SLASH_HINT if is_near else ''}")
+    raise auth_error(network.context, f"{_mismatch(name, provider)} {advice} {SLASH_HINT if is_near else ''}")
 
 
-def _mismatch(name: str, provider: Provider) -> str:
+def _mismatch(name: str, provider: ProviderMetadata) -> str:
     return f"the metadata of the issuer {name[:200]!r} says that it is {provider.issuer[:200]!r}."
 
 
@@ -156,8 +158,8 @@ def _has_origin_of(address: str, issuer: str) -> bool:
         return False
 
 
-def _provider(network: Network, answer: Answer) -> Provider:
-    provider = network.convert(answer, Provider)
+def _provider(network: Network, answer: Answer) -> ProviderMetadata:
+    provider = network.convert(answer, ProviderMetadata)
     network.parse(provider.token_endpoint)  # before anyone logs in for nothing
     return provider
 
@@ -166,7 +168,7 @@ async def _require_metadata(network: Network, issuer: str) -> Answer:
     answer = await _metadata(network, issuer)
     if answer is None:
         tried = ", ".join(_metadata_addresses(network.parse(issuer)))
-        raise failure(network.peer, f"the authorization server has no metadata at any of {tried}.")
+        raise auth_error(network.context, f"the authorization server has no metadata at any of {tried}.")
     return answer
 
 
@@ -191,8 +193,8 @@ async def _first_with(
         answer = await network.request("GET", address, network.server, headers)
         if answer.status == 200 and member in answer.members:
             return answer
-        if answer.is_passing_fault:
+        if answer.is_transient:
             outage = outage or answer
     if outage is not None:
-        raise failure(network.peer, f"{shown(outage.url)} answered HTTP {outage.status}. Try again later.")
+        raise auth_error(network.context, f"{shown(outage.url)} answered HTTP {outage.status}. Try again later.")
     return None

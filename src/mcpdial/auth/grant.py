@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from yarl import URL
 
 from ..transports.auth import Auth, AuthContext
-from .host import failure
+from .context import auth_error
 from .records import Login
-from .settings import Settings, same_issuer
+from .repository import LoginRepository
+from .settings import GrantSettings, same_issuer
 from .tokens import TokenEndpoint
-from .vault import Vault
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Grant(Settings, Auth):
+class Grant(GrantSettings, Auth):
     @abstractmethod
-    def vault(self, host: AuthContext, url: str) -> Vault: ...
+    def repository(self, context: AuthContext, url: str) -> LoginRepository: ...
 
     @abstractmethod
-    async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
+    async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
         """Get a token from nothing."""
 
     @abstractmethod
@@ -30,9 +30,9 @@ class Grant(Settings, Auth):
     def may_obtain(self, *, may_prompt: bool) -> bool:
         return True
 
-    def obtaining(self, peer: AuthContext, vault: Vault) -> AbstractAsyncContextManager[None]:
+    def obtaining(self, context: AuthContext, repository: LoginRepository) -> AbstractAsyncContextManager[None]:
         """Held around `obtain`, so that clients which share a store get one token between them."""
-        return vault.locked("login")
+        return repository.locked("login")
 
     @property
     def has_secrets(self) -> bool:
@@ -49,14 +49,16 @@ class Grant(Settings, Auth):
             return False
         return same_issuer(self.issuer, login.provider.issuer) if self.issuer else not self.has_secrets
 
-    def check_issuer(self, host: AuthContext, issuer: str, earlier: str | None) -> None:
+    def check_issuer(self, context: AuthContext, issuer: str, earlier: str | None) -> None:
         """The server says who its provider is, but not where the user's credentials go."""
         if self.issuer:
             if not same_issuer(self.issuer, issuer):
-                raise failure(host, f"the issuer {self.issuer} has no metadata that says where its endpoints are.")
+                raise auth_error(
+                    context, f"the issuer {self.issuer} has no metadata that says where its endpoints are."
+                )
         elif self.has_secrets or (self.client_id and earlier not in (None, issuer)):
             problem = "Credentials go only to their own issuer"
             if not self.has_secrets:
                 problem = f"The client {self.client_id!r} was used with {earlier}"
             advice = f"If they are from this one, pass issuer={issuer!r}."
-            raise failure(host, f"the server takes tokens from {issuer}. {problem}, so none were sent. {advice}")
+            raise auth_error(context, f"the server takes tokens from {issuer}. {problem}, so none were sent. {advice}")

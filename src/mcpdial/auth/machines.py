@@ -9,51 +9,51 @@ from yarl import URL
 from ..errors import ConfigError
 from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
+from .context import TokenSource, auth_error, check_source, read_token
 from .discovery import require_provider
 from .grant import Grant
-from .host import TokenSource, check_source, failure, read_token
-from .keeper import Keeper
+from .manager import TokenManager
 from .records import Login, Registration
+from .repository import LoginRepository
 from .settings import checked_url
 from .stores import MemoryStore
 from .tokens import TokenEndpoint
-from .vault import Vault
 
 _JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class _Machine(Grant):
+class _MachineGrant(Grant):
     _store: MemoryStore = field(default_factory=MemoryStore, init=False, compare=False)
 
     @abstractmethod
-    async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]: ...
+    async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]: ...
 
-    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
-        return Keeper(self, target, peer)
+    def bind(self, target: Http, context: AuthContext) -> Authorizer:
+        return TokenManager(self, target, context)
 
-    def vault(self, host: AuthContext, url: str) -> Vault:
-        return Vault(host, self._store, url, self.client_id, "")
+    def repository(self, context: AuthContext, url: str) -> LoginRepository:
+        return LoginRepository(context, self._store, url, self.client_id, "")
 
     @property
     def has_secrets(self) -> bool:
         return True
 
-    async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
-        login = await endpoint.redeem(draft, await self._form(endpoint, draft) | _scope(draft))
+    async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
+        login = await endpoint.redeem(wanted, await self._form(endpoint, wanted) | _scope(wanted))
         return replace(login, refresh_token=None)
 
     async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login:
         return await self.obtain(endpoint, login)
 
 
-def _scope(draft: Login) -> dict[str, str]:
-    return {"scope": " ".join(draft.scopes)} if draft.scopes else {}
+def _scope(wanted: Login) -> dict[str, str]:
+    return {"scope": " ".join(wanted.scopes)} if wanted.scopes else {}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class ClientCredentials(_Machine):
+class ClientCredentials(_MachineGrant):
     """A program that acts as itself. Give `issuer`, `client_id`, and `client_secret` or `private_key`."""
 
     def __post_init__(self) -> None:
@@ -61,12 +61,12 @@ class ClientCredentials(_Machine):
         if not (self.client_secret or self.private_key):
             raise ConfigError("ClientCredentials needs a client_id, and its client_secret or private_key.")
 
-    async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]:
+    async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]:
         return {"grant_type": "client_credentials"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class WorkloadIdentity(_Machine):
+class WorkloadIdentity(_MachineGrant):
     """Trades a JWT from the platform, such as Kubernetes, for a token from `issuer`."""
 
     assertion: TokenSource
@@ -76,13 +76,13 @@ class WorkloadIdentity(_Machine):
         super().__post_init__()
         check_source(self.assertion, "assertion")
 
-    async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]:
-        assertion = await read_token(endpoint.network.peer, self.assertion, "assertion")
+    async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]:
+        assertion = await read_token(endpoint.network.context, self.assertion, "assertion")
         return {"grant_type": _JWT_BEARER, "assertion": assertion}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class EnterpriseManaged(_Machine):
+class EnterpriseManaged(_MachineGrant):
     """Trades a user's single sign-on for a grant at the company's identity provider, and that for a token."""
 
     idp_issuer: str
@@ -105,19 +105,21 @@ class EnterpriseManaged(_Machine):
     def own_hosts(self) -> set[str]:
         return {*super().own_hosts, URL(self.idp_issuer).host or ""}
 
-    async def _form(self, endpoint: TokenEndpoint, draft: Login) -> dict[str, str]:
+    async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]:
         idp = await require_provider(endpoint.network, self.idp_issuer)
         exchange = {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
             "requested_token_type": f"{_TOKEN_TYPE}id-jag",
-            "subject_token": await read_token(endpoint.network.peer, self.subject_token, "subject_token"),
+            "subject_token": await read_token(endpoint.network.context, self.subject_token, "subject_token"),
             "subject_token_type": _TOKEN_TYPE + self.subject_token_type,
-            "audience": draft.provider.issuer,
-            "resource": draft.resource,
-            **_scope(draft),
+            "audience": wanted.provider.issuer,
+            "resource": wanted.resource,
+            **_scope(wanted),
         }
         answer = await endpoint.post(idp, exchange, Registration(self.idp_client_id, self.idp_client_secret))
         # Any other kind of token is good for more than this one server, and must not be passed on.
         if answer.get("issued_token_type") != exchange["requested_token_type"]:
-            raise failure(endpoint.network.peer, f"{idp.issuer} did not issue an identity assertion grant (ID-JAG).")
+            raise auth_error(
+                endpoint.network.context, f"{idp.issuer} did not issue an identity assertion grant (ID-JAG)."
+            )
         return {"grant_type": _JWT_BEARER, "assertion": answer["access_token"]}

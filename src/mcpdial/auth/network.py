@@ -24,7 +24,7 @@ from ..transports.auth import AuthContext
 from ..transports.http.client import MAX_REDIRECTS, NETWORK_ERRORS, is_loopback, proxy_for, read_all, same_origin
 from ..transports.http.sockets import new_session, tls_for
 from ..transports.targets import Http
-from .host import failure
+from .context import auth_error
 
 T = TypeVar("T")
 
@@ -41,13 +41,13 @@ class Answer(NamedTuple):
     """Of a JSON object or a form, without nulls. Empty for any other body."""
 
     @property
-    def is_passing_fault(self) -> bool:
+    def is_transient(self) -> bool:
         return self.status >= 500 or self.status in (408, 429)
 
 
 class Network:
-    def __init__(self, target: Http, peer: AuthContext, trusted_hosts: Collection[str]) -> None:
-        self.peer = peer
+    def __init__(self, target: Http, context: AuthContext, trusted_hosts: Collection[str]) -> None:
+        self.context = context
         self.server = URL(target.url).with_user(None).with_fragment(None)
         self._target = target
         self._trusted_hosts = trusted_hosts
@@ -61,9 +61,9 @@ class Network:
         except ValueError:
             pass
         rule = "OAuth addresses must be https:// URLs, or http:// ones on loopback, with no user name."
-        raise failure(self.peer, f"refusing to use {public_url(address)[:200]!r}. {rule}")
+        raise auth_error(self.context, f"refusing to use {public_url(address)[:200]!r}. {rule}")
 
-    async def vet(self, url: URL, named_by: URL) -> list[ResolveResult]:
+    async def check_address(self, url: URL, named_by: URL) -> list[ResolveResult]:
         """Refuse an address that whoever named it has no business with. Gives what was checked, if anything."""
         host = url.raw_host or ""
         if same_origin(url, self.server) or url.host in self._trusted_hosts:
@@ -80,11 +80,13 @@ class Network:
                     found = await ThreadedResolver().resolve(host, url.port or 0, socket.AF_UNSPEC)
             except (OSError, UnicodeError) as error:
                 if proxy_for(self._target, url) is None:  # behind a proxy, outside names may not resolve
-                    raise failure(self.peer, f"cannot find the host {host}: {str(error) or 'timed out'}") from None
+                    raise auth_error(
+                        self.context, f"cannot find the host {host}: {str(error) or 'timed out'}"
+                    ) from None
             addresses = [ipaddress.ip_address(each["host"]) for each in found]
         if not all(_is_allowed(each, is_local) for each in addresses) or (is_loopback(host) and not is_local):
-            raise failure(
-                self.peer,
+            raise auth_error(
+                self.context,
                 f"refusing to contact {host}: {named_by.host} names it, but it is a loopback, link-local or private "
                 f"address. If you trust it, pass trusted_hosts=[{url.host!r}].",
             )
@@ -95,13 +97,15 @@ class Network:
     ) -> Answer:
         url = self.parse(address)
         for _ in range(MAX_REDIRECTS + 1):
-            answer = await self._send(method, url, await self.vet(url, named_by), headers or {}, body)
+            answer = await self._send(method, url, await self.check_address(url, named_by), headers or {}, body)
             if answer.status not in (301, 302, 303, 307, 308) or "Location" not in answer.headers:
                 return answer
             named_by, url = url, self.parse(answer.headers["Location"], url)
             if method != "GET" and not same_origin(url, named_by):
-                raise failure(self.peer, f"{shown(named_by)} redirects to {shown(url)}, where no credentials may go.")
-        raise failure(self.peer, f"{shown(url)} redirects more than {MAX_REDIRECTS} times.")
+                raise auth_error(
+                    self.context, f"{shown(named_by)} redirects to {shown(url)}, where no credentials may go."
+                )
+        raise auth_error(self.context, f"{shown(url)} redirects more than {MAX_REDIRECTS} times.")
 
     async def _send(
         self, method: str, url: URL, addresses: list[ResolveResult], headers: Mapping[str, str], body: Json
@@ -117,25 +121,25 @@ class Network:
         try:
             async with (
                 asyncio.timeout(REQUEST_TIMEOUT) as limit,
-                new_session(tls, _Pinned(addresses) if addresses and not proxy else None) as session,
+                new_session(tls, _PinnedResolver(addresses) if addresses and not proxy else None) as session,
                 session.request(method, url, headers=merged, proxy=proxy, allow_redirects=False, **body) as response,
             ):
                 content = await read_all(response, MAX_ANSWER)
         except NETWORK_ERRORS as error:
             cause = f"no answer in {REQUEST_TIMEOUT:g} s" if limit.expired() else str(error) or type(error).__name__
-            raise failure(self.peer, f"cannot reach {shown(url)}: {public_url(cause)}") from None
+            raise auth_error(self.context, f"cannot reach {shown(url)}: {public_url(cause)}") from None
         if content is None:
-            raise failure(self.peer, f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
+            raise auth_error(self.context, f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
         return Answer(url, response.status, response.headers, read_members(bytes(content)))
 
     def convert(self, answer: Answer, kind: type[T]) -> T:
         try:
             return msgspec.convert(answer.members, kind, strict=False)
         except msgspec.ValidationError as error:
-            raise failure(self.peer, f"the answer from {shown(answer.url)} is malformed: {error}.") from None
+            raise auth_error(self.context, f"the answer from {shown(answer.url)} is malformed: {error}.") from None
 
 
-class _Pinned(ThreadedResolver):
+class _PinnedResolver(ThreadedResolver):
     def __init__(self, addresses: list[ResolveResult]) -> None:
         self._addresses = addresses
 

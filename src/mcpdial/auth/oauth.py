@@ -13,18 +13,18 @@ from yarl import URL
 from ..errors import ConfigError
 from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
+from .context import auth_error
 from .discovery import SLASH_HINT
 from .grant import Grant
-from .host import failure
-from .keeper import Keeper
-from .records import Login, Provider, Registration
+from .manager import TokenManager
+from .records import Login, ProviderMetadata, Registration
 from .redirects import Redirect, UserRedirect, browser_redirect
 from .registration import earlier_port, register
+from .repository import LoginRepository
 from .settings import checked_url, same_issuer
-from .signing import Prover, digest
+from .signing import DpopSigner, digest
 from .stores import FileStore, Store
 from .tokens import WRONG_CLIENT, Refusal, TokenEndpoint, refusal
-from .vault import Vault
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -73,21 +73,21 @@ class OAuth(Grant):
                 "Pass store=MemoryStore(), or a shared store and an account for each user."
             )
 
-    def bind(self, target: Http, peer: AuthContext) -> Authorizer:
-        return Keeper(self, target, peer)
+    def bind(self, target: Http, context: AuthContext) -> Authorizer:
+        return TokenManager(self, target, context)
 
-    def vault(self, host: AuthContext, url: str) -> Vault:
+    def repository(self, context: AuthContext, url: str) -> LoginRepository:
         store = FileStore() if self.store is None else self.store
-        return Vault(host, store, url, self.client_id, self.account)
+        return LoginRepository(context, store, url, self.client_id, self.account)
 
     def may_obtain(self, *, may_prompt: bool) -> bool:
         return self.interactive and may_prompt
 
     @asynccontextmanager
-    async def obtaining(self, peer: AuthContext, vault: Vault) -> AsyncIterator[None]:
+    async def obtaining(self, context: AuthContext, repository: LoginRepository) -> AsyncIterator[None]:
         # One browser window serves every program. In a web application, an abandoned login must not block the next.
-        with peer.paused():
-            async with nullcontext() if self.redirect else vault.locked("login", self.login_timeout):
+        with context.paused():
+            async with nullcontext() if self.redirect else repository.locked("login", self.login_timeout):
                 yield
 
     async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | str:
@@ -98,7 +98,7 @@ class OAuth(Grant):
         except Refusal as error:
             if error.code in WRONG_CLIENT and self.client_id:  # a new login would fail in the same way
                 raise
-            return str(error).removeprefix(f"{endpoint.network.peer.name}: ")
+            return str(error).removeprefix(f"{endpoint.network.context.name}: ")
 
     async def _refresh(self, endpoint: TokenEndpoint, login: Login, token: str) -> Login:
         """Without `scope` a refresh should get what was granted, and some providers refuse that parameter.
@@ -118,93 +118,97 @@ class OAuth(Grant):
                 raise
         return await endpoint.redeem(login, second)
 
-    async def obtain(self, endpoint: TokenEndpoint, draft: Login) -> Login:
-        provider, peer = draft.provider, endpoint.network.peer
+    async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
+        provider, context = wanted.provider, endpoint.network.context
         if provider.authorization_endpoint is None:
-            raise failure(peer, f"{provider.issuer} has no authorization endpoint. It may want ClientCredentials.")
+            raise auth_error(
+                context, f"{provider.issuer} has no authorization endpoint. It may want ClientCredentials."
+            )
         if "S256" not in provider.code_challenge_methods_supported and not self.assume_pkce:
             text = f"{provider.issuer} does not say that it supports PKCE with S256, without which a login is not safe."
-            raise failure(peer, f"{text} If you know that it does, pass assume_pkce=True.")
+            raise auth_error(context, f"{text} If you know that it does, pass assume_pkce=True.")
         page = endpoint.network.parse(provider.authorization_endpoint)
-        await endpoint.network.vet(page, URL(provider.issuer))
-        with self._redirect(peer, draft) as redirect:
+        await endpoint.network.check_address(page, URL(provider.issuer))
+        with self._redirect(context, wanted) as redirect:
             if self.client_id:
-                return await self._log_in(endpoint, draft, page, redirect)
+                return await self._log_in(endpoint, wanted, page, redirect)
             if self.client_metadata_url and provider.client_id_metadata_document_supported:
-                draft = replace(draft, client=Registration(self.client_metadata_url))
-                return await self._log_in(endpoint, draft, page, redirect)
+                wanted = replace(wanted, client=Registration(self.client_metadata_url))
+                return await self._log_in(endpoint, wanted, page, redirect)
             try:
-                return await self._register_and_log_in(endpoint, draft, page, redirect)
+                return await self._register_and_log_in(endpoint, wanted, page, redirect)
             except Refusal as error:
                 if error.code != "invalid_client":
                     raise
             # The client was forgotten meanwhile.
-            return await self._register_and_log_in(endpoint, replace(draft, client=None), page, redirect)
+            return await self._register_and_log_in(endpoint, replace(wanted, client=None), page, redirect)
 
-    def _redirect(self, peer: AuthContext, draft: Login) -> AbstractContextManager[Redirect]:
+    def _redirect(self, context: AuthContext, wanted: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
-            return nullcontext(UserRedirect(peer, self.redirect_uri, self.redirect, self.login_timeout))
-        return browser_redirect(peer, self.redirect_uri, earlier_port(draft.client))
+            return nullcontext(UserRedirect(context, self.redirect_uri, self.redirect, self.login_timeout))
+        return browser_redirect(context, self.redirect_uri, earlier_port(wanted.client))
 
-    async def _register_and_log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
-        client = await register(endpoint, draft, self.client_name, redirect.uri, self._scopes(draft))
-        return await self._log_in(endpoint, replace(draft, client=client), page, redirect)
+    async def _register_and_log_in(
+        self, endpoint: TokenEndpoint, wanted: Login, page: URL, redirect: Redirect
+    ) -> Login:
+        client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
+        return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
 
-    async def _log_in(self, endpoint: TokenEndpoint, draft: Login, page: URL, redirect: Redirect) -> Login:
-        peer, state, verifier = endpoint.network.peer, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
-        url = page.update_query(self._query(draft, redirect.uri, state, verifier))
+    async def _log_in(self, endpoint: TokenEndpoint, wanted: Login, page: URL, redirect: Redirect) -> Login:
+        context, state, verifier = endpoint.network.context, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
+        url = page.update_query(self._query(wanted, redirect.uri, state, verifier))
         try:
-            with peer.paused():
+            with context.paused():
                 async with asyncio.timeout(self.login_timeout):
                     answer = await redirect.visit(str(url), state)
         except TimeoutError:
-            raise failure(
-                peer,
+            raise auth_error(
+                context,
                 f"nobody finished the login within {self.login_timeout:g} s; login_timeout sets that. If the "
                 "provider's page complained about the resource or an audience, see send_resource and params.",
             ) from None
-        self._check_sender(peer, draft.provider, answer)
+        self._check_sender(context, wanted.provider, answer)
         if "error" in answer:
-            raise refusal(peer, f"{draft.provider.issuer} refused the login", answer)
+            raise refusal(context, f"{wanted.provider.issuer} refused the login", answer)
         if not answer.get("code"):
-            raise failure(peer, f"{draft.provider.issuer} redirected with neither a code nor an error.")
+            raise auth_error(context, f"{wanted.provider.issuer} redirected with neither a code nor an error.")
         grant = {"grant_type": "authorization_code", "code": answer["code"], "code_verifier": verifier}
-        return await endpoint.redeem(draft, grant | {"redirect_uri": redirect.uri})
+        return await endpoint.redeem(wanted, grant | {"redirect_uri": redirect.uri})
 
-    def _query(self, draft: Login, redirect_uri: str, state: str, verifier: str) -> dict[str, str]:
+    def _query(self, wanted: Login, redirect_uri: str, state: str, verifier: str) -> dict[str, str]:
         query = {
             "response_type": "code",
-            "client_id": draft.client.client_id if draft.client else self.client_id or "",
+            "client_id": wanted.client.client_id if wanted.client else self.client_id or "",
             "redirect_uri": redirect_uri,
             "state": state,
             "code_challenge": digest(verifier),
             "code_challenge_method": "S256",
         }
-        if scopes := self._scopes(draft):
+        if scopes := self._scopes(wanted):
             query["scope"] = " ".join(scopes)
         # OpenID Connect ignores that scope without the prompt. Entra does not, and would set aside an admin's consent.
-        if self.offline_access and "offline_access" in scopes and not draft.provider.is_entra:
+        if self.offline_access and "offline_access" in scopes and not wanted.provider.is_entra:
             query["prompt"] = "consent"
         if self.send_resource:
-            query["resource"] = draft.resource
-        if draft.dpop_key is not None:
-            query["dpop_jkt"] = Prover(draft.dpop_key).thumbprint
+            query["resource"] = wanted.resource
+        if wanted.dpop_key is not None:
+            query["dpop_jkt"] = DpopSigner(wanted.dpop_key).thumbprint
         return {**query, **self.params}
 
-    def _scopes(self, draft: Login) -> list[str]:
+    def _scopes(self, wanted: Login) -> list[str]:
         """With the one that asks for a refresh token, unless that alone would displace the provider's defaults."""
-        if self.offline_access and draft.scopes and "offline_access" in draft.provider.scopes_supported:
-            return list(dict.fromkeys([*draft.scopes, "offline_access"]))
-        return draft.scopes
+        if self.offline_access and wanted.scopes and "offline_access" in wanted.provider.scopes_supported:
+            return list(dict.fromkeys([*wanted.scopes, "offline_access"]))
+        return wanted.scopes
 
-    def _check_sender(self, peer: AuthContext, provider: Provider, answer: Mapping[str, str]) -> None:
+    def _check_sender(self, context: AuthContext, provider: ProviderMetadata, answer: Mapping[str, str]) -> None:
         """RFC 9207. Nothing else in an answer from the wrong issuer may be used, or even shown."""
         sender = answer.get("iss")
         if sender is None:
             if provider.authorization_response_iss_parameter_supported:
-                raise failure(peer, f"the redirect lacks the iss parameter that {provider.issuer} promises.")
+                raise auth_error(context, f"the redirect lacks the iss parameter that {provider.issuer} promises.")
         elif not provider.is_issuer(sender):
             is_near = same_issuer(sender, provider.issuer)
             if not (is_near and self.ignore_issuer_slash):
                 text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."
-                raise failure(peer, f"{text} {SLASH_HINT}" if is_near else text)
+                raise auth_error(context, f"{text} {SLASH_HINT}" if is_near else text)

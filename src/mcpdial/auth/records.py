@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 
-class Resource(Struct):
+class ResourceMetadata(Struct):
     """Protected resource metadata (RFC 9728)."""
 
     resource: str
@@ -17,7 +17,7 @@ class Resource(Struct):
     dpop_bound_access_tokens_required: bool = False
 
 
-class Provider(Struct, omit_defaults=True):
+class ProviderMetadata(Struct, omit_defaults=True):
     """Authorization server metadata (RFC 8414)."""
 
     issuer: str
@@ -62,7 +62,7 @@ class Registration(Struct, omit_defaults=True):
 class Login(Struct, omit_defaults=True):
     """One provider's tokens for one resource, with all that it takes to renew them. A draft has no token yet."""
 
-    provider: Provider
+    provider: ProviderMetadata
     resource: str
     scopes: list[str] = []
     """Those that were asked for, or if none were, those that were granted."""

@@ -17,7 +17,7 @@ from yarl import URL
 
 from .._runtime.cancellation import cancel_all
 from ..transports.auth import AuthContext
-from .host import ask, failure
+from .context import auth_error, call_user
 
 T = TypeVar("T")
 
@@ -25,8 +25,8 @@ _PAGE_HEADERS = {"Cache-Control": "no-store", "Connection": "close"}
 
 
 class Redirect(ABC):
-    def __init__(self, host: AuthContext, uri: str) -> None:
-        self._host = host
+    def __init__(self, context: AuthContext, uri: str) -> None:
+        self._context = context
         self.uri = uri
 
     @abstractmethod
@@ -42,21 +42,21 @@ def read_redirect(address: str, state: str) -> dict[str, str] | None:
 
 
 class UserRedirect(Redirect):
-    def __init__(self, host: AuthContext, uri: str, function: Callable[[str], Any], seconds: float) -> None:
-        super().__init__(host, uri)
+    def __init__(self, context: AuthContext, uri: str, function: Callable[[str], Any], seconds: float) -> None:
+        super().__init__(context, uri)
         self._function = function
         self._seconds = seconds
 
     async def visit(self, url: str, state: str) -> dict[str, str]:
-        address = await ask(self._host, "the redirect function", self._function, url, seconds=self._seconds)
+        address = await call_user(self._context, "the redirect function", self._function, url, seconds=self._seconds)
         query = read_redirect(str(address), state)
         if query is None:
-            raise failure(self._host, "the redirect function did not return a URL with this login's state.")
+            raise auth_error(self._context, "the redirect function did not return a URL with this login's state.")
         return query
 
 
 @contextmanager
-def browser_redirect(host: AuthContext, uri: str | None, earlier_port: int) -> Iterator[Redirect]:
+def browser_redirect(context: AuthContext, uri: str | None, earlier_port: int) -> Iterator[Redirect]:
     """Listens on loopback. Port 0 is the earlier port if that is free, and otherwise any."""
     url = URL(uri or "http://127.0.0.1:0/callback")
     address = "127.0.0.1" if "localhost" in (url.host or "") else url.host or ""
@@ -68,14 +68,16 @@ def browser_redirect(host: AuthContext, uri: str | None, earlier_port: int) -> I
         except OSError as error:
             cause = str(error)
     else:
-        raise failure(host, f"cannot listen at {url} for the redirect: {cause}. Free the port, or change redirect_uri.")
+        raise auth_error(
+            context, f"cannot listen at {url} for the redirect: {cause}. Free the port, or change redirect_uri."
+        )
     with listener:
-        yield _Browser(host, uri if uri and url.port else str(url.with_port(listener.getsockname()[1])), listener)
+        yield _Browser(context, uri if uri and url.port else str(url.with_port(listener.getsockname()[1])), listener)
 
 
 class _Browser(Redirect):
-    def __init__(self, host: AuthContext, uri: str, listener: socket.socket) -> None:
-        super().__init__(host, uri)
+    def __init__(self, context: AuthContext, uri: str, listener: socket.socket) -> None:
+        super().__init__(context, uri)
         self._listener = listener
 
     async def visit(self, url: str, state: str) -> dict[str, str]:
@@ -97,34 +99,34 @@ class _Browser(Redirect):
 
         runner = web.ServerRunner(web.Server(handle, access_log=None, max_line_size=1 << 16), shutdown_timeout=1)
         await runner.setup()
-        usher = asyncio.Task(self._usher(url, offer))
+        opening = asyncio.Task(self._open_page(url, offer))
         try:
             await web.SockSite(runner, self._listener.dup()).start()
             return await arrivals.get()
         finally:
-            usher.cancel()
+            opening.cancel()
             await runner.cleanup()
-            await cancel_all([usher])
+            await cancel_all([opening])
 
-    async def _usher(self, url: str, offer: Callable[[str], bool]) -> None:
-        _say(f"To log in to {self._host.name}, open this address in a browser:\n\n    {url}\n")
-        is_open = _has_screen() and await _in_thread(lambda: webbrowser.open(url))
+    async def _open_page(self, url: str, offer: Callable[[str], bool]) -> None:
+        _tell_user(f"To log in to {self._context.name}, open this address in a browser:\n\n    {url}\n")
+        is_open = _has_display() and await _in_thread(lambda: webbrowser.open(url))
         if is_open and "SSH_CONNECTION" not in os.environ:  # over SSH it may be on a screen that nobody sees
             return
         # Input that is not a terminal is the program's own data.
         with suppress(OSError, ValueError):
             if sys.stdin and sys.stdin.isatty():
-                _say("If the browser ends on a page that does not load, paste its address here.")
+                _tell_user("If the browser ends on a page that does not load, paste its address here.")
                 while (line := await _typed_line()) and not offer(line):
-                    _say(f"That is not the end of this login. The address starts with {self.uri}")
+                    _tell_user(f"That is not the end of this login. The address starts with {self.uri}")
 
 
-def _has_screen() -> bool:
+def _has_display() -> bool:
     """Without one, `webbrowser` would take over the terminal with a text browser."""
     return sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("BROWSER", "DISPLAY", "WAYLAND_DISPLAY")))
 
 
-def _say(text: str) -> None:
+def _tell_user(text: str) -> None:
     if sys.stderr is not None:
         print(text, file=sys.stderr, flush=True)
 

@@ -7,9 +7,9 @@ from yarl import URL
 
 from ..errors import AuthError
 from ..transports.http.client import is_loopback
-from .host import failure
+from .context import auth_error
 from .network import Network, shown
-from .records import Login, Provider, Registration
+from .records import Login, ProviderMetadata, Registration
 from .tokens import Refusal, TokenEndpoint, refusal
 
 _BASIC = "client_secret_basic"
@@ -17,10 +17,10 @@ _HINT = "Register a client with the provider yourself, and pass OAuth(client_id=
 
 
 async def register(
-    endpoint: TokenEndpoint, draft: Login, name: str, redirect_uri: str, scopes: list[str]
+    endpoint: TokenEndpoint, wanted: Login, name: str, redirect_uri: str, scopes: list[str]
 ) -> Registration:
-    """The draft's own client if that will still do, since providers limit their number. Otherwise a new one."""
-    provider = draft.provider
+    """The client of the wanted login if it will still do, since providers limit their number. Otherwise a new one."""
+    provider = wanted.provider
     methods, grants = provider.token_endpoint_auth_methods_supported, provider.grant_types_supported
     # Basic comes last: with it, some providers need the client's id in the body too, and others refuse that.
     method = next((each for each in ("none", "client_secret_post") if each in methods or not methods), _BASIC)
@@ -34,8 +34,8 @@ async def register(
     }
     if scopes:
         description["scope"] = " ".join(scopes)
-    if draft.client and draft.client.registered_as == description and await _is_known(endpoint, draft, redirect_uri):
-        return draft.client
+    if wanted.client and wanted.client.registered_as == description and await _is_known(endpoint, wanted, redirect_uri):
+        return wanted.client
     client = await _post(endpoint.network, provider, description)
     if client.token_endpoint_auth_method is None and method != "none":
         client.token_endpoint_auth_method = method
@@ -49,26 +49,26 @@ def earlier_port(client: Registration | None) -> int:
     return (URL(uris[0]).explicit_port or 0) if uris else 0
 
 
-async def _is_known(endpoint: TokenEndpoint, draft: Login, redirect_uri: str) -> bool:
+async def _is_known(endpoint: TokenEndpoint, wanted: Login, redirect_uri: str) -> bool:
     """The login page tells only the person of a forgotten client. The token endpoint checks it before the code."""
     nothing = secrets.token_urlsafe(48)
     grant = {"grant_type": "authorization_code", "code": nothing, "code_verifier": nothing}
     try:
-        await endpoint.redeem(draft, grant | {"redirect_uri": redirect_uri})
+        await endpoint.redeem(wanted, grant | {"redirect_uri": redirect_uri})
     except AuthError as error:
         return isinstance(error, Refusal) and error.code == "invalid_grant"
     return False
 
 
-async def _post(network: Network, provider: Provider, description: dict[str, Any]) -> Registration:
+async def _post(network: Network, provider: ProviderMetadata, description: dict[str, Any]) -> Registration:
     if provider.registration_endpoint is None:
         hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
-        raise failure(network.peer, f"{provider.issuer} does not register clients. {_HINT}{hint}")
+        raise auth_error(network.context, f"{provider.issuer} does not register clients. {_HINT}{hint}")
     answer = await network.request("POST", provider.registration_endpoint, URL(provider.issuer), json=description)
     if answer.status < 300 and "error" not in answer.members:
         return network.convert(answer, Registration)
     # Some providers grant only the scopes that were registered. Others will not register those of a resource.
     if "scope" in description and answer.status in (400, 403):
         return await _post(network, provider, {name: each for name, each in description.items() if name != "scope"})
-    said = refusal(network.peer, f"{shown(answer.url)} did not register the client", answer.members, answer.status)
-    raise AuthError(f"{said} {'Try again later.' if answer.is_passing_fault else _HINT}", status=answer.status)
+    said = refusal(network.context, f"{shown(answer.url)} did not register the client", answer.members, answer.status)
+    raise AuthError(f"{said} {'Try again later.' if answer.is_transient else _HINT}", status=answer.status)

@@ -3,8 +3,8 @@
 import asyncio
 
 from ..errors import McpError
+from .context import auth_error
 from .discovery import find_provider
-from .host import failure
 from .records import Login
 from .tokens import TokenEndpoint
 
@@ -18,9 +18,9 @@ async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[str]:
 
 
 async def _revoke(endpoint: TokenEndpoint, login: Login) -> str | None:
-    host, issuer = endpoint.network.peer, login.provider.issuer
+    context, issuer = endpoint.network.context, login.provider.issuer
     for secret in login.secrets:
-        host.secrets.add(secret)
+        context.secrets.add(secret)
     # The refresh token goes first: it lives longest, and many providers end the access token with it.
     left = {"refresh_token": login.refresh_token} if login.refresh_token else {}
     if not login.is_expired:
@@ -38,10 +38,10 @@ async def _revoke(endpoint: TokenEndpoint, login: Login) -> str | None:
     except TimeoutError:
         cause = f"It gave no answer in {REVOKE_TIMEOUT:g} s."
     except McpError as error:
-        cause = f"Cause: {str(error).removeprefix(f'{host.name}: ')}"
+        cause = f"Cause: {str(error).removeprefix(f'{context.name}: ')}"
     what = " and ".join(f"the {kind.replace('_', ' ')}" for kind in left)
     text = f"the login is forgotten, but {issuer} has not revoked {what}, which may still work. {cause}"
-    return str(failure(host, text))
+    return str(auth_error(context, text))
 
 
 async def _address(endpoint: TokenEndpoint, login: Login) -> str | None:

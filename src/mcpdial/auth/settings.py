@@ -9,7 +9,7 @@ from yarl import URL
 
 from ..errors import ConfigError
 from .network import is_secure
-from .signing import Signer, require_joserfc
+from .signing import JwtSigner, require_joserfc
 
 _OWN_PARAMS = {
     *("client_id", "client_secret", "client_assertion", "client_assertion_type", "grant_type", "response_type"),
@@ -19,7 +19,7 @@ _OWN_PARAMS = {
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Settings:
+class GrantSettings:
     issuer: str | None = None
     """The only authorization server to use. Secrets, keys and assertions are sent to no other, so they need it."""
     client_id: str | None = None
@@ -68,11 +68,11 @@ class Settings:
         if self.dpop:
             require_joserfc("DPoP")
 
-    def signer(self) -> Signer | None:
+    def signer(self) -> JwtSigner | None:
         """Files are read each time, since keys get replaced."""
         if self.private_key is None:
             return None
-        return Signer.load(self.private_key, self.algorithm, self.key_id, self.key_certificate)
+        return JwtSigner.load(self.private_key, self.algorithm, self.key_id, self.key_certificate)
 
     def _strip(self, *names: str) -> None:
         for name in names:

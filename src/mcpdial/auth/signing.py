@@ -14,7 +14,7 @@ from yarl import URL
 
 from .._wire.codec import Json, dump
 from ..errors import ConfigError
-from .host import read_file
+from .context import read_file
 
 # In order of preference: the algorithm, and the type and the curve or size of its keys.
 _KEYS: dict[str, tuple[Any, Any]] = {
@@ -44,7 +44,7 @@ def _base64url(data: bytes) -> str:
     return base64.urlsafe_b64encode(data).rstrip(b"=").decode()
 
 
-class Signer:
+class JwtSigner:
     def __init__(self, key: Any, header: Json) -> None:
         from joserfc import jws
 
@@ -143,14 +143,14 @@ def new_dpop_key(*accepted: list[str]) -> dict[str, str] | None:
     return None
 
 
-class Prover:
+class DpopSigner:
     """Makes DPoP proofs with one key."""
 
     def __init__(self, private_jwk: dict[str, str]) -> None:
         require_joserfc("This login uses DPoP, which")
         key = _import({name: value for name, value in private_jwk.items() if name != "alg"})
         self.thumbprint: str = key.thumbprint()
-        self._signer = Signer(key, {"typ": "dpop+jwt", "alg": private_jwk["alg"], "jwk": key.as_dict(private=False)})
+        self._signer = JwtSigner(key, {"typ": "dpop+jwt", "alg": private_jwk["alg"], "jwk": key.as_dict(private=False)})
 
     def proof(self, method: str, url: URL, nonce: str | None, access_token: str | None = None) -> str:
         claims = {"htm": method, "htu": str(url).partition("#")[0].partition("?")[0]}

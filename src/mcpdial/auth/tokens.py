@@ -12,18 +12,18 @@ from yarl import URL
 
 from ..errors import AuthError
 from ..transports.auth import AuthContext
-from .host import HEADER_SAFE, failure
+from .context import HEADER_SAFE, auth_error
 from .network import Answer, Network, shown
-from .records import Login, Provider, Registration
-from .settings import Settings, same_issuer
-from .signing import Prover, Signer
+from .records import Login, ProviderMetadata, Registration
+from .settings import GrantSettings, same_issuer
+from .signing import DpopSigner, JwtSigner
 
 # A token is renewed this long before it expires, or with a quarter of its life left if that is later.
 RENEW_AHEAD = 60.0
 _LONGEST_LIFE = 1e10
 # The second is GitHub's word for the first.
 WRONG_CLIENT = ("invalid_client", "incorrect_client_credentials")
-_PASSING_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
+_TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
 _SECRET_FIELDS = ("assertion", "client_assertion", "code", "code_verifier", "refresh_token", "subject_token")
 
 
@@ -33,10 +33,10 @@ class Refusal(AuthError):
     code = ""
 
 
-def refusal(host: AuthContext, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
+def refusal(context: AuthContext, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
     code, description = str(members.get("error", "")), str(members.get("error_description", ""))
-    said = host.secrets.quote(": ".join(filter(None, [code, description])), 500).rstrip(".") or f"HTTP {status}"
-    error = Refusal(f"{failure(host, what)}: {said}.{_hint(code, description.lower())}", status=status)
+    said = context.secrets.quote(": ".join(filter(None, [code, description])), 500).rstrip(".") or f"HTTP {status}"
+    error = Refusal(f"{auth_error(context, what)}: {said}.{_hint(code, description.lower())}", status=status)
     error.code = code
     return error
 
@@ -55,7 +55,7 @@ def _hint(code: str, description: str) -> str:
     return ""
 
 
-def _secret_method(provider: Provider) -> str:
+def _secret_method(provider: ProviderMetadata) -> str:
     supported = provider.token_endpoint_auth_methods_supported
     return next(
         (each for each in ("client_secret_basic", "client_secret_post", "none") if each in supported),
@@ -64,14 +64,14 @@ def _secret_method(provider: Provider) -> str:
 
 
 class TokenEndpoint:
-    def __init__(self, network: Network, settings: Settings) -> None:
+    def __init__(self, network: Network, settings: GrantSettings) -> None:
         self.network = network
         self._settings = settings
         self._nonces: dict[str, str] = {}
 
     async def redeem(self, login: Login, grant: Mapping[str, str]) -> Login:
         """The login with the tokens that the grant is good for."""
-        settings, peer = self._settings, self.network.peer
+        settings, context = self._settings, self.network.context
         form = {**settings.params, **grant}
         if settings.send_resource:
             form["resource"] = login.resource
@@ -80,7 +80,9 @@ class TokenEndpoint:
         members = await self.post(login.provider, form, client, signer, login.dpop_key)
         is_bound = login.dpop_key is not None and str(members.get("token_type")).lower() == "dpop"
         if settings.dpop and not is_bound:
-            raise failure(peer, f"{login.provider.issuer} gave a token that is not bound to a key, despite dpop=True.")
+            raise auth_error(
+                context, f"{login.provider.issuer} gave a token that is not bound to a key, despite dpop=True."
+            )
         refresh_token, life = members.get("refresh_token"), _seconds(members.get("expires_in"))
         return replace(
             login,
@@ -105,9 +107,9 @@ class TokenEndpoint:
         code = answer.members.get("error")
         # Some providers answer invalid_token for a token that is dead already.
         if code != "invalid_token" and (code or not 200 <= answer.status < 300):
-            raise refusal(network.peer, f"{shown(answer.url)} refused", answer.members, answer.status)
+            raise refusal(network.context, f"{shown(answer.url)} refused", answer.members, answer.status)
 
-    def _credentials(self, login: Login) -> tuple[Registration | None, Signer | None]:
+    def _credentials(self, login: Login) -> tuple[Registration | None, JwtSigner | None]:
         settings = self._settings
         if login.client is not None or not settings.client_id:
             return login.client, None
@@ -118,10 +120,10 @@ class TokenEndpoint:
 
     async def post(
         self,
-        provider: Provider,
+        provider: ProviderMetadata,
         form: Mapping[str, str],
         client: Registration | None,
-        signer: Signer | None = None,
+        signer: JwtSigner | None = None,
         dpop_key: dict[str, str] | None = None,
     ) -> dict[str, Any]:
         """The members of an answer that has an access token."""
@@ -129,7 +131,7 @@ class TokenEndpoint:
         for _ in range(2):
             fields, headers = self._authenticate(provider, address, dict(form), client, signer)
             if dpop_key is not None:
-                headers["DPoP"] = Prover(dpop_key).proof("POST", network.parse(address), self._nonces.get(address))
+                headers["DPoP"] = DpopSigner(dpop_key).proof("POST", network.parse(address), self._nonces.get(address))
             answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
             if "DPoP-Nonce" not in answer.headers:
                 break
@@ -139,9 +141,14 @@ class TokenEndpoint:
         return self._read(answer, form["grant_type"].rpartition(":")[2])
 
     def _authenticate(
-        self, provider: Provider, address: str, form: dict[str, str], client: Registration | None, signer: Signer | None
+        self,
+        provider: ProviderMetadata,
+        address: str,
+        form: dict[str, str],
+        client: Registration | None,
+        signer: JwtSigner | None,
     ) -> tuple[dict[str, str], dict[str, str]]:
-        headers, secrets = {}, self.network.peer.secrets
+        headers, secrets = {}, self.network.context.secrets
         if client is not None:
             secret = client.client_secret or ""
             method = secret and (client.token_endpoint_auth_method or _secret_method(provider))
@@ -164,15 +171,15 @@ class TokenEndpoint:
         return form, headers
 
     def _read(self, answer: Answer, grant_name: str) -> dict[str, Any]:
-        peer, members = self.network.peer, answer.members
+        context, members = self.network.context, answer.members
         token = members.get("access_token")
         if 200 <= answer.status < 300 and isinstance(token, str) and HEADER_SAFE.fullmatch(token):
-            peer.secrets.add(token)
+            context.secrets.add(token)
             return members
         if answer.status < 300 and not members.get("error"):
-            raise failure(peer, f"the answer from {shown(answer.url)} has no usable access_token.")
-        error = refusal(peer, f"{shown(answer.url)} refused the {grant_name} grant", members, answer.status)
-        if answer.is_passing_fault or error.code in _PASSING_ERRORS or not (error.code or answer.status in (400, 401)):
+            raise auth_error(context, f"the answer from {shown(answer.url)} has no usable access_token.")
+        error = refusal(context, f"{shown(answer.url)} refused the {grant_name} grant", members, answer.status)
+        if answer.is_transient or error.code in _TRANSIENT_ERRORS or not (error.code or answer.status in (400, 401)):
             raise AuthError(f"{error} Try again later.", status=answer.status)
         raise error
 

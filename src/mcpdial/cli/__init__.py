@@ -17,7 +17,7 @@ from .output import status
 COMPLETION_VARIABLE = "_MCPDIAL_COMPLETE"
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 
@@ -41,7 +41,7 @@ class _Commands(click.Group):
             formatter.write_dl(list(SUMMARIES.items()))
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]}, options_metavar="")
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, options_metavar="")
 @click.version_option(__version__, message="mcpdial %(version)s")
 def mcpdial() -> None:
     """Look at, script and debug MCP servers.

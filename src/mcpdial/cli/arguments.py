@@ -21,7 +21,7 @@ MAX_FILE_SIZE = 256 << 20
 MAX_FAULTS = 10
 
 
-class Given:
+class GivenArguments:
     """What the user gave. It is read before the server starts, and typed once the schema is known."""
 
     def __init__(self, pairs: Sequence[str], files: Sequence[str] = (), whole: str | None = None) -> None:
@@ -57,7 +57,7 @@ class Given:
         arguments, faults = self._base | self._exact, []
         for name, values in self._texts.items():
             try:
-                arguments[name] = _gathered(name, values, schema.member(name))
+                arguments[name] = _typed_values(name, values, schema.member(name))
             except ValueError as error:
                 faults.append(str(error))
         if validate and not faults:
@@ -107,7 +107,7 @@ def _is_mistyped(value: Any, schema: Schema) -> bool:
     return bool(schema.types or schema.choices) and not fits and as_json(value) not in map(as_json, schema.choices)
 
 
-def _gathered(name: str, values: list[str | bytes], schema: Schema) -> Any:
+def _typed_values(name: str, values: list[str | bytes], schema: Schema) -> Any:
     """An array is given as JSON, or by giving its name once for each item."""
     if len(values) == 1 and not (
         schema.types == ["array"] and _wants_base64(schema.items) and type(values[0]) is bytes

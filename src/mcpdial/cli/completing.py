@@ -8,7 +8,7 @@ import click
 
 from .. import Client, McpError
 
-PATIENCE = 5.0
+TIMEOUT = 5.0
 
 
 def servers(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -18,10 +18,10 @@ def servers(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     names = ["demo"]
     with suppress(McpError, OSError):
         names += [name for file in config_files(ctx.params.get("config")) for name in file.entries]
-    return _fitting(names, start)
+    return _safe_matches(names, start)
 
 
-def offered(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
+def names_of(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Asks only a server that has a name. Tab never runs a command line or visits a URL that is still being typed."""
 
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
@@ -32,17 +32,17 @@ def offered(kind: str) -> Callable[[click.Context, click.Parameter, str], list[s
         with suppress(McpError, OSError):
             if is_name(text := ctx.params["server"]):
                 server = find_server(text, Options(config=ctx.params.get("config")), may_ask=False)
-                with Client(server.target, timeout=PATIENCE, connect_timeout=PATIENCE) as client:
+                with Client(server.target, timeout=TIMEOUT, connect_timeout=TIMEOUT) as client:
                     if kind == "resources":
-                        return _fitting([each.uri for each in client.list_resources()], start)
+                        return _safe_matches([each.uri for each in client.list_resources()], start)
                     listed = server.tools(client) if kind == "tools" else client.list_prompts()
-                    return _fitting([each.name for each in listed], start)
+                    return _safe_matches([each.name for each in listed], start)
         return []
 
     return complete
 
 
-def _fitting(names: list[str], start: str) -> list[str]:
+def _safe_matches(names: list[str], start: str) -> list[str]:
     """The shell puts a name on the command line unquoted, so it must be one that means nothing there."""
     plain = (name for name in dict.fromkeys(names) if all(each.isalnum() or each in "_-./:@+" for each in name))
     return [name for name in plain if name.startswith(start) and not name.startswith("-")]

@@ -5,7 +5,7 @@ from pathlib import Path
 from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
 from .failures import suggestion
 from .forms import choose
-from .output import one_line, say
+from .output import eprint, one_line
 
 
 def config_files(named: str | None) -> list[ConfigFile]:
@@ -22,7 +22,7 @@ def find_entry(name: str, named: str | None, *, may_ask: bool) -> ConfigEntry:
             raise ConfigError(f"{error}\nMend it, or pass --config {file.path} for the {name!r} that is there.")
         entry = file.entries[name]
         if may_ask and not (entry.is_disabled or entry.problem) and lacks_approval(file):
-            present(file)
+            show_servers(file)
             if user_agrees():
                 Approvals().approve(file)
         return entry
@@ -40,15 +40,15 @@ def lacks_approval(file: ConfigFile) -> bool:
     return file.needs_approval and Approvals().state(file) != "approved"
 
 
-def present(file: ConfigFile) -> None:
-    say([(short_path(file.path), "bold"), (" lets mcpdial run or reach:", "")])
+def show_servers(file: ConfigFile) -> None:
+    eprint([(short_path(file.path), "bold"), (" lets mcpdial run or reach:", "")])
     for name, entry in file.entries.items():
         note = " (disabled)" if entry.is_disabled else ""
         shown = entry.display or (f"broken, as {entry.problem}" if entry.problem else entry.disabled_reason or "")
-        say([(f"  {one_line(name)}{note}: ", "cyan"), (shown, "")])
+        eprint([(f"  {one_line(name)}{note}: ", "cyan"), (shown, "")])
     for path in file.included:
-        say(f"  It also reads {short_path(path)}")
-    say([("Read the file itself: a value that is masked here can change what runs.", "yellow")])
+        eprint(f"  It also reads {short_path(path)}")
+    eprint([("Read the file itself: a value that is masked here can change what runs.", "yellow")])
 
 
 def user_agrees() -> bool:

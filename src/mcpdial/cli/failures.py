@@ -18,7 +18,7 @@ from .. import (
     ToolError,
     TransportError,
 )
-from .output import as_json, harmless, is_terminal, say
+from .output import as_json, eprint, escape_controls, is_terminal
 
 Failure = McpError | click.ClickException | OSError
 
@@ -111,16 +111,16 @@ def to_dict(error: Failure) -> dict[str, Any]:
 
 def report(error: Failure, *, is_json: bool) -> None:
     if is_json:
-        say(as_json({"error": to_dict(error)}))
+        eprint(as_json({"error": to_dict(error)}))
         return
     text = f"mcpdial: {to_dict(error)['message']}"
     if is_terminal(sys.stderr) and not isinstance(error, ToolError):
         wrapper = TextWrapper(shutil.get_terminal_size().columns, break_long_words=False, break_on_hyphens=False)
-        text = "\n".join(map(wrapper.fill, harmless(text).split("\n")))
-    say([("mcpdial:", "red"), (text.removeprefix("mcpdial:"), "")])
+        text = "\n".join(map(wrapper.fill, escape_controls(text).split("\n")))
+    eprint([("mcpdial:", "red"), (text.removeprefix("mcpdial:"), "")])
     if isinstance(error, click.UsageError) and error.ctx is not None:
-        say(f"Usage: {' '.join([error.ctx.command_path, *error.ctx.command.collect_usage_pieces(error.ctx)])}")
-        say(f"Try '{error.ctx.command_path} --help' for more.")
+        eprint(f"Usage: {' '.join([error.ctx.command_path, *error.ctx.command.collect_usage_pieces(error.ctx)])}")
+        eprint(f"Try '{error.ctx.command_path} --help' for more.")
 
 
 def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:

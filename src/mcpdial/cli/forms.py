@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .. import ElicitParams, ElicitResult
-from .output import Styled, as_json, harmless, one_line, say
+from .output import Styled, as_json, eprint, escape_controls, one_line
 from .schemas import Schema
 
 if TYPE_CHECKING:
     from .. import ConfigInput
 
 _BOOLEANS = {"y": True, "yes": True, "true": True, "n": False, "no": False, "false": False}
-_one_at_a_time = threading.Lock()
+_terminal_lock = threading.Lock()
 
 
 def ask(question: Styled) -> str:
     """Raises EOFError on Ctrl-D."""
-    say(question, end="")
+    eprint(question, end="")
     # In short waits, since Ctrl-C does not end a wait that begins just after it strikes.
     while sys.platform != "win32" and not select.select([0], [], [], 0.1)[0]:
         pass
     # Not sys.stdin, whose lock would stop the program from ending while a worker thread waits here.
     if not (line := os.read(0, 1 << 16)):
-        say()
+        eprint()
         raise EOFError
     return line.decode(os.device_encoding(0) or "utf-8", "replace").rstrip("\r\n")
 
@@ -40,8 +40,8 @@ def choose(question: str, *answers: str) -> str:
 
 
 def elicit(params: ElicitParams) -> ElicitResult:
-    with _one_at_a_time:
-        say([(f"{one_line(params.server.name, 60)} asks: ", "bold"), (params.message, "")])
+    with _terminal_lock:
+        eprint([(f"{one_line(params.server.name, 60)} asks: ", "bold"), (params.message, "")])
         try:
             return _visit(params.url or "") if params.mode == "url" else _fill_in(Schema(params.requested_schema))
         except EOFError:
@@ -53,7 +53,7 @@ def _visit(url: str) -> ElicitResult:
         host = (urlsplit(url.replace("\\", "/")).hostname or "").encode("idna").decode()
     except ValueError:
         host = "a host that is not valid"
-    say([("It wants you to open this page, at ", ""), (host, "bold"), (":\n  ", ""), (one_line(url, 8000), "cyan")])
+    eprint([("It wants you to open this page, at ", ""), (host, "bold"), (":\n  ", ""), (one_line(url, 8000), "cyan")])
     return ElicitResult(action="accept" if choose("Have you been there?", "no", "yes") == "yes" else "decline")
 
 
@@ -61,13 +61,13 @@ def _fill_in(form: Schema) -> ElicitResult:
     if not form.properties:
         is_agreed = choose("Agree?", "no", "yes") == "yes"
         return ElicitResult(action="accept", content={}) if is_agreed else ElicitResult(action="decline")
-    say([("Ctrl-D cancels.", "dim")])
+    eprint([("Ctrl-D cancels.", "dim")])
     content = {name: field.get("default") for name, field in form.properties.items()}
     while True:
         for name, field in form.properties.items():
-            say()
+            eprint()
             content[name] = _field(name, field, content[name], is_required=name in form.required)
-        say()
+        eprint()
         match choose("Send?", "yes", "no", "edit"):
             case "yes":
                 return ElicitResult(action="accept", content={k: v for k, v in content.items() if v is not None})
@@ -81,7 +81,7 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
     is_many = "array" in field.types
     item = field.items if is_many else field
     if description := field.node.get("description"):
-        say([(f"  {one_line(str(description), 500)}", "dim")])
+        eprint([(f"  {one_line(str(description), 500)}", "dim")])
     titles = {as_json(part["const"]): part.get("title") for part in item.parts if "const" in part}
     if isinstance(names := item.get("enumNames"), list):
         titles = dict(zip(map(as_json, item.choices), names, strict=False))
@@ -92,7 +92,7 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
         return one_line(str(titles.get(as_json(value)) or (value if isinstance(value, str) else as_json(value))))
 
     for number, choice in enumerate(item.choices, 1):
-        say([(f"    {number}. ", "cyan"), (shown(choice), "")])
+        eprint([(f"    {number}. ", "cyan"), (shown(choice), "")])
     kind = "y/n" if field.types == ["boolean"] else field.text("format") or field.label()
     notes = ["several, with commas"] if is_many else [] if item.choices or kind == "string" else [kind]
     notes += [] if is_required or default is not None else ["optional"]
@@ -107,7 +107,7 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
         faults = faults_in({name: value}, alone, formats=True) if text else ["It is required."]
         if not faults:
             return value
-        say([(f"  {faults[0]}", "red")])
+        eprint([(f"  {faults[0]}", "red")])
 
 
 def _value(text: str, schema: Schema) -> Any:
@@ -125,9 +125,9 @@ def ask_for_secret(question: str) -> str:
     from getpass import getpass
 
     try:
-        return getpass(f"{harmless(question)}: ")
+        return getpass(f"{escape_controls(question)}: ")
     except EOFError:
-        say()
+        eprint()
         return ""
 
 

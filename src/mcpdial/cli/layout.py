@@ -42,7 +42,7 @@ def table(rows: Rows, titles: Sequence[str] = (), indent: int = 0) -> None:
         return
     rows = [[[(title, "dim")] for title in titles], *rows] if titles else rows
     wanted = [max(1, *map(_width, column)) for column in zip(*rows, strict=True)]
-    widths = _shares(wanted, _columns() - indent - len(GAP) * (len(wanted) - 1))
+    widths = _column_widths(wanted, _columns() - indent - len(GAP) * (len(wanted) - 1))
     blanks = [" " * width for width in widths]
     lines = (parts for row in rows for parts in zip_longest(*map(_wrapped, row, widths)))
     _show((GAP.join(part or blank for part, blank in zip(parts, blanks, strict=True)) for parts in lines), indent)
@@ -105,7 +105,7 @@ def _wrapped(text: Styled, width: int) -> list[str]:
     return lines
 
 
-def _shares(wanted: list[int], room: int) -> list[int]:
+def _column_widths(wanted: list[int], room: int) -> list[int]:
     """Narrow columns get what they want, and the wide ones share the rest."""
     widths = list(wanted)
     for done, column in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):

@@ -25,7 +25,7 @@ def has_own_credentials(target: Http) -> bool:
 
 
 def stored_login(target: Http) -> OAuth | None:
-    return None if has_own_credentials(target) else make_oauth(recall(target), interactive=False)
+    return None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
 
 
 def make_oauth(options: dict[str, Any], **more: Any) -> OAuth:
@@ -38,7 +38,7 @@ def without_key(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name not in KEY_FILES}
 
 
-def recall(target: Http) -> dict[str, Any]:
+def load_options(target: Http) -> dict[str, Any]:
     store, key = FileStore(), _key(target)
     try:
         record = json.loads(store.load(key) or "null") or {"version": FORMAT_VERSION, "options": {}}
@@ -53,10 +53,10 @@ def recall(target: Http) -> dict[str, Any]:
     raise AuthError(f"{store.describe(key)} {problem}. It was left as it is. Move it away, and log in again.")
 
 
-def remember(target: Http, options: dict[str, Any]) -> None:
+def save_options(target: Http, options: dict[str, Any]) -> None:
     if options:
         FileStore().save(_key(target), json.dumps({"version": FORMAT_VERSION, "options": options}))
-    elif recall(target):
+    elif load_options(target):
         FileStore().delete(_key(target))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from .. import Progress, WireMessage
 from .options import Options
-from .output import as_json, harmless, one_line, say, status
+from .output import as_json, eprint, escape_controls, one_line, status
 
 MAX_TRACED = 10_000
 BAR_WIDTH = 24
@@ -16,7 +16,7 @@ _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO,
 _SOURCES = {"mcpdial.server": "server", "mcpdial.stderr": "stderr"}
 
 
-class _ToStderr(logging.Handler):
+class _StderrHandler(logging.Handler):
     def __init__(self, is_json: bool) -> None:
         super().__init__()
         self._is_json = is_json
@@ -26,9 +26,9 @@ class _ToStderr(logging.Handler):
         label = source if source == "stderr" else f"{source} {level}"
         with suppress(OSError):
             if self._is_json:
-                say(as_json({"log": {"source": source, "level": level, "message": record.getMessage()}}))
+                eprint(as_json({"log": {"source": source, "level": level, "message": record.getMessage()}}))
             else:
-                say(
+                eprint(
                     [
                         (f"{label}: ", "yellow" if record.levelno >= logging.WARNING else "dim"),
                         (record.getMessage(), ""),
@@ -37,7 +37,7 @@ class _ToStderr(logging.Handler):
 
 
 def show_logs(options: Options) -> None:
-    logging.getLogger("mcpdial").addHandler(_ToStderr(options.json))
+    logging.getLogger("mcpdial").addHandler(_StderrHandler(options.json))
     logging.getLogger("mcpdial.server").setLevel(_LEVELS.get(options.log_level or "warning", logging.ERROR))
     if options.log_level or options.trace:
         logging.getLogger("mcpdial.stderr").setLevel(logging.DEBUG if options.log_level == "debug" else logging.INFO)
@@ -56,13 +56,13 @@ class Tracer:
         if self._is_json:
             entry: dict[str, Any] = {"direction": seen.direction, "seconds": round(at, 6)}
             entry |= {} if took is None else {"tookSeconds": round(took, 6)}
-            say(as_json({"trace": entry | {"message": seen.message}}))
+            eprint(as_json({"trace": entry | {"message": seen.message}}))
             return
         text = as_json(seen.message)
         more = f"... ({len(text):,} characters; --json shows all)" if len(text) > MAX_TRACED else ""
         timing = "" if took is None else f"({took * 1000:.1f} ms) "
         arrow = ("> ", "cyan") if is_sent else ("< ", "green")
-        say([(f"{at:.3f} ", "dim"), arrow, (timing, "dim"), (text[:MAX_TRACED], ""), (more, "dim")])
+        eprint([(f"{at:.3f} ", "dim"), arrow, (timing, "dim"), (text[:MAX_TRACED], ""), (more, "dim")])
 
     def _round_trip(self, seen: WireMessage) -> float | None:
         message, is_sent = seen.message, seen.direction == "sent"
@@ -83,5 +83,5 @@ def show_progress(step: Progress) -> None:
         rest, amount = "-" * (BAR_WIDTH - len(filled)) + " ", f"{share:4.0%} "
     # A line that wraps cannot be replaced, and a character may be two cells wide.
     room = max(0, shutil.get_terminal_size().columns - len(filled + rest + amount) - 1)
-    message = harmless(one_line(step.message or ""))
+    message = escape_controls(one_line(step.message or ""))
     status([(filled, "green"), (rest, "dim"), (amount, ""), (message[: room if message.isascii() else room // 2], "")])

@@ -34,13 +34,13 @@ SECONDS = click.FloatRange(0, min_open=True)
 _FILE = click.Path(exists=True, dir_okay=False)
 
 
-class _Shared(click.Option):
+class _SharedOption(click.Option):
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
         return {}  # a range such as "x>0" tells nobody anything
 
 
 def _option(flags: str, metavar: str | None, help: str, **how: Any) -> click.Option:
-    return _Shared(flags.split(), metavar=metavar, help=help, is_flag=metavar is None, **how)
+    return _SharedOption(flags.split(), metavar=metavar, help=help, is_flag=metavar is None, **how)
 
 
 _GROUPS = {
@@ -81,7 +81,7 @@ OUTPUT = ("json", "trace", "log_level")
 class _Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         params = self.get_params(ctx)
-        own = [each for each in params if isinstance(each, click.Option) and not isinstance(each, _Shared)]
+        own = [each for each in params if isinstance(each, click.Option) and not isinstance(each, _SharedOption)]
         for title, group in {"Options": own, **_GROUPS}.items():
             if rows := [row for each in group if each in params and (row := each.get_help_record(ctx))]:
                 with formatter.section(title):

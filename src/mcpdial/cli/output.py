@@ -18,7 +18,7 @@ Styled: TypeAlias = str | list[Span]
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CLEAR_LINE = "\r\x1b[K"
-_stderr_turn = threading.Lock()
+_stderr_lock = threading.Lock()
 _status_is_shown = False  # not an Event, whose lock Ctrl-C can leave held
 
 
@@ -39,7 +39,7 @@ def can_ask() -> bool:
     return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
 
 
@@ -49,7 +49,7 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def spans(text: Styled) -> list[Span]:
-    return [(harmless(part), style) for part, style in ([(text, "")] if isinstance(text, str) else text)]
+    return [(escape_controls(part), style) for part, style in ([(text, "")] if isinstance(text, str) else text)]
 
 
 def painted(text: Styled, stream: TextIO | None) -> str:
@@ -91,7 +91,7 @@ def show_json(value: Any) -> None:
     show_safe(as_json(value, 2 if is_terminal(sys.stdout) else None))
 
 
-def say(text: Styled = "", end: str = "\n") -> None:
+def eprint(text: Styled = "", end: str = "\n") -> None:
     """A line on stderr, in place of the status."""
     _to_stderr(painted(text, sys.stderr) + end)
 
@@ -104,7 +104,7 @@ def status(text: Styled = "") -> None:
 
 def _to_stderr(text: str, *, is_status: bool = False) -> None:
     global _status_is_shown
-    with _stderr_turn:
+    with _stderr_lock:
         # Noted first, so that Ctrl-C right after the write still clears the line.
         was_shown, _status_is_shown = _status_is_shown, is_status
         click.echo(_CLEAR_LINE + text if was_shown else text, nl=False, err=True)

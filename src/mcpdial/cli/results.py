@@ -21,14 +21,26 @@ from .. import (
     TextContent,
 )
 from ..errors import printable
-from .output import as_json, counted, harmless, is_terminal, one_line, say, show, show_json, show_safe, status, write
+from .output import (
+    as_json,
+    counted,
+    eprint,
+    escape_controls,
+    is_terminal,
+    one_line,
+    show,
+    show_json,
+    show_safe,
+    status,
+    write,
+)
 
 MAX_FILES = 1000
 # A server's MIME type can pick only among these, so it cannot make a file that something else would run.
 _ENDINGS = {"png", "jpeg", "gif", "webp", "avif", "wav", "ogg", "flac", "mp4", "pdf", "zip"}
 
 
-class Part(NamedTuple):
+class ContentPart(NamedTuple):
     """Text, or bytes. `role` is set on a prompt's messages."""
 
     body: str | bytes
@@ -37,18 +49,18 @@ class Part(NamedTuple):
     role: str = ""
 
 
-def part_of(block: Content | ResourceContents, role: str = "") -> Part:
+def part_of(block: Content | ResourceContents, role: str = "") -> ContentPart:
     inner = block.resource if isinstance(block, EmbeddedResource) else block
     if isinstance(inner, ImageContent | AudioContent) or (
         isinstance(inner, ResourceContents) and inner.blob is not None
     ):
         try:
-            return Part(inner.to_bytes(), inner.mime_type or "binary", block, role)
+            return ContentPart(inner.to_bytes(), inner.mime_type or "binary", block, role)
         except ValueError as error:
             raise ProtocolError(f"The server sent data that is not Base64: {error}.") from None
     if isinstance(inner, TextContent | ResourceContents):
-        return Part(inner.text or "", role=role)
-    return Part(inner.uri if isinstance(inner, ResourceLink) else as_json(inner.to_dict()), role=role)
+        return ContentPart(inner.text or "", role=role)
+    return ContentPart(inner.uri if isinstance(inner, ResourceLink) else as_json(inner.to_dict()), role=role)
 
 
 def masked(failed: CallToolResult) -> CallToolResult:
@@ -77,7 +89,7 @@ def check_destination(path: str | None) -> None:
             raise ConfigError(f"Cannot save to {path!r}: {folder} is not a folder that can be written in.")
 
 
-def deliver(result: Result, split: Callable[[], list[Part]], path: str | None, *, is_json: bool) -> None:
+def emit_result(result: Result, split: Callable[[], list[ContentPart]], path: str | None, *, is_json: bool) -> None:
     """`split` is not called for JSON alone, which must show even a result that cannot be decoded."""
     status()
     try:
@@ -89,9 +101,9 @@ def deliver(result: Result, split: Callable[[], list[Part]], path: str | None, *
     if path is not None:
         files = [part for part in parts if isinstance(part.body, bytes)]
         try:
-            _save(files or [Part(_piped(parts), "text/plain")], Path(path), is_json=is_json)
+            _save(files or [ContentPart(_piped(parts), "text/plain")], Path(path), is_json=is_json)
         except OSError as error:
-            deliver(result, split, None, is_json=is_json)
+            emit_result(result, split, None, is_json=is_json)
             raise ConfigError(f"Cannot save to {path}: {error.strerror}. The result went to stdout.") from None
         parts = [part for part in parts if files and isinstance(part.body, str)]
     if is_json:
@@ -103,7 +115,7 @@ def deliver(result: Result, split: Callable[[], list[Part]], path: str | None, *
         write(_piped(parts))
 
 
-def _piped(parts: Sequence[Part]) -> bytes:
+def _piped(parts: Sequence[ContentPart]) -> bytes:
     """One part is exactly what was sent. Among several, bytes keep their wire form, so that they can be told apart."""
     if len(parts) == 1:
         return parts[0].body.encode() if isinstance(parts[0].body, str) else parts[0].body
@@ -113,20 +125,20 @@ def _piped(parts: Sequence[Part]) -> bytes:
     ).encode()
 
 
-def _show(part: Part, *, is_first: bool) -> None:
+def _show(part: ContentPart, *, is_first: bool) -> None:
     if part.role:
         show([("" if is_first else "\n", ""), (f"[{one_line(part.role)}]", "bold")])
     if isinstance(part.body, str):
-        show_safe(harmless(part.body).removesuffix("\n"))
+        show_safe(escape_controls(part.body).removesuffix("\n"))
     else:
         show([(f"[{_described(part)}: -o PATH saves it]", "dim")])
 
 
-def _described(part: Part) -> str:
+def _described(part: ContentPart) -> str:
     return f"{one_line(part.mime_type, 60)}, {counted(len(part.body), 'byte')}"
 
 
-def _save(parts: Sequence[Part], path: Path, *, is_json: bool) -> None:
+def _save(parts: Sequence[ContentPart], path: Path, *, is_json: bool) -> None:
     """Only the file that the user named is ever replaced. The others get numbers that are free."""
     if len(parts) > MAX_FILES:
         raise OSError(0, f"the result has more than {MAX_FILES:,} files")
@@ -142,12 +154,12 @@ def _save(parts: Sequence[Part], path: Path, *, is_json: bool) -> None:
         with place.open("wb" if is_named else "xb") as file:
             file.write(part.body.encode() if isinstance(part.body, str) else part.body)
         if is_json:
-            say(as_json({"saved": {"path": str(place), "mimeType": part.mime_type, "bytes": len(part.body)}}))
+            eprint(as_json({"saved": {"path": str(place), "mimeType": part.mime_type, "bytes": len(part.body)}}))
         else:
-            say(f"Saved {place} ({_described(part)})")
+            eprint(f"Saved {place} ({_described(part)})")
 
 
-def _ending(part: Part) -> str:
+def _ending(part: ContentPart) -> str:
     kind = part.mime_type.partition(";")[0].strip().lower()
     subtype = kind.partition("/")[2]
     return {"text/plain": "txt", "audio/mpeg": "mp3"}.get(kind, subtype if subtype in _ENDINGS else "bin")

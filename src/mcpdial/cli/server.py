@@ -25,7 +25,7 @@ NO_TOOLS_DECLARED = (
 
 
 @dataclass
-class Server:
+class SelectedServer:
     target: Stdio | Http
     options: ClientOptions = field(default_factory=lambda: ClientOptions())
     allows: Callable[[str], bool] = lambda _: True
@@ -68,11 +68,11 @@ def era_of(version: str) -> str:
     return "stateless" if version >= _FIRST_STATELESS_VERSION else "legacy"
 
 
-def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> Server:
+def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> SelectedServer:
     if not is_name(text):
-        server = Server(_spelled_out(text.strip()))
+        server = SelectedServer(_parse_target(text.strip()))
     elif text == "demo" and not (options.config and _has_demo(options.config)):
-        server = Server(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
+        server = SelectedServer(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
     else:
         from .configs import find_entry
         from .forms import ask_for_input
@@ -87,11 +87,11 @@ def find_server(text: str, options: Options, *, may_ask: bool = True, with_login
     return adjusted(server, options, with_login=with_login)
 
 
-def configured(setup: "ServerSetup") -> Server:
-    return Server(cast(Stdio | Http, setup.target), setup.options, setup.allows)
+def configured(setup: "ServerSetup") -> SelectedServer:
+    return SelectedServer(cast(Stdio | Http, setup.target), setup.options, setup.allows)
 
 
-def adjusted(server: Server, options: Options, *, with_login: bool = True) -> Server:
+def adjusted(server: SelectedServer, options: Options, *, with_login: bool = True) -> SelectedServer:
     """With the options on top of what the configuration file says."""
     # A copy, unlike a new target, still knows which of its parts came from secret variables.
     target = copy(server.target)
@@ -116,7 +116,7 @@ def adjusted(server: Server, options: Options, *, with_login: bool = True) -> Se
 
         given["on_message"] = Tracer(is_json=options.json)
     chosen = {**server.options, **{name: value for name, value in given.items() if value is not None}}
-    return Server(target, cast(ClientOptions, chosen), server.allows)
+    return SelectedServer(target, cast(ClientOptions, chosen), server.allows)
 
 
 def _has_demo(config: str) -> bool:
@@ -125,7 +125,7 @@ def _has_demo(config: str) -> bool:
     return "demo" in read_config(config).entries
 
 
-def _spelled_out(text: str) -> Stdio | Http:
+def _parse_target(text: str) -> Stdio | Http:
     scheme, _, line = text.partition(":")
     if scheme.lower() != "stdio":
         return Http(text)

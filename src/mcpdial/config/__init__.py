@@ -3,7 +3,7 @@
 from .approvals import Approvals
 from .entries import ConfigEntry
 from .files import ConfigFile, read_config
-from .places import find_configs
+from .search import find_configs
 from .setup import ServerSetup
 from .variables import ConfigInput
 

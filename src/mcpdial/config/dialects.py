@@ -9,7 +9,7 @@ from ..errors import ConfigError
 
 
 class Dialect(NamedTuple):
-    """Keys are dotted. A path with braces is a template for `folders.place`."""
+    """Keys are dotted. A path with braces is a template for `folders.expand_path`."""
 
     name: str
 
@@ -313,7 +313,7 @@ def named(name: str) -> Dialect:
     raise ConfigError(f"{name!r} is not a dialect. Use one of {', '.join(each.name for each in DIALECTS)}.")
 
 
-def by_place(path: Path) -> tuple[Dialect, Path | None] | None:
+def by_path(path: Path) -> tuple[Dialect, Path | None] | None:
     """The dialect that a path implies, and the project's folder if it is a project's file. The longest match wins."""
     lowered = PurePosixPath(path.as_posix().lower())
     endings = [(end, each) for each in DIALECTS for end in each.files + each.project_files]

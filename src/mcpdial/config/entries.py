@@ -12,10 +12,10 @@ from ..client.options import ClientOptions
 from ..errors import ConfigError, printable
 from ..transports.targets import Http, Stdio
 from . import masking
-from .fields import Fields, has_target, is_switched_off, read_fields
-from .origin import Origin
+from .fields import EntryFields, has_target, is_switched_off, read_fields
 from .restrictions import Restrictions
 from .setup import ServerSetup
+from .source import SourceFile
 from .variables import Expander, InputHandler
 
 
@@ -23,23 +23,23 @@ class ConfigEntry:
     """A server as its file describes it, with no variable filled in."""
 
     def __init__(
-        self, name: str, raw: Any, origin: Origin, restrictions: Restrictions, *, is_excluded: bool = False
+        self, name: str, raw: Any, source: SourceFile, restrictions: Restrictions, *, is_excluded: bool = False
     ) -> None:
         self.name = name
-        self.path: Path = origin.path
+        self.path: Path = source.path
         self.problem: str | None = restrictions.problem
         """Why the entry cannot be used, if it is broken."""
         self.disabled_reason: str | None = restrictions.why_off(name)
         """Why it is disabled, unless the entry itself says so."""
-        self._origin, self._restrictions = origin, restrictions
-        self._fields: Fields | None = None
+        self._source, self._restrictions = source, restrictions
+        self._fields: EntryFields | None = None
         self._is_off_in_file = is_excluded
         try:
             self._is_off_in_file |= is_switched_off(raw)
-            if isinstance(raw, dict) and not has_target(raw, origin.dialect) and origin.dialect.is_extension(name, raw):
+            if isinstance(raw, dict) and not has_target(raw, source.dialect) and source.dialect.is_extension(name, raw):
                 self.disabled_reason = "it is an extension that only its host can start"
             else:
-                self._fields = read_fields(raw, origin.dialect)
+                self._fields = read_fields(raw, source.dialect)
         except ValueError as error:
             self.problem = str(error)
         self.is_disabled = self._is_off_in_file or self.disabled_reason is not None
@@ -64,9 +64,9 @@ class ConfigEntry:
             raise ConfigError(f"{where} is disabled{f': {self.disabled_reason}' if self.disabled_reason else ''}.")
         if fields is None or self.problem:
             raise ConfigError(f"{where} cannot be used: {self.problem}.")
-        if self._origin.check_approval is not None:
-            self._origin.check_approval()
-        expand = Expander(self._origin, on_input, is_process=fields.transport == "stdio")
+        if self._source.check_approval is not None:
+            self._source.check_approval()
+        expand = Expander(self._source, on_input, is_process=fields.transport == "stdio")
         try:
             target = self._stdio(fields, expand) if fields.transport == "stdio" else _http(fields, expand)
             self._restrictions.check(self.name, target)
@@ -79,45 +79,45 @@ class ConfigEntry:
             logger.warning("%s may be restricted by %r, which mcpdial does not apply.", where, key[:40])
         options = cast(ClientOptions, dict(fields.timeouts))
         deny = fields.deny + self._restrictions.denied_tools(self.name)
-        return ServerSetup(masking.hiding(target, expand.secrets), options, fields.allow, deny)
+        return ServerSetup(masking.mask_target(target, expand.secrets), options, fields.allow, deny)
 
-    def _stdio(self, fields: Fields, expand: Expander) -> Stdio:
-        origin = self._origin
+    def _stdio(self, fields: EntryFields, expand: Expander) -> Stdio:
+        source = self._source
         env = {name: os.environ[name] for name in fields.passed_variables if name in os.environ}
         env |= {name: expand.variable(name) for name in fields.needed_variables if name not in fields.env}
         if fields.env_file:
-            env |= origin.pull_env(expand(fields.env_file))
+            env |= source.read_env_file(expand(fields.env_file))
         expand.own = dict(env)
         env |= {name: expand(value) for name, value in fields.env.items() if value is not None}
         unset = {name: None for name, value in fields.env.items() if value is None}
         env = {name: value for name, value in env.items() if name not in unset}
-        expand.own, expand.kept = env, () if origin.dialect.expands else env
-        usual = origin.folder if origin.is_project or origin.dialect.runs_in_project else None
-        cwd = origin.locate(expand(fields.cwd)) if fields.cwd else usual
+        expand.own, expand.kept = env, () if source.dialect.expands else env
+        usual = source.folder if source.is_project or source.dialect.runs_in_project else None
+        cwd = source.locate(expand(fields.cwd)) if fields.cwd else usual
         words = fields.words
-        if origin.dialect.splits_command and len(words) == 1 and not os.path.exists(origin.locate(expand(words[0]))):
+        if source.dialect.splits_command and len(words) == 1 and not os.path.exists(source.locate(expand(words[0]))):
             words = shlex.split(words[0].replace("\\", "\\\\")) or words
         command, *args = map(expand, words)
         return Stdio(os.path.expanduser(command), *args, env=env | unset, cwd=cwd)
 
-    def _pull_files(self) -> list[Path]:
+    def _read_includes(self) -> list[Path]:
         """Read the files that `resolve` would, as far as their names are known without asking."""
         # Not `is_disabled`: a switch in another file must not change a fingerprint.
         if self._fields is None or self._is_off_in_file:
             return []
-        expand, env_file = Expander(self._origin), self._fields.env_file or ""
+        expand, env_file = Expander(self._source), self._fields.env_file or ""
         names = [name for text in (*self._fields.texts(), env_file) for name in expand.files_in(text)]
         if any("$" in text for text in self._fields.texts()):
-            names += self._origin.variable_files()
+            names += self._source.variable_files()
         with suppress(ValueError):
             names += [expand(env_file)] if env_file else []
         for name in names:
             with suppress(ValueError):
-                self._origin.pull(name)
-        return [self._origin.locate(name) for name in names]
+                self._source.read_included(name)
+        return [self._source.locate(name) for name in names]
 
 
-def _http(fields: Fields, expand: Expander) -> Http:
+def _http(fields: EntryFields, expand: Expander) -> Http:
     expand.own = fields.url_env
     url = expand(fields.url)
     if not url.strip().lower().startswith(("http://", "https://")):

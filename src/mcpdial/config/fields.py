@@ -9,7 +9,7 @@ from .text import check_backslashes
 
 
 @dataclass(repr=False)
-class Fields:
+class EntryFields:
     transport: str
     words: list[str] = field(default_factory=list)
     """The command and its arguments."""
@@ -37,7 +37,9 @@ def is_switched_off(raw: Any) -> bool:
 
 
 def has_target(raw: Any, dialect: Dialect) -> bool:
-    return isinstance(raw, dict) and any(_Reader(raw, dialect).find(each)[1] is not None for each in ("command", "url"))
+    return isinstance(raw, dict) and any(
+        _EntryReader(raw, dialect).find(each)[1] is not None for each in ("command", "url")
+    )
 
 
 def _switch(raw: dict[str, Any], key: str) -> bool | None:
@@ -48,15 +50,15 @@ def _switch(raw: dict[str, Any], key: str) -> bool | None:
     return word in ("true", "1")
 
 
-def read_fields(raw: Any, dialect: Dialect) -> Fields:
+def read_fields(raw: Any, dialect: Dialect) -> EntryFields:
     """Raises ValueError, with the cause. No message quotes a value, which may be a secret."""
     if not isinstance(raw, dict):
         raise ValueError("it must be an object with a command or a url")
     for key in ("transport", "command"):  # newer Cline and older Zed files nest these settings
         if isinstance(inner := raw.get(key), dict):
             raw = raw | {key: inner.get("path")} | inner
-    entry = _Reader(raw, dialect)
-    fields = Fields(_transport(entry, dialect))
+    entry = _EntryReader(raw, dialect)
+    fields = EntryFields(_transport(entry, dialect))
     _read_tools(fields, raw, entry, dialect)
     if fields.transport == "stdio":
         command = entry.list("command") if isinstance(entry.find("command")[1], list) else [entry.text("command") or ""]
@@ -86,7 +88,7 @@ def read_fields(raw: Any, dialect: Dialect) -> Fields:
     return fields
 
 
-def _read_tools(fields: Fields, raw: dict[str, Any], entry: "_Reader", dialect: Dialect) -> None:
+def _read_tools(fields: EntryFields, raw: dict[str, Any], entry: "_EntryReader", dialect: Dialect) -> None:
     lists = {key: entry.list(key) for key in ALLOW_KEYS}
     # For some hosts `tools` is something else, such as a table of settings.
     if isinstance(tools := raw.get("tools"), str):
@@ -101,7 +103,7 @@ def _read_tools(fields: Fields, raw: dict[str, Any], entry: "_Reader", dialect: 
     fields.unapplied = list(filter(RESTRICTING_KEY.match, others))
 
 
-def _transport(entry: "_Reader", dialect: Dialect) -> str:
+def _transport(entry: "_EntryReader", dialect: Dialect) -> str:
     has_command, (url_key, url) = bool(entry.find("command")[1]), entry.find("url")
     if not (spelled := entry.text("type")):
         if has_command and url:
@@ -116,7 +118,7 @@ def _transport(entry: "_Reader", dialect: Dialect) -> str:
     return transport
 
 
-class _Reader:
+class _EntryReader:
     def __init__(self, raw: dict[str, Any], dialect: Dialect) -> None:
         self._raw = raw
         self._keys = {**KEYS, **dialect.keys}

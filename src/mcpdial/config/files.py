@@ -12,23 +12,23 @@ from . import dialects
 from .dialects import KEYS, Dialect, as_list, as_table, at
 from .entries import ConfigEntry
 from .folders import absolute
-from .origin import Origin
 from .restrictions import Restrictions, project_settings
+from .source import SourceFile
 from .text import is_yaml, parse, read_bytes, unique
 
 
 class ConfigFile:
     """One file as it was when it was read. Read it again to see changes."""
 
-    def __init__(self, origin: Origin, data: bytes, entries: dict[str, ConfigEntry]) -> None:
-        self.path = origin.path
-        self.dialect = origin.dialect.name
+    def __init__(self, source: SourceFile, data: bytes, entries: dict[str, ConfigEntry]) -> None:
+        self.path = source.path
+        self.dialect = source.dialect.name
         self.entries = entries
         self.needs_approval = False
         """Set on a project's file that was found rather than named."""
         self.error: ConfigError | None = None
         """Set on a file that was found but could not be read."""
-        self._origin = origin
+        self._source = source
         self._digest = sha256(data).digest()
 
     def __repr__(self) -> str:
@@ -43,9 +43,9 @@ class ConfigFile:
     @cached_property
     def included(self) -> list[Path]:
         """The env files and other files that its entries pull in. From here on, they use these as they are now."""
-        paths = sorted({path for entry in self.entries.values() for path in entry._pull_files()})
-        self._origin.pulled = {path: data for path, data in self._origin.pulled.items() if path in paths}
-        self._origin.is_sealed = True
+        paths = sorted({path for entry in self.entries.values() for path in entry._read_includes()})
+        self._source.contents = {path: data for path, data in self._source.contents.items() if path in paths}
+        self._source.is_sealed = True
         return paths
 
     @cached_property
@@ -53,8 +53,8 @@ class ConfigFile:
         """A hash of the file and of those that it pulls in."""
         whole = sha256(self._digest)
         for path in self.included:
-            data = self._origin.pulled.get(path)
-            whole.update(sha256(os.fsencode(path.as_posix().removeprefix(self._origin.folder.as_posix()))).digest())
+            data = self._source.contents.get(path)
+            whole.update(sha256(os.fsencode(path.as_posix().removeprefix(self._source.folder.as_posix()))).digest())
             whole.update(sha256(data).digest() if isinstance(data, bytes) else bytes(32))
         return whole.hexdigest()
 
@@ -68,23 +68,23 @@ def read_config(path: StrPath, *, dialect: str | None = None, project: StrPath |
     file, here = absolute(path), absolute(project or ".")
     data = read_bytes(file)
     document = parse(data, file)
-    placed, holder = dialects.by_place(file) or (None, None)
+    placed, holder = dialects.by_path(file) or (None, None)
     known = dialects.named(dialect) if dialect else placed or dialects.by_schema(document)
     chosen = known or dialects.guess(document, is_yaml=is_yaml(file))
     is_project = holder is not None and holder != Path.home()
     if holder == Path.home() and chosen.runs_in_project:
         holder = None  # it is the user's file, though it is named like a project's
-    origin = Origin(file, chosen, holder or (here if placed else file.parent), is_project, _inputs(document))
+    source = SourceFile(file, chosen, holder or (here if placed else file.parent), is_project, _inputs(document))
     servers = _servers(document, chosen, file, is_expected=placed is None)
     servers = servers | as_table(project_settings(document, file, here).get("mcpServers"))
     if chosen.shared_timeout and (shared := as_table(at(document, chosen.shared_timeout))) and not _is_entry(shared):
         servers = {name: _with_timeout(raw, shared) for name, raw in servers.items() if raw is not shared}
-    restrictions = Restrictions(document, file, chosen, origin.folder)
+    restrictions = Restrictions(document, file, chosen, source.folder)
     entries = {
-        name: ConfigEntry(name, raw, origin, restrictions, is_excluded=_is_excluded(document, name))
+        name: ConfigEntry(name, raw, source, restrictions, is_excluded=_is_excluded(document, name))
         for name, raw in servers.items()
     }
-    return ConfigFile(origin, data, entries)
+    return ConfigFile(source, data, entries)
 
 
 def _servers(document: dict[str, Any], dialect: Dialect, path: Path, *, is_expected: bool) -> dict[str, Any]:

@@ -24,7 +24,7 @@ def project_folders(here: Path) -> list[Path]:
     return folders[: top + 1]
 
 
-def place(template: str, **more: Path) -> Path:
+def expand_path(template: str, **more: Path) -> Path:
     """The path for a template of the dialect table, such as `{home}/.cursor/mcp.json`."""
     from platformdirs import user_config_path
 

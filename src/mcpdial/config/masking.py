@@ -6,7 +6,7 @@ import shlex
 from .._secrets import MASK, Secrets, public_url
 from ..errors import printable
 from ..transports.targets import Http, Stdio
-from .fields import Fields
+from .fields import EntryFields
 from .variables import SECRET_NAME
 
 _REFERENCE = re.compile(r"(?:Bearer )?(?:\$?\{(?:\w+:)?\w[\w./-]*\}|\$[A-Z_]+)")
@@ -19,7 +19,7 @@ _KEY = r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}
 _SECRETS = re.compile(rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)|({_KEY})")
 
 
-def display(fields: Fields) -> str:
+def display(fields: EntryFields) -> str:
     """The whole command line or the URL, as written. Of variables and headers, the names."""
     if fields.transport != "stdio":
         headers = "".join(f" [{name}: {_value(value)}]" for name, value in fields.headers.items())
@@ -55,7 +55,7 @@ def _one_line(text: str) -> str:
     return printable(text, len(text)).replace("\n", r"\n").replace("\t", r"\t")
 
 
-class _Discreet:
+class _MasksSecrets:
     """A target with secrets in places where it would not look for them, such as the path of a URL."""
 
     hidden: list[str]
@@ -70,15 +70,15 @@ class _Discreet:
         return self.secrets().mask(super().__str__())
 
 
-class DiscreetStdio(_Discreet, Stdio):
+class MaskedStdio(_MasksSecrets, Stdio):
     pass
 
 
-class DiscreetHttp(_Discreet, Http):
+class MaskedHttp(_MasksSecrets, Http):
     pass
 
 
-def hiding(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
+def mask_target(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
     """The target, made to hide these values and those that a display would."""
     line = target.url if isinstance(target, Http) else " ".join([target.command, *target.args])
     secrets = secrets + [found[2] or found[5] or "" for found in _SECRETS.finditer(line)]
@@ -86,6 +86,6 @@ def hiding(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
     hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]
     if not hidden:
         return target
-    discreet = object.__new__(DiscreetStdio) if isinstance(target, Stdio) else object.__new__(DiscreetHttp)
-    vars(discreet).update(vars(target), hidden=hidden)
-    return discreet
+    masked = object.__new__(MaskedStdio) if isinstance(target, Stdio) else object.__new__(MaskedHttp)
+    vars(masked).update(vars(target), hidden=hidden)
+    return masked

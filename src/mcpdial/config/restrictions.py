@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from ..errors import ConfigError
 from ..transports.targets import Http, Stdio
 from .dialects import Dialect, as_list, as_table, at
-from .folders import place, project_folders
+from .folders import expand_path, project_folders
 from .text import parse, read_bytes
 
 _URL_PATTERN = re.compile(r"(?:(?P<scheme>[^:/]+)://)?(?P<host>\[.*?\]|[^:/]+)(?::(?P<port>[^/]+))?(?P<path>/.*)?")
@@ -25,7 +25,7 @@ class Restrictions:
         """Set if a file of settings cannot be read, so that no server is known to be allowed."""
         self._path, self._dialect = path, dialect
         self._settings: dict[Path, dict[str, Any]] = {}
-        others = [place(each, project=where) for each in dialect.settings for where in project_folders(folder)]
+        others = [expand_path(each, project=where) for each in dialect.settings for where in project_folders(folder)]
         for each in dict.fromkeys([*others, path]):
             try:
                 if each == path or os.path.isfile(each):
@@ -36,7 +36,11 @@ class Restrictions:
 
     def why_off(self, name: str) -> str | None:
         dialect = self._dialect
-        if dialect.replaced_by and (managed := place(dialect.replaced_by)) != self._path and os.path.isfile(managed):
+        if (
+            dialect.replaced_by
+            and (managed := expand_path(dialect.replaced_by)) != self._path
+            and os.path.isfile(managed)
+        ):
             return f"its host runs only the servers in {managed}"
         off_lists = dialect.off_lists + (dialect.project_off_lists if self._path.name in dialect.project_files else ())
         for path, settings in self._settings.items():

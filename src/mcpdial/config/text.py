@@ -19,7 +19,7 @@ MAX_ALIASED = 1 << 20
 
 _BACKSLASH_HINT = " In a Windows path, double each backslash or use forward slashes."
 # An escape right after the root of a path, or inside one word that ends like a file's name.
-_SPOILT_PATH = re.compile(
+_MANGLED_PATH = re.compile(
     r"(?:^|=)(?:[A-Za-z]:|\.\.?|\$\{(?:workspaceFolder|userHome)\})[\b\f\n\r\t]|^(?=[^ ]*[\b\f\r\t]\w)[^ ]*\.\w+\Z"
 )
 _COMMENT = r"//[^\r\n]*|/\*.*?\*/"
@@ -160,5 +160,5 @@ def _hint(message: str, culprit: str) -> str:
 
 def check_backslashes(value: str, key: str) -> None:
     r"""`"C:\new\tools"` is valid JSON, and not what its author meant."""
-    if _SPOILT_PATH.search(value):
+    if _MANGLED_PATH.search(value):
         raise ValueError(f"{key} has a Windows path whose backslashes were read as escapes.{_BACKSLASH_HINT}"[:-1])

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..errors import printable
-from .origin import Origin
+from .source import SourceFile
 
 SECRET_NAME = r"(?i:key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?|(?<![a-z])pat)"
 # ${NAME}, ${kind:name}, and either with `:-default`. A shell's other forms, like ${1} or ${name:0:3}, are just text.
@@ -34,10 +34,10 @@ InputHandler: TypeAlias = Callable[[ConfigInput], str | None]
 class Expander:
     """Raises ValueError, with the cause. `secrets` collects the values that must not be shown."""
 
-    def __init__(self, origin: Origin, on_input: InputHandler | None = None, *, is_process: bool = False) -> None:
-        self._origin = origin
+    def __init__(self, source: SourceFile, on_input: InputHandler | None = None, *, is_process: bool = False) -> None:
+        self._source = source
         self._on_input = on_input
-        forms = _BRACED if is_process and not origin.dialect.expands else f"{_BRACED}|{origin.dialect.variables}"
+        forms = _BRACED if is_process and not source.dialect.expands else f"{_BRACED}|{source.dialect.variables}"
         self._pattern = re.compile(forms, re.ASCII)
         self._answers: dict[str, str] = {}
         self.secrets: list[str] = []
@@ -45,12 +45,12 @@ class Expander:
         """The entry's own environment, once it is known."""
         self.kept: Collection[str] = ()
         """Names whose references are left for the server to fill in."""
-        folder = str(origin.folder)
+        folder = str(source.folder)
         self._built_in = {
             **dict.fromkeys(("workspaceFolder", "workspaceRoot", "CLAUDE_PLUGIN_ROOT", "CLAUDE_PROJECT_DIR"), folder),
             "workspacePath": folder,
-            "extensionPath": str(origin.path.parent),
-            "workspaceFolderBasename": origin.folder.name,
+            "extensionPath": str(source.path.parent),
+            "workspaceFolderBasename": source.folder.name,
             "userHome": str(Path.home()),
             "pathSeparator": os.sep,
             "/": os.sep,
@@ -67,7 +67,7 @@ class Expander:
         return files
 
     def _beside(self, name: str) -> str:
-        return os.path.join(self._origin.path.parent, os.path.expanduser(name))
+        return os.path.join(self._source.path.parent, os.path.expanduser(name))
 
     def _fill(self, found: re.Match[str]) -> str:
         groups = found.groupdict()
@@ -84,7 +84,7 @@ class Expander:
             self.secrets.append(value := self.variable(name))
             return value
         if kind == "file":
-            self.secrets.append(value := self._origin.pull(self._beside(name)).strip())
+            self.secrets.append(value := self._source.read_included(self._beside(name)).strip())
             return value
         if kind is None and name in self._built_in:
             return self._built_in[name]
@@ -97,7 +97,7 @@ class Expander:
         return self.variable(name)
 
     def _look_up(self, name: str) -> str | None:
-        tables = chain([self.own], map(self._origin.pull_env, self._origin.variable_files()), [os.environ])
+        tables = chain([self.own], map(self._source.read_env_file, self._source.variable_files()), [os.environ])
         return next((table[name] for table in tables if name in table), None)
 
     def variable(self, name: str) -> str:
@@ -122,7 +122,7 @@ class Expander:
         return self._answers[name]
 
     def _describe(self, name: str) -> ConfigInput:
-        declared = self._origin.inputs.get(name, {})
+        declared = self._source.inputs.get(name, {})
         options, default = declared.get("options"), declared.get("default")
         choices = (
             [each.get("value") if isinstance(each, dict) else each for each in options] if type(options) is list else []

@@ -13,7 +13,7 @@ from ..errors import ConfigError
 from .patterns import in_strict_syntax
 from .pointers import follow, locate, pointer
 
-__all__ = ["Fault", "SchemaError", "Validator", "follow"]
+__all__ = ["SchemaError", "SchemaFault", "Validator", "follow"]
 
 # A schema is refused past these: the parts that apply to one value, with every `$ref` written out, and the time
 # that its patterns take to compile.
@@ -42,7 +42,7 @@ class SchemaError(ConfigError):
         self.reason, self.path, self.uri = reason, tuple(path), uri
 
 
-class Fault(NamedTuple):
+class SchemaFault(NamedTuple):
     """One way in which a value does not fit. `value` is its part at `path`."""
 
     path: tuple[str | int, ...]
@@ -68,7 +68,7 @@ class Validator:
         }
         try:
             schema = plain(schema)
-            self._survey = _Survey(schema)
+            self._schema_index = _SchemaIndex(schema)
             deadline = monotonic() + MAX_PATTERN_SECONDS
 
             @cache
@@ -79,7 +79,7 @@ class Validator:
                 strict = in_strict_syntax(pattern)
                 return strict if _is_pattern(strict, options) else pattern
 
-            for node in self._survey.subschemas:
+            for node in self._schema_index.subschemas:
                 # Annotations, which only under draft 7 the library would check, refusing Base64 with line breaks.
                 node.pop("contentEncoding", None)
                 node.pop("contentMediaType", None)
@@ -87,40 +87,40 @@ class Validator:
                     node["pattern"] = usable(node["pattern"])
                 if isinstance(by_pattern := node.get("patternProperties"), dict):
                     node["patternProperties"] = {usable(pattern): each for pattern, each in by_pattern.items()}
-            for node, key, reference in self._survey.respelled:
+            for node, key, reference in self._schema_index.respelled:
                 node[key] = reference
             self._validator = jsonschema_rs.validator_for(schema, mask=mask, **options)
         except RecursionError:
             raise SchemaError("expensive", "it is nested too deeply") from None
         except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError) as error:
-            raise _refusal(error.message, getattr(error, "instance_path", ())) from None
+            raise _schema_error(error.message, getattr(error, "instance_path", ())) from None
         except SchemaError:
             raise
         except ValueError as error:  # past a limit of the library's own
             raise SchemaError("expensive", str(error)) from None
 
-    def faults(self, value: Any, limit: int = 1) -> list[Fault]:
+    def faults(self, value: Any, limit: int = 1) -> list[SchemaFault]:
         """Empty if the value fits. Where the faults would take too long to find, there is one, in less detail."""
-        survey = self._survey
+        index = self._schema_index
         try:
             if self._validator.is_valid(value):
                 return []
-            if limit > 1 and survey.is_cheap_to_explain(value):
+            if limit > 1 and index.is_cheap_to_explain(value):
                 return list(map(_fault, islice(self._validator.iter_errors(value), limit)))
-            if not survey.has_alternatives or survey.is_cheap_to_explain(value):
+            if not index.has_alternatives or index.is_cheap_to_explain(value):
                 self._validator.validate(value)
         except self._error as error:
             return [_fault(error)]
         except ValueError as error:
-            return [Fault((), str(error), value)]
-        return [Fault((), "it fits none of the schema's alternatives", value)]
+            return [SchemaFault((), str(error), value)]
+        return [SchemaFault((), "it fits none of the schema's alternatives", value)]
 
 
-def _fault(error: Any) -> Fault:
-    return Fault(tuple(error.instance_path), error.message, error.instance)
+def _fault(error: Any) -> SchemaFault:
+    return SchemaFault(tuple(error.instance_path), error.message, error.instance)
 
 
-def _refusal(message: str, path: Sequence[str | int]) -> SchemaError:
+def _schema_error(message: str, path: Sequence[str | int]) -> SchemaError:
     """The library tells these apart only in words."""
     if "Unknown meta-schema" in message:
         return SchemaError("dialect", message)
@@ -143,7 +143,7 @@ def _children(node: Any) -> Iterable[Any]:
     return node.values() if isinstance(node, dict) else node if isinstance(node, list) else ()
 
 
-class _Survey:
+class _SchemaIndex:
     """What a schema would cost. It is near enough for that: the validator is what reads a schema properly."""
 
     def __init__(self, root: Json) -> None:

@@ -24,7 +24,7 @@ _RULES: dict[str, Callable[[Any], bool]] = {
     ),
     "const default": lambda value: True,
 }
-_IS_SOUND = {keyword: rule for keywords, rule in _RULES.items() for keyword in keywords.split()}
+_IS_VALID = {keyword: rule for keywords, rule in _RULES.items() for keyword in keywords.split()}
 
 
 def types_of(node: Json) -> list[str]:
@@ -35,8 +35,8 @@ def types_of(node: Json) -> list[str]:
     return list(dict.fromkeys(each for each in named if each in _TYPES))
 
 
-def modern(old: Json) -> Json:
-    node = {key: each for key, each in old.items() if (_IS_SOUND[key](each) if key in _IS_SOUND else each is not None)}
+def modernize(old: Json) -> Json:
+    node = {key: each for key, each in old.items() if (_IS_VALID[key](each) if key in _IS_VALID else each is not None)}
     if isinstance(node.get("items"), list):
         node["prefixItems"], node["items"] = node["items"], node.pop("additionalItems", {})
     for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):

@@ -44,7 +44,7 @@ class Image(NamedTuple):
     data: str
 
 
-class Outcome(NamedTuple):
+class CallOutcome(NamedTuple):
     call: ModelCall
     parts: list[str | Image]
     is_error: bool
@@ -58,13 +58,13 @@ class Outcome(NamedTuple):
         return [part for part in self.parts if isinstance(part, Image)]
 
 
-def outcome_of(call: ModelCall, result: CallToolResult, image_types: Collection[str]) -> Outcome:
+def outcome_of(call: ModelCall, result: CallToolResult, image_types: Collection[str]) -> CallOutcome:
     """Never empty, and a failure is all text: providers refuse anything else."""
     accepted = () if result.is_error else image_types
     parts = [part for block in result.content for part in _parts(block, accepted) if part]
     if result.structured_content is not None and not result.text.strip():
         parts.append(dump(result.structured_content).decode())
-    return Outcome(call, parts or ["The tool gave no output."], result.is_error)
+    return CallOutcome(call, parts or ["The tool gave no output."], result.is_error)
 
 
 def _parts(block: Content, image_types: Collection[str]) -> Iterator[str | Image]:

@@ -6,14 +6,14 @@ from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
 from .._wire.codec import Json
-from .outcomes import Image, ModelCall, Outcome
+from .outcomes import CallOutcome, Image, ModelCall
 
 ProviderName: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 
 _COMMON_IMAGES = ("image/png", "image/jpeg", "image/webp")
 
 
-class Provider(ABC):
+class ProviderFormat(ABC):
     image_types: Collection[str] = (*_COMMON_IMAGES, "image/gif")
     """What it takes in a tool's result."""
     keywords: Collection[str] | None = None
@@ -33,16 +33,16 @@ class Provider(ABC):
     def call_in(self, item: Json) -> ModelCall | None: ...
 
     @abstractmethod
-    def answer(self, outcomes: list[Outcome]) -> list[Json]:
+    def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
         """What to add to the conversation."""
 
 
-def _marked(outcome: Outcome) -> str:
+def _text_with_error(outcome: CallOutcome) -> str:
     """OpenAI's results have no member that says that the tool failed."""
     return f"Error: {outcome.text}" if outcome.is_error else outcome.text
 
 
-class OpenAIChat(Provider):
+class OpenAIChat(ProviderFormat):
     takes_patterns = False  # it refuses some that JSON Schema allows, such as \p{L}
     image_types = ()
 
@@ -58,11 +58,11 @@ class OpenAIChat(Provider):
         function = item.get("function")
         return ModelCall(item["id"], function["name"], function.get("arguments")) if function else None
 
-    def answer(self, outcomes: list[Outcome]) -> list[Json]:
-        return [{"role": "tool", "tool_call_id": each.call.id, "content": _marked(each)} for each in outcomes]
+    def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": each.call.id, "content": _text_with_error(each)} for each in outcomes]
 
 
-class OpenAIResponses(Provider):
+class OpenAIResponses(ProviderFormat):
     takes_patterns = False
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
@@ -76,12 +76,12 @@ class OpenAIResponses(Provider):
         is_call = item.get("type") == "function_call"
         return ModelCall(item["call_id"], item["name"], item.get("arguments")) if is_call else None
 
-    def answer(self, outcomes: list[Outcome]) -> list[Json]:
+    def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
         return [
             {
                 "type": "function_call_output",
                 "call_id": each.call.id,
-                "output": list(map(self._part, each.parts)) if each.images else _marked(each),
+                "output": list(map(self._part, each.parts)) if each.images else _text_with_error(each),
             }
             for each in outcomes
         ]
@@ -92,7 +92,7 @@ class OpenAIResponses(Provider):
         return {"type": "input_image", "image_url": f"data:{part.mime_type};base64,{part.data}"}
 
 
-class Anthropic(Provider):
+class Anthropic(ProviderFormat):
     argument_names = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
@@ -104,7 +104,7 @@ class Anthropic(Provider):
     def call_in(self, item: Json) -> ModelCall | None:
         return ModelCall(item["id"], item["name"], item.get("input")) if item.get("type") == "tool_use" else None
 
-    def answer(self, outcomes: list[Outcome]) -> list[Json]:
+    def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
         results = [
             {
                 "type": "tool_result",
@@ -122,7 +122,7 @@ class Anthropic(Provider):
         return {"type": "image", "source": {"type": "base64", "media_type": part.mime_type, "data": part.data}}
 
 
-class Gemini(Provider):
+class Gemini(ProviderFormat):
     image_types = _COMMON_IMAGES
     keywords = frozenset(
         """
@@ -146,10 +146,10 @@ class Gemini(Provider):
         call = item.get("functionCall") or item.get("function_call") or (item if "name" in item else None)
         return ModelCall(call.get("id"), call["name"], call.get("args")) if call else None
 
-    def answer(self, outcomes: list[Outcome]) -> list[Json]:
+    def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
         return [{"role": "user", "parts": [{"function_response": self._response(each)} for each in outcomes]}]
 
-    def _response(self, outcome: Outcome) -> Json:
+    def _response(self, outcome: CallOutcome) -> Json:
         response = {
             "id": outcome.call.id,
             "name": outcome.call.name,
@@ -159,7 +159,7 @@ class Gemini(Provider):
         return {key: value for key, value in response.items() if value}
 
 
-PROVIDERS: dict[str, Provider] = {
+PROVIDERS: dict[str, ProviderFormat] = {
     "openai-chat": OpenAIChat(),
     "openai-responses": OpenAIResponses(),
     "anthropic": Anthropic(),

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._wire.codec import Json, dump
 from ..schemas import follow
-from .drafts import modern, types_of
+from .drafts import modernize, types_of
 
 # Past these, references are no longer written out, and nesting is cut.
 MAX_NODES, MAX_DEPTH = 5000, 40
@@ -17,8 +17,8 @@ _ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains"
 _ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
 _LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
 _TABLES = ("properties", "patternProperties", "dependentSchemas")
-_SPENT = {"$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor"}
-_SPENT |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems"}
+_DROPPED = {"$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor"}
+_DROPPED |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems"}
 _NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
 # Worth telling the model in words, where the keyword itself is not accepted.
 _PATTERNS = ("pattern", "patternProperties")
@@ -36,13 +36,13 @@ _ADVICE = (
 
 def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bool = True) -> Json:
     """A plain object schema in the 2020-12 dialect, with no references. `keywords` are the only ones to keep."""
-    root = _as_object(_Writer(schema).write(schema, (id(schema),), 0))
+    root = _as_object(_Inliner(schema).write(schema, (id(schema),), 0))
     if keywords is not None:
-        return _throughout(root, lambda node: _narrowed(node, keywords))
-    return root if patterns else _throughout(root, lambda node: _in_words(node, _PATTERNS))
+        return _map_subschemas(root, lambda node: _narrowed(node, keywords))
+    return root if patterns else _map_subschemas(root, lambda node: _in_words(node, _PATTERNS))
 
 
-class _Writer:
+class _Inliner:
     def __init__(self, root: Json) -> None:
         self._root = root
         self._room = MAX_NODES
@@ -55,7 +55,7 @@ class _Writer:
         if depth > MAX_DEPTH:
             return _outline(node)
         written: Json = {}
-        for key, value in modern(node).items():
+        for key, value in modernize(node).items():
             if key in _ONE:
                 is_switch = isinstance(value, bool) and key != "items"
                 written[key] = value if is_switch else self.write(value, inside, depth + 1)
@@ -65,12 +65,12 @@ class _Writer:
             elif key in _TABLES:
                 named = value.items() if isinstance(value, dict) else ()  # PHP writes an empty object as []
                 written[key] = {name: self.write(each, inside, depth + 1) for name, each in named}
-            elif key not in _SPENT:
+            elif key not in _DROPPED:
                 written[key] = value
         if isinstance(target := self._resolve(node.get("$ref")), dict):
             is_cut = inside.count(id(target)) > 1 or self._room <= 0  # a recursive schema is shown two levels deep
             referred = _outline(target) if is_cut else self.write(target, (*inside, id(target)), depth + 1)
-            written = _both(referred, written)
+            written = _merged(referred, written)
         if "array" in types_of(written):
             written.setdefault("items", {})
         return written
@@ -87,16 +87,16 @@ class _Writer:
 
 
 def _outline(node: Json) -> Json:
-    kept = {key: value for key, value in modern(node).items() if key in ("type", "description")}
+    kept = {key: value for key, value in modernize(node).items() if key in ("type", "description")}
     return kept | ({"items": {}} if "array" in types_of(kept) else {})
 
 
-def _both(first: Json, second: Json) -> Json:
+def _merged(first: Json, second: Json) -> Json:
     """One schema for two that both apply. Where they clash, the second speaks."""
     merged = first | second
     if "properties" in first and "properties" in second:
         merged["properties"] = first["properties"] | {
-            name: _both(first["properties"].get(name, {}), each) for name, each in second["properties"].items()
+            name: _merged(first["properties"].get(name, {}), each) for name, each in second["properties"].items()
         }
     if "required" in first and "required" in second:
         merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
@@ -107,7 +107,7 @@ def _as_object(schema: Json) -> Json:
     """Providers want `type: object` and `properties` at the root, and no choice there."""
     root = {key: value for key, value in schema.items() if key not in _NOT_AT_ROOT}
     for part in schema.get("allOf", ()):
-        root = _both(_as_object(part), root)
+        root = _merged(_as_object(part), root)
     for choice in ("anyOf", "oneOf"):
         branches = [_as_object(each) for each in schema.get(choice, ()) if "object" in (types_of(each) or ["object"])]
         if branches:
@@ -129,12 +129,12 @@ def _with_choice(root: Json, branches: list[Json]) -> Json:
             properties[name] = {"anyOf": [first, *others]} if others else first
     needs = [branch.get("required", []) for branch in branches]
     common = [name for name in needs[0] if all(name in each for each in needs)]
-    merged = _both({"properties": properties} | ({"required": common} if common else {}), root)
-    ways = list(dict.fromkeys(_way(branch, common, properties) for branch in branches))
-    return _advised(merged, f"Give {', or '.join(way or 'none of these' for way in ways)}.") if any(ways) else merged
+    merged = _merged({"properties": properties} | ({"required": common} if common else {}), root)
+    ways = list(dict.fromkeys(_branch_summary(branch, common, properties) for branch in branches))
+    return _with_note(merged, f"Give {', or '.join(way or 'none of these' for way in ways)}.") if any(ways) else merged
 
 
-def _way(branch: Json, common: list[str], merged: Json) -> str:
+def _branch_summary(branch: Json, common: list[str], merged: Json) -> str:
     """What sets a branch apart: the values that choose it, and what else it requires."""
     tags = {}
     for name, each in branch["properties"].items():
@@ -145,7 +145,7 @@ def _way(branch: Json, common: list[str], merged: Json) -> str:
     return " and ".join([*tags.values(), *rest])
 
 
-def _advised(node: Json, advice: str) -> Json:
+def _with_note(node: Json, advice: str) -> Json:
     return node | {"description": f"{node.get('description', '')} {advice}".strip()}
 
 
@@ -154,14 +154,14 @@ def _in_words(node: Json, keys: Collection[str]) -> Json:
     if not (said := [f"{key}: {dump(node[key]).decode()}" for key in keys if key in node]):
         return node
     gone = {*keys, "additionalProperties"} if "patternProperties" in node else keys  # which would now forbid too much
-    return _advised({key: value for key, value in node.items() if key not in gone}, f"({', '.join(said)})")
+    return _with_note({key: value for key, value in node.items() if key not in gone}, f"({', '.join(said)})")
 
 
 def _narrowed(node: Json, keywords: Collection[str]) -> Json:
     while "allOf" in node:
         parts, node = node["allOf"], {key: value for key, value in node.items() if key != "allOf"}
         for part in parts:
-            node = _both(part, node)
+            node = _merged(part, node)
     if "const" in node:
         node = node | {"enum": [node["const"]]}
     is_plain_enum = all(type(each) in (str, int, float) for each in node.get("enum", ()))
@@ -172,14 +172,14 @@ def _narrowed(node: Json, keywords: Collection[str]) -> Json:
     return kept
 
 
-def _throughout(node: Json, change: Callable[[Json], Json]) -> Json:
+def _map_subschemas(node: Json, change: Callable[[Json], Json]) -> Json:
     """Change a schema that has been written out, and then each one inside it."""
     changed = dict(change(node))
     for key, value in changed.items():
         if key in _LISTS:
-            changed[key] = [_throughout(each, change) for each in value]
+            changed[key] = [_map_subschemas(each, change) for each in value]
         elif key in _TABLES:
-            changed[key] = {name: _throughout(each, change) for name, each in value.items()}
+            changed[key] = {name: _map_subschemas(each, change) for name, each in value.items()}
         elif key in _ONE and isinstance(value, dict):
-            changed[key] = _throughout(value, change)
+            changed[key] = _map_subschemas(value, change)
     return changed

@@ -13,7 +13,7 @@ from ..hub.base import BaseHub
 from ..hub.hub import AsyncHub, Hub
 from ..hub.names import public_names
 from . import schemas
-from .outcomes import ModelCall, Outcome, outcome_of
+from .outcomes import CallOutcome, ModelCall, outcome_of
 from .providers import PROVIDERS, ProviderName
 from .sources import ClientTools, HubTools
 
@@ -85,12 +85,12 @@ class _BaseToolbox:
             wanted = f"a response of {self._name}, its message, or a list of its tool calls"
             raise ConfigError(f"run() takes {wanted}. This {type(reply).__name__} is none of those.") from None
 
-    async def _perform(self, call: ModelCall, options: CallOptions) -> Outcome:
+    async def _perform(self, call: ModelCall, options: CallOptions) -> CallOutcome:
         try:
             result = await self._tools.call(call.name, call.read_arguments(), self._real_names, options)
             return outcome_of(call, result, self._image_types)
         except McpError as error:
-            return Outcome(call, [str(error)], is_error=True)
+            return CallOutcome(call, [str(error)], is_error=True)
 
 
 class AsyncToolbox(_BaseToolbox):

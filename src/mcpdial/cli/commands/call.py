@@ -5,18 +5,18 @@ import click
 
 from ... import CallToolResult, Client, OutputValidationError, ServerError, ToolError
 from .. import completing
-from ..arguments import Given
+from ..arguments import GivenArguments
 from ..observing import show_progress
 from ..options import ALL, Options, output_option, server_argument, with_options
 from ..output import as_json, show_json, status
-from ..results import Part, check_destination, deliver, masked, part_of
+from ..results import ContentPart, check_destination, emit_result, masked, part_of
 from ..schemas import Schema
 from ..server import find_server
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("tool", shell_complete=completing.offered("tools"))
+@click.argument("tool", shell_complete=completing.names_of("tools"))
 @click.argument("pairs", metavar="[NAME=VALUE | NAME:=JSON]...", nargs=-1)
 @click.option("--file", "files", metavar="NAME=PATH", multiple=True, help="Take a value from a file, or - for stdin.")
 @click.option("--args", "whole", metavar="JSON", help="The arguments as a JSON object, or - for stdin.")
@@ -44,7 +44,7 @@ def command(
       echo '{"a": 2, "b": 3}' | mcpdial call demo add --args -
       mcpdial call https://example.com/mcp chart 'points:=[1, 2]' -o chart.png
     """
-    given = Given(pairs, files, whole)
+    given = GivenArguments(pairs, files, whole)
     check_destination(output)
     found = find_server(server, options)
     found.check_allowed(tool)
@@ -57,7 +57,7 @@ def command(
             result = client.call_tool(tool, arguments, on_progress=show_progress)
         except OutputValidationError as error:
             if error.result is not None:  # the tool has run, so what it said must not be lost
-                deliver(error.result, partial(_parts, error.result), output, is_json=options.json)
+                emit_result(error.result, partial(_parts, error.result), output, is_json=options.json)
             raise
         if result.is_error:
             status()
@@ -66,7 +66,7 @@ def command(
                 show_json(result.to_dict())
             reason = result.text or "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
             raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
-        deliver(result, partial(_parts, result), output, is_json=options.json)
+        emit_result(result, partial(_parts, result), output, is_json=options.json)
 
 
 def _schema_if_any(client: Client, name: str) -> object:
@@ -75,8 +75,8 @@ def _schema_if_any(client: Client, name: str) -> object:
     return None
 
 
-def _parts(result: CallToolResult) -> list[Part]:
+def _parts(result: CallToolResult) -> list[ContentPart]:
     parts = list(map(part_of, result.content))
     if result.structured_content is not None and not result.text:
-        parts.append(Part(as_json(result.structured_content)))
+        parts.append(ContentPart(as_json(result.structured_content)))
     return parts

@@ -11,7 +11,7 @@ from ..layout import heading, paragraph, table
 from ..options import ALL, Options, server_argument, with_options
 from ..output import Styled, as_json, one_line, show, show_json
 from ..schemas import Schema, signature
-from ..server import Server, find_server, is_name
+from ..server import SelectedServer, find_server, is_name
 
 MAX_FIELDS = 500
 _HINTS = {
@@ -28,7 +28,7 @@ _LIMITS = (
 
 @with_options(*ALL)
 @server_argument
-@click.argument("tool", shell_complete=completing.offered("tools"))
+@click.argument("tool", shell_complete=completing.names_of("tools"))
 def command(options: Options, server: str, tool: str) -> None:
     """Show one tool in full, with an example call.
 
@@ -78,7 +78,7 @@ def _fields(schema: Schema, prefix: str = "", outer: tuple[int, ...] = ()) -> It
         yield from _fields(field.items, f"{prefix}{name}[].", (*outer, identity))
 
 
-def _where(typed: str, server: Server, options: Options) -> list[str]:
+def _where(typed: str, server: SelectedServer, options: Options) -> list[str]:
     """The server as it was typed, unless that holds a secret."""
     config = ["--config", options.config] if options.config else []
     is_public = is_name(typed) or not ("***" in str(server.target) or str(server.target).endswith("..."))

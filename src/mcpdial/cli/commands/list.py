@@ -5,7 +5,7 @@ import click
 from ... import Client, Prompt, Resource, ResourceTemplate, ServerError, Tool
 from ..layout import catalogue
 from ..options import ALL, Options, server_argument, with_options
-from ..output import Styled, is_terminal, one_line, say, show_json
+from ..output import Styled, eprint, is_terminal, one_line, show_json
 from ..schemas import Schema, prompt_schema, signature
 from ..server import NO_TOOLS_DECLARED, find_server
 
@@ -35,16 +35,16 @@ def command(options: Options, server: str, kind: str) -> None:
         elif kind in declared:
             lists = {kind: [*(found.tools(client) if kind == "tools" else client.list_prompts())]}
         if is_undeclared := kind == "tools" and kind not in declared:
-            say(NO_TOOLS_DECLARED)
+            eprint(NO_TOOLS_DECLARED)
         if options.json:
             show_json({key: [each.to_dict() for each in items] for key, items in lists.items()})
             return
         rows = [_row(each) for items in lists.values() for each in items]
         catalogue(rows, ["URI", "TYPE", "DESCRIPTION"] if kind == "resources" else [kind[:-1].upper(), "DESCRIPTION"])
         if not rows and not is_undeclared:
-            say(f"The server has no {kind}.")
+            eprint(f"The server has no {kind}.")
         if kind == "tools" and is_terminal(sys.stdout) and (others := [each for each in declared if each != kind]):
-            say([(f"\nThe server also offers {' and '.join(others)}: mcpdial list SERVER {others[0]}", "dim")])
+            eprint([(f"\nThe server also offers {' and '.join(others)}: mcpdial list SERVER {others[0]}", "dim")])
 
 
 def _templates(client: Client) -> list[ResourceTemplate]:

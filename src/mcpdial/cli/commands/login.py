@@ -11,7 +11,7 @@ import click
 from ... import ConfigError
 from ...auth import OAuth, login, logout
 from ..forms import ask_for_secret
-from ..logins import KEY_FILES, has_own_credentials, make_oauth, over_http, recall, remember, without_key
+from ..logins import KEY_FILES, has_own_credentials, load_options, make_oauth, over_http, save_options, without_key
 from ..options import OUTPUT, TLS, Options, server_argument, with_options
 from ..output import can_ask, show, show_json
 from ..server import find_server
@@ -63,13 +63,13 @@ def command(options: Options, server: str, **given: Any) -> None:
     target = over_http(found.target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")
-    before, changes = recall(target), _settings(given)
+    before, changes = load_options(target), _settings(given)
     settings = changes if changes.keys() & {"client_id", "client_metadata_url"} else before | changes
     patience: dict[str, Any] = {"login_timeout": options.timeout} if options.timeout else {}
     target.auth = _checked(settings | patience)
     with _stdout_on_stderr():
         login(target, **found.options)
-    remember(target, settings)
+    save_options(target, settings)
     if before.get("client_id") != settings.get("client_id"):  # or the other client's tokens would stay for good
         target.auth = make_oauth(without_key(before))
         logout(target, revoke=False)  # a provider may end the new tokens with the old

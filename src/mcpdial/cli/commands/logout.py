@@ -4,7 +4,7 @@ from ... import AuthError, ConfigError
 from ..._logs import logger
 from ...auth.commands import end_login
 from ..failures import message_of
-from ..logins import make_oauth, over_http, recall, remember, without_key
+from ..logins import load_options, make_oauth, over_http, save_options, without_key
 from ..options import TLS, Options, server_argument, with_options
 from ..output import show, show_json
 from ..server import find_server
@@ -23,13 +23,13 @@ def command(options: Options, server: str, no_revoke: bool) -> None:
       mcpdial logout https://example.com/mcp
     """
     target = over_http(find_server(server, options, with_login=False).target)
-    settings = recall(target)
+    settings = load_options(target)
     try:
         target.auth = make_oauth(settings)
     except ConfigError:
         target.auth = make_oauth(without_key(settings))
     had_login, problems = end_login(target, revoke=not no_revoke)
-    remember(target, {})
+    save_options(target, {})
     for problem in problems:
         logger.warning("%s", message_of(AuthError(problem)))
     if options.json:

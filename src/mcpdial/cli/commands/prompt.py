@@ -2,18 +2,18 @@ import click
 
 from ... import ConfigError
 from .. import completing
-from ..arguments import Given
+from ..arguments import GivenArguments
 from ..failures import unknown
 from ..observing import show_progress
 from ..options import ALL, Options, output_option, server_argument, with_options
-from ..results import check_destination, deliver, part_of
+from ..results import check_destination, emit_result, part_of
 from ..schemas import prompt_schema
 from ..server import find_server
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("name", shell_complete=completing.offered("prompts"))
+@click.argument("name", shell_complete=completing.names_of("prompts"))
 @click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
 @click.option("--file", "files", metavar="NAME=PATH", multiple=True, help="Take a value from a file, or - for stdin.")
 @output_option
@@ -27,7 +27,7 @@ def command(
       mcpdial prompt demo review code='x = 1'
       mcpdial prompt demo review --file code=main.rs language=rust
     """
-    given = Given(pairs, files)
+    given = GivenArguments(pairs, files)
     check_destination(output)
     with find_server(server, options).connect() as client:
         prompts = {each.name: each for each in client.list_prompts()}
@@ -36,4 +36,6 @@ def command(
         arguments = given.fit(name, prompt_schema(prompts[name].arguments))
         result = client.get_prompt(name, arguments, on_progress=show_progress)
         messages = result.messages
-        deliver(result, lambda: [part_of(each.content, each.role) for each in messages], output, is_json=options.json)
+        emit_result(
+            result, lambda: [part_of(each.content, each.role) for each in messages], output, is_json=options.json
+        )

@@ -5,13 +5,13 @@ from .. import completing
 from ..failures import suggestion
 from ..observing import show_progress
 from ..options import ALL, Options, output_option, server_argument, with_options
-from ..results import check_destination, deliver, part_of
+from ..results import check_destination, emit_result, part_of
 from ..server import find_server
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("uri", shell_complete=completing.offered("resources"))
+@click.argument("uri", shell_complete=completing.names_of("resources"))
 @output_option
 def command(options: Options, server: str, uri: str, output: str | None) -> None:
     """Read a resource.
@@ -32,7 +32,7 @@ def command(options: Options, server: str, uri: str, output: str | None) -> None
             if hint := _nearest(client, uri):
                 error.add_note(hint)
             raise
-        deliver(result, lambda: list(map(part_of, result.contents)), output, is_json=options.json)
+        emit_result(result, lambda: list(map(part_of, result.contents)), output, is_json=options.json)
 
 
 def _nearest(client: Client, uri: str) -> str:

@@ -12,7 +12,7 @@ from ..configs import config_files, lacks_approval, short_path
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
-from ..output import Styled, counted, say, show, show_json, status
+from ..output import Styled, counted, eprint, show, show_json, status
 from ..server import adjusted, configured, era_of
 
 PING_TIMEOUT = 20.0
@@ -21,7 +21,7 @@ _COLOURS = {"ok": "green", "failed": "red", "broken": "red", "unapproved": "yell
 
 
 @dataclass
-class _Row:
+class _ServerRow:
     entry: ConfigEntry
     state: str
     problem: str | None = None
@@ -61,15 +61,15 @@ def command(options: Options, ping: bool) -> int:
     else:
         _show(rows)
         for each in unreadable:
-            say([("mcpdial warning: ", "yellow"), (each["problem"], "")])
+            eprint([("mcpdial warning: ", "yellow"), (each["problem"], "")])
         if any(row.state == "unapproved" for row in rows):
-            say("\nA project's servers run only once you approve them: mcpdial trust")
+            eprint("\nA project's servers run only once you approve them: mcpdial trust")
         if not rows:
-            say("No servers are configured. SERVER can also be a URL, 'stdio:COMMAND LINE' or demo.")
+            eprint("No servers are configured. SERVER can also be a URL, 'stdio:COMMAND LINE' or demo.")
     return next((row.exit_status for row in rows if row.exit_status), 0)
 
 
-def _rows(files: list[ConfigFile], taken: set[str]) -> list[_Row]:
+def _rows(files: list[ConfigFile], taken: set[str]) -> list[_ServerRow]:
     rows = []
     for file in files:
         is_unapproved = bool(file.entries) and lacks_approval(file)
@@ -81,15 +81,15 @@ def _rows(files: list[ConfigFile], taken: set[str]) -> list[_Row]:
                 "unapproved": is_unapproved,
             }
             state = next((each for each in states if states[each]), "configured")
-            rows.append(_Row(entry, state, entry.problem or entry.disabled_reason))
+            rows.append(_ServerRow(entry, state, entry.problem or entry.disabled_reason))
             taken.add(name)
     return rows
 
 
-async def _ping_all(rows: list[_Row], options: Options) -> None:
+async def _ping_all(rows: list[_ServerRow], options: Options) -> None:
     turns = asyncio.Semaphore(PINGS_AT_ONCE)
 
-    async def ping(row: _Row) -> None:
+    async def ping(row: _ServerRow) -> None:
         async with turns:
             try:
                 server = adjusted(configured(row.entry.resolve()), options)
@@ -109,7 +109,7 @@ async def _round_trip(client: AsyncClient) -> float:
     return perf_counter() - start
 
 
-def _show(rows: list[_Row]) -> None:
+def _show(rows: list[_ServerRow]) -> None:
     for number, (path, group) in enumerate(groupby(rows, lambda row: row.entry.path)):
         if number:
             show()
@@ -122,7 +122,7 @@ def _show(rows: list[_Row]) -> None:
             paragraph([(f"{row.entry.name}: ", _COLOURS.get(row.state, "dim")), (row.problem, "")])
 
 
-def _cells(row: _Row) -> list[Styled]:
+def _cells(row: _ServerRow) -> list[Styled]:
     return [
         [(row.entry.name, "cyan")],
         "" if row.state == "configured" else [(row.state, _COLOURS.get(row.state, "dim"))],

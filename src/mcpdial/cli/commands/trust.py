@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from ... import Approvals, ConfigError, find_configs, read_config
-from ..configs import present, short_path, user_agrees
+from ..configs import short_path, show_servers, user_agrees
 from ..options import Options, with_options
 from ..output import can_ask, show, show_json
 
@@ -43,7 +43,7 @@ def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
     for config in [] if revoke else found:
         is_new = approvals.state(config) != "approved"
         if is_new and (not options.json or (can_ask() and not yes)):
-            present(config)
+            show_servers(config)
         if is_agreed := not is_new or yes or not can_ask() or user_agrees():
             approvals.approve(config)
         outcomes[str(config.path)] = "approved" if is_agreed else "not approved"

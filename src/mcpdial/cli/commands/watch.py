@@ -7,7 +7,7 @@ from ... import CapabilityError, Event
 from ..._logs import logger
 from .. import completing
 from ..options import ALL, Options, server_argument, with_options
-from ..output import as_json, one_line, say, show, show_safe
+from ..output import as_json, eprint, one_line, show, show_safe
 from ..server import find_server
 
 _LISTS = {"tools": "tools", "prompts": "prompts", "resource_list": "resources"}
@@ -15,7 +15,7 @@ _LISTS = {"tools": "tools", "prompts": "prompts", "resource_list": "resources"}
 
 @with_options(*ALL)
 @server_argument
-@click.argument("uris", metavar="[URI]...", nargs=-1, shell_complete=completing.offered("resources"))
+@click.argument("uris", metavar="[URI]...", nargs=-1, shell_complete=completing.names_of("resources"))
 @click.option("-n", "--count", type=click.IntRange(1), metavar="N", help="Stop after so many events.")
 def command(options: Options, server: str, uris: tuple[str, ...], count: int | None) -> None:
     """Print change events as they come, until Ctrl-C.
@@ -39,7 +39,7 @@ def command(options: Options, server: str, uris: tuple[str, ...], count: int | N
             )
         if refused := [uri for uri in uris if uri not in watched]:
             logger.warning("The server does not report changes to %s.", ", ".join(refused))
-        say(as_json({"watching": watched}) if options.json else [(f"Watching {', '.join(watched)}.", "dim")])
+        eprint(as_json({"watching": watched}) if options.json else [(f"Watching {', '.join(watched)}.", "dim")])
         for event in islice(events, count):
             _show(event, is_json=options.json)
 

@@ -16,24 +16,24 @@ FUNCTION_TIMEOUT = 60.0
 HEADER_SAFE = re.compile(r"[!-~]+")
 
 
-def failure(host: AuthContext, text: str, status: int | None = None) -> AuthError:
-    return AuthError(f"{host.name}: {host.secrets.quote(text)}", status=status)
+def auth_error(context: AuthContext, text: str, status: int | None = None) -> AuthError:
+    return AuthError(f"{context.name}: {context.secrets.quote(text)}", status=status)
 
 
-async def ask(
-    host: AuthContext, what: str, function: Callable[..., Any], *args: Any, seconds: float | None = None
+async def call_user(
+    context: AuthContext, what: str, function: Callable[..., Any], *args: Any, seconds: float | None = None
 ) -> Any:
     """Run a function of the user's. Its failure must not be taken for one of the network's."""
     seconds = seconds or FUNCTION_TIMEOUT
     try:
         async with asyncio.timeout(seconds) as limit:
-            return await host.call_user(function, *args)
+            return await context.call_user(function, *args)
     except Exception as error:
         if limit.expired():
-            raise failure(host, f"{what} did not return within {seconds:g} s.") from None
+            raise auth_error(context, f"{what} did not return within {seconds:g} s.") from None
         said = f"{type(error).__name__}: {error}"
         # A database's error may quote what it was given, and a traceback would show that unmasked.
-        raise failure(host, f"{what} failed: {said}") from (error if host.secrets.mask(said) == said else None)
+        raise auth_error(context, f"{what} failed: {said}") from (error if context.secrets.mask(said) == said else None)
 
 
 def check_source(source: object, what: str) -> None:
@@ -51,21 +51,21 @@ def clean_token(token: object, what: str) -> str:
     return token
 
 
-async def consult(host: AuthContext, source: TokenSource, what: str) -> object:
+async def query_source(context: AuthContext, source: TokenSource, what: str) -> object:
     """A file is read, and a function called, each time: they are how tokens get replaced."""
     if isinstance(source, os.PathLike):
         return read_file(source, what)
-    return await ask(host, f"the function for {what}", source) if callable(source) else source
+    return await call_user(context, f"the function for {what}", source) if callable(source) else source
 
 
-def admit_token(host: AuthContext, given: object, what: str) -> str:
-    token = clean_token(given, f"{host.name}: {what}")
-    host.secrets.add(token)
+def accept_token(context: AuthContext, given: object, what: str) -> str:
+    token = clean_token(given, f"{context.name}: {what}")
+    context.secrets.add(token)
     return token
 
 
-async def read_token(host: AuthContext, source: TokenSource, what: str) -> str:
-    return admit_token(host, await consult(host, source, what), what)
+async def read_token(context: AuthContext, source: TokenSource, what: str) -> str:
+    return accept_token(context, await query_source(context, source, what), what)
 
 
 def read_file(path: os.PathLike[str], what: str) -> str:

@@ -1,7 +1,7 @@
 """Keeps one connection supplied with a token: presents it, renews it, and answers the server's challenges.
 
-A request with a live token takes no lock. Whatever changes the token takes `_turn`, which keeps out this
-connection's other tasks, and then the vault's lock, which keeps out other clients and processes.
+A request with a live token takes no lock. Whatever changes the token takes `_lock`, which keeps out this
+connection's other tasks, and then the repository's lock, which keeps out other clients and processes.
 """
 
 import asyncio
@@ -21,12 +21,12 @@ from ..errors import AuthError, McpError
 from ..transports.auth import REFUSALS, AuthContext, Authorizer
 from ..transports.targets import Http
 from .challenge import Challenge, parse_challenge
+from .context import auth_error
 from .discovery import default_provider, discover
 from .grant import Grant
-from .host import failure
 from .network import Network
-from .records import Login, Provider, Resource
-from .signing import Prover, new_dpop_key
+from .records import Login, ProviderMetadata, ResourceMetadata
+from .signing import DpopSigner, new_dpop_key
 from .tokens import TokenEndpoint, nonce_of
 
 # For one request.
@@ -34,96 +34,96 @@ MAX_RESENDS, MAX_STEP_UPS = 10, 2
 # After a failed renewal, and after a new login that the server would not take.
 RENEW_AGAIN_AFTER, LOGIN_AGAIN_AFTER = 10.0, 60.0
 # One call may be several requests, and a person who has said no must not be asked for each.
-REST_AFTER_FAILURE = 2.0
+SHARE_FAILURE_FOR = 2.0
 # How long a caller with a live token waits for the next one.
-EARLY_PATIENCE = 3.0
+EARLY_RENEWAL_WAIT = 3.0
 
 
-class Keeper(Authorizer):
-    """With `afresh`, it ignores the stored login and gets a new one, whether or not the server asks."""
+class TokenManager(Authorizer):
+    """With `force_login`, it ignores the stored login and gets a new one, whether or not the server asks."""
 
-    def __init__(self, grant: Grant, target: Http, peer: AuthContext, *, afresh: bool = False) -> None:
+    def __init__(self, grant: Grant, target: Http, context: AuthContext, *, force_login: bool = False) -> None:
         self._grant = grant
-        self._peer = peer
-        self._afresh = afresh
-        self._network = Network(target, peer, grant.own_hosts)
+        self._context = context
+        self._force_login = force_login
+        self._network = Network(target, context, grant.own_hosts)
         self._endpoint = TokenEndpoint(self._network, grant)
-        self._vault = grant.vault(peer, target.url)
-        self._turn = asyncio.Lock()
-        self._is_loaded = afresh
+        self._repository = grant.repository(context, target.url)
+        self._lock = asyncio.Lock()
+        self._is_loaded = force_login
         self._login: Login | None = None
         self._headers: dict[str, str] = {}
-        self._prover: Prover | None = None
+        self._dpop: DpopSigner | None = None
         self._nonce: str | None = None
-        self._due = 0.0
+        self._check_at = 0.0
         """When the token next needs attention."""
         self._renewal: asyncio.Task[None] | None = None
-        self._dead_end: dict[str, str] = {}
+        self._unrenewable: dict[str, str] = {}
         """The access token of a stored login that cannot be renewed, and why."""
-        self._on_trial_until = 0.0
+        self._unconfirmed_until = 0.0
         """Set from a new login until the server takes its token."""
         self._failure: tuple[Challenge, AuthError] | None = None
-        self._rest_until = 0.0
+        self._share_failure_until = 0.0
 
     # Presenting the token.
 
     async def headers(self, method: str, url: URL) -> Mapping[str, str]:
-        if time.time() >= self._due:
-            await self._catch_up()
-        if self._prover is None or self._login is None:
+        if time.time() >= self._check_at:
+            await self._load_or_renew()
+        if self._dpop is None or self._login is None:
             return self._headers
-        return {**self._headers, "DPoP": self._prover.proof(method, url, self._nonce, self._login.access_token)}
+        return {**self._headers, "DPoP": self._dpop.proof(method, url, self._nonce, self._login.access_token)}
 
     async def credential(self) -> str | None:
-        if time.time() >= self._due:
-            await self._catch_up()
+        if time.time() >= self._check_at:
+            await self._load_or_renew()
         return self._headers.get("Authorization")
 
     def _use(self, login: Login | None) -> None:
-        self._prover = Prover(login.dpop_key) if login and login.dpop_key and login.scheme == "DPoP" else None
-        self._login, self._due = login, (login and login.renew_at) or math.inf
+        self._dpop = DpopSigner(login.dpop_key) if login and login.dpop_key and login.scheme == "DPoP" else None
+        self._login, self._check_at = login, (login and login.renew_at) or math.inf
         self._headers = {"Authorization": f"{login.scheme} {login.access_token}"} if login else {}
         for secret in login.secrets if login else ():
-            self._peer.secrets.add(secret)
+            self._context.secrets.add(secret)
 
     async def _latest(self) -> Login | None:
-        return next(filter(self._grant.accepts, await self._vault.load()), None)
+        return next(filter(self._grant.accepts, await self._repository.load()), None)
 
     async def _find(self, like: Login) -> Login | None:
-        login = await self._vault.find(like)
+        login = await self._repository.find(like)
         return login if login and self._grant.accepts(login) else None
 
     # Renewing it.
 
-    async def _catch_up(self) -> None:
+    async def _load_or_renew(self) -> None:
         if not self._is_loaded:
-            async with self._turn:
+            async with self._lock:
                 if not self._is_loaded:
                     self._use(await self._latest())
                     self._is_loaded = True
-        if self._login is not None and time.time() >= self._due:
+        if self._login is not None and time.time() >= self._check_at:
             is_expired = self._login.is_expired
             if self._renewal is None or self._renewal.done():
-                self._renewal = self._peer.spawn(self._renew_in_time(self._login))
+                self._renewal = self._context.spawn(self._renew_in_time(self._login))
             elif not is_expired:
                 return
             # One caller waits even with a live token, or a short program could end before the new one is saved.
-            await asyncio.wait([self._renewal], timeout=None if is_expired else EARLY_PATIENCE)
+            await asyncio.wait([self._renewal], timeout=None if is_expired else EARLY_RENEWAL_WAIT)
 
     async def _renew_in_time(self, login: Login) -> None:
         """If this fails the old token goes out, and the server's challenge brings the error to a caller."""
         try:
-            async with self._turn:
+            async with self._lock:
                 if self._login is login:
                     await self._renew(login)
         except McpError as error:
             logger.warning("Could not renew a token: %s", error)
         if self._login is login:
-            self._due = time.time() + RENEW_AGAIN_AFTER
+            self._check_at = time.time() + RENEW_AGAIN_AFTER
 
-    async def _renew(self, like: Login, *, may_spend: bool = True) -> str | None:
+    async def _renew(self, like: Login, *, may_request: bool = True) -> str | None:
         """Take over a newer token from the store, or else ask for one. Says which, or None for neither."""
-        async with self._vault.locked():
+        async with self._repository.locked():
             stored = await self._find(like)
             if stored is None:  # the user has logged out
                 self._use(None)
@@ -131,24 +131,24 @@ class Keeper(Authorizer):
             if stored.supersedes(self._login):
                 self._use(stored)
                 return "shared"
-            if not may_spend or stored.access_token in self._dead_end:
+            if not may_request or stored.access_token in self._unrenewable:
                 return None
             # Once a refresh token has been sent, the answer holds the only good one.
-            work = self._spend(replace(stored, provider=like.provider))
+            work = self._request_renewal(replace(stored, provider=like.provider))
             return await (uninterrupted(work) if stored.refresh_token else work)
 
-    async def _spend(self, stored: Login) -> str | None:
+    async def _request_renewal(self, stored: Login) -> str | None:
         outcome = await self._grant.renew(self._endpoint, stored)
         if isinstance(outcome, str):
-            logger.info("%s: the login cannot be renewed: %s", self._peer.name, outcome)
-            self._dead_end = {stored.access_token: outcome}
+            logger.info("%s: the login cannot be renewed: %s", self._context.name, outcome)
+            self._unrenewable = {stored.access_token: outcome}
             return None
-        await self._keep(outcome)
+        await self._save_and_use(outcome)
         return "renewed"
 
-    async def _keep(self, login: Login) -> None:
+    async def _save_and_use(self, login: Login) -> None:
         try:
-            await self._vault.save(login)
+            await self._repository.save(login)
         except AuthError:
             # Other programs need the token too, and an early renewal is another try at saving.
             login = replace(login, renew_at=time.time() + RENEW_AGAIN_AFTER)
@@ -159,11 +159,11 @@ class Keeper(Authorizer):
     # Answering challenges.
 
     def is_challenge(self, response: ClientResponse) -> bool:
-        if self._prover is not None and "DPoP-Nonce" in response.headers:
+        if self._dpop is not None and "DPoP-Nonce" in response.headers:
             self._nonce = nonce_of(response.headers)
-        if self._on_trial_until and response.status != 401 and self._is_current(response):
-            self._on_trial_until = 0
-        return response.status in REFUSALS or (self._afresh and response.status < 500)
+        if self._unconfirmed_until and response.status != 401 and self._is_current(response):
+            self._unconfirmed_until = 0
+        return response.status in REFUSALS or (self._force_login and response.status < 500)
 
     def _is_current(self, response: ClientResponse) -> bool:
         """Whether the request had the token that is in use now, if there is one."""
@@ -171,114 +171,118 @@ class Keeper(Authorizer):
 
     async def recover(self, response: ClientResponse, tried: list[str], *, may_prompt: bool) -> bool:
         challenge = parse_challenge(", ".join(response.headers.getall("WWW-Authenticate", ())))
-        if len(tried) >= MAX_RESENDS or not (response.status == 401 or challenge.lacks_scope or self._afresh):
+        if len(tried) >= MAX_RESENDS or not (response.status == 401 or challenge.lacks_scope or self._force_login):
             return False
-        if "use_dpop_nonce" in challenge.errors and self._prover is not None:
+        if "use_dpop_nonce" in challenge.errors and self._dpop is not None:
             tried.append("nonce")
             return True
         earlier = self._failure
-        async with self._turn:
+        async with self._lock:
             if not self._is_current(response):
                 tried.append("shared")
                 return True
             # Those who waited for a login share its failure, rather than each open a browser.
-            is_shared = self._failure is not earlier or time.monotonic() < self._rest_until
+            is_shared = self._failure is not earlier or time.monotonic() < self._share_failure_until
             if is_shared and self._failure is not None and self._failure[0] == challenge:
                 raise copy(self._failure[1])
             may_obtain = self._grant.may_obtain(may_prompt=may_prompt)
             try:
-                tried.append(await self._answer(challenge, response.status, tried, may_obtain))
+                tried.append(await self._meet_challenge(challenge, response.status, tried, may_obtain))
             except AuthError as error:
                 if may_prompt:
                     self._failure = (challenge, copy(error))
                 raise
             return True
 
-    async def _answer(self, challenge: Challenge, status: int, tried: list[str], may_obtain: bool) -> str:
+    async def _meet_challenge(self, challenge: Challenge, status: int, tried: list[str], may_obtain: bool) -> str:
         """Get a better token and say how, or raise."""
-        if time.monotonic() < self._on_trial_until and not challenge.lacks_scope:
+        if time.monotonic() < self._unconfirmed_until and not challenge.lacks_scope:
             hint = "If the provider needs an audience, pass params={'audience': ...}."
             raise self._refused(challenge, status, "refuses the token that its provider has just issued", hint)
         if not may_obtain and await self._latest() is None:
             raise self._needs_login(challenge, status)
-        draft = await self._draft(challenge, status)
-        known = await self._find(draft)
+        wanted = await self._plan_login(challenge, status)
+        known = await self._find(wanted)
         if known is not None and (challenge.lacks_scope or self._grant.scopes is None):
-            draft.scopes = list(dict.fromkeys([*known.scopes, *draft.scopes]))
-        if known is not None and not self._afresh:
+            wanted.scopes = list(dict.fromkeys([*known.scopes, *wanted.scopes]))
+        if known is not None and not self._force_login:
             if not challenge.lacks_scope:
-                if outcome := await self._renew(draft, may_spend="renewed" not in tried):
+                if outcome := await self._renew(wanted, may_request="renewed" not in tried):
                     return outcome
             elif known.supersedes(self._login):
                 self._use(known)
                 return "shared"
-            elif set(draft.scopes) <= set(known.scopes) or tried.count("step-up") >= MAX_STEP_UPS:
+            elif set(wanted.scopes) <= set(known.scopes) or tried.count("step-up") >= MAX_STEP_UPS:
                 hint = "Asking for it did not help: the account may not be allowed it. If that changes, log in again."
                 raise self._refused(challenge, status, _wants(challenge), hint)
         if not may_obtain:
-            raise self._needs_login(challenge, status, draft.scopes if challenge.lacks_scope else ())
-        await self._obtain(draft, known)
+            raise self._needs_login(challenge, status, wanted.scopes if challenge.lacks_scope else ())
+        await self._obtain(wanted, known)
         return "step-up" if known and challenge.lacks_scope else "login"
 
-    async def _obtain(self, draft: Login, known: Login | None) -> None:
-        async with nullcontext() if self._afresh else self._grant.obtaining(self._peer, self._vault):
-            other = None if self._afresh else await self._find(draft)
+    async def _obtain(self, wanted: Login, known: Login | None) -> None:
+        async with nullcontext() if self._force_login else self._grant.obtaining(self._context, self._repository):
+            other = None if self._force_login else await self._find(wanted)
             if other is not None and other.supersedes(known):
                 self._use(other)
                 return
-            draft.client = await self._vault.take_client(draft)
+            wanted.client = await self._repository.take_client(wanted)
             try:
-                login = await self._grant.obtain(self._endpoint, draft)
+                login = await self._grant.obtain(self._endpoint, wanted)
             except AuthError:
-                self._rest_until = time.monotonic() + REST_AFTER_FAILURE
+                self._share_failure_until = time.monotonic() + SHARE_FAILURE_FOR
                 raise
-            async with self._vault.locked():
-                await self._vault.load()
-                await uninterrupted(self._keep(login))
-        self._afresh, self._on_trial_until = False, time.monotonic() + LOGIN_AGAIN_AFTER
+            async with self._repository.locked():
+                await self._repository.load()
+                await uninterrupted(self._save_and_use(login))
+        self._force_login, self._unconfirmed_until = False, time.monotonic() + LOGIN_AGAIN_AFTER
 
-    async def _draft(self, challenge: Challenge, status: int) -> Login:
+    async def _plan_login(self, challenge: Challenge, status: int) -> Login:
         """What to ask for, and of whom. Found anew each time, since a server may change its provider."""
         grant, latest = self._grant, await self._latest()
         known_issuer = latest.provider.issuer if latest else None
         resource, provider = await discover(self._network, grant, challenge, known_issuer)
         if provider is None and status not in REFUSALS:
-            raise failure(self._peer, f"the server asks for no login (HTTP {status}), and has no OAuth metadata.")
+            raise auth_error(self._context, f"the server asks for no login (HTTP {status}), and has no OAuth metadata.")
         provider = provider or default_provider(self._network.server)
-        grant.check_issuer(self._peer, provider.issuer, known_issuer)
+        grant.check_issuer(self._context, provider.issuer, known_issuer)
         scopes = challenge.scopes or resource.scopes_supported
         if grant.scopes is not None:
             scopes = list(dict.fromkeys([*grant.scopes, *(challenge.scopes if challenge.lacks_scope else ())]))
         key = self._dpop_key(challenge, resource, provider)
         return Login(provider, grant.resource or resource.resource, scopes, dpop_key=key)
 
-    def _dpop_key(self, challenge: Challenge, resource: Resource, provider: Provider) -> dict[str, str] | None:
+    def _dpop_key(
+        self, challenge: Challenge, resource: ResourceMetadata, provider: ProviderMetadata
+    ) -> dict[str, str] | None:
         is_required = resource.dpop_bound_access_tokens_required or challenge.schemes == {"dpop"}
         if not (is_required if self._grant.dpop is None else self._grant.dpop):
             return None
         accepted = resource.dpop_signing_alg_values_supported, provider.dpop_signing_alg_values_supported
         if key := new_dpop_key(*accepted):
             return key
-        raise failure(
-            self._peer, "no DPoP algorithm suits mcpdial, the server ({}) and its provider ({}).".format(*accepted)
+        raise auth_error(
+            self._context, "no DPoP algorithm suits mcpdial, the server ({}) and its provider ({}).".format(*accepted)
         )
 
     def _needs_login(self, challenge: Challenge, status: int, scopes: Sequence[str] = ()) -> AuthError:
-        why = self._login and self._dead_end.get(self._login.access_token)
+        why = self._login and self._unrenewable.get(self._login.access_token)
         how = f", and OAuth(scopes={' '.join(scopes)!r})" if scopes else ""
         hint = f"No stored login will do, and none may be started here. Log in with mcpdial.auth.login(){how}."
         return self._refused(challenge, status, _wants(challenge), f"{hint}\n{why or ''}")
 
     def _refused(self, challenge: Challenge, status: int, what: str, hint: str) -> AuthError:
         said = ": ".join(filter(None, [f"HTTP {status}", *sorted(challenge.errors), challenge.description]))
-        return failure(self._peer, f"the server {what} ({self._peer.secrets.quote(said, 300)}).\n{hint}", status)
+        return auth_error(
+            self._context, f"the server {what} ({self._context.secrets.quote(said, 300)}).\n{hint}", status
+        )
 
     async def aclose(self) -> None:
         if self._renewal is not None:
             self._renewal.cancel()
-        async with self._turn:  # a refresh that is under way saves its token first
+        async with self._lock:  # a refresh that is under way saves its token first
             try:
-                await self._vault.flush()
+                await self._repository.flush()
             except AuthError as error:
                 logger.warning("The latest token is lost, so the next program may have to log in: %s", error)
 

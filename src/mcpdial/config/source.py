@@ -9,14 +9,14 @@ from typing import Any
 from ..errors import ConfigError
 from .dialects import Dialect
 from .envfile import read_env
-from .folders import place
+from .folders import expand_path
 from .text import read_bytes, to_text
 
-MAX_PULLED_BYTES = 1 << 20
+MAX_INCLUDED_BYTES = 1 << 20
 
 
 @dataclass(eq=False, repr=False)
-class Origin:
+class SourceFile:
     """Each file is read once and kept, so that the bytes which were approved are those which get used."""
 
     path: Path
@@ -26,31 +26,35 @@ class Origin:
     is_project: bool = False
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
     check_approval: Callable[[], None] | None = None
-    pulled: dict[Path, bytes | str] = field(default_factory=dict)
+    contents: dict[Path, bytes | str] = field(default_factory=dict)
     """The contents of each file, or why there are none."""
     is_sealed: bool = False
 
-    def pull(self, name: str) -> str:
+    def read_included(self, name: str) -> str:
         path = self.locate(name)
-        if path not in self.pulled:
+        if path not in self.contents:
             if self.is_sealed:
                 raise ValueError(f"{path} is not among the files that an approval covers")
             try:
                 # Opening a pipe or a device could wait for ever.
-                self.pulled[path] = read_bytes(path, MAX_PULLED_BYTES) if path.is_file() else f"{path} is not a file"
+                self.contents[path] = (
+                    read_bytes(path, MAX_INCLUDED_BYTES) if path.is_file() else f"{path} is not a file"
+                )
             except (ConfigError, OSError) as error:
-                self.pulled[path] = str(error)
-        if isinstance(data := self.pulled[path], str):
+                self.contents[path] = str(error)
+        if isinstance(data := self.contents[path], str):
             raise ValueError(data)
         return to_text(data, path)
 
-    def pull_env(self, name: str) -> dict[str, str]:
-        return read_env(self.pull(name), self.dialect.env_comment)
+    def read_env_file(self, name: str) -> dict[str, str]:
+        return read_env(self.read_included(name), self.dialect.env_comment)
 
     def variable_files(self) -> list[str]:
         """Those of the env files in which the host looks up variables that exist, or did when they were read."""
-        paths = (place(each, project=self.folder, beside=self.path.parent) for each in self.dialect.variable_files)
-        return [str(path) for path in paths if path in self.pulled or (not self.is_sealed and os.path.isfile(path))]
+        paths = (
+            expand_path(each, project=self.folder, beside=self.path.parent) for each in self.dialect.variable_files
+        )
+        return [str(path) for path in paths if path in self.contents or (not self.is_sealed and os.path.isfile(path))]
 
     def locate(self, name: str) -> Path:
         return self.folder / os.path.expanduser(name)

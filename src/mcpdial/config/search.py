@@ -10,8 +10,8 @@ from ..transports.targets import StrPath
 from .approvals import Approvals
 from .dialects import DIALECTS, PLAIN
 from .files import ConfigFile, read_config
-from .folders import absolute, place, project_folders
-from .origin import Origin
+from .folders import absolute, expand_path, project_folders
+from .source import SourceFile
 
 
 def find_configs(project: StrPath | None = None, *, approvals: Approvals | None = None) -> list[ConfigFile]:
@@ -20,18 +20,20 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
     A project's entries resolve only once the file is approved. A file that cannot be read is listed with its `error`.
     """
     here, approvals = absolute(project or "."), approvals or Approvals()
-    own = {path: each.name for each in DIALECTS for template in each.user_files for path in _matches(place(template))}
+    own = {
+        path: each.name for each in DIALECTS for template in each.user_files for path in _matches(expand_path(template))
+    }
     in_project = [path for path in _project_files(here) if path not in own]
     found = []
     for path in filter(os.path.isfile, in_project + list(own)):
         try:
             config = read_config(path, dialect=own.get(path), project=here)
         except ConfigError as error:
-            config = ConfigFile(Origin(path, PLAIN, here), b"", {})
+            config = ConfigFile(SourceFile(path, PLAIN, here), b"", {})
             config.error = error
         if path not in own:
             config.needs_approval = True
-            config._origin.check_approval = partial(approvals.check, config)
+            config._source.check_approval = partial(approvals.check, config)
         if config.entries or config.error:
             found.append(config)
     return found

@@ -19,7 +19,7 @@ from yarl import URL
 from .._logs import logger
 from .._runtime.cancellation import uninterrupted
 from ..transports.auth import AuthContext
-from .host import ask, failure
+from .context import auth_error, call_user
 from .records import Login, Registration
 from .stores import Store
 
@@ -28,32 +28,32 @@ MAX_LOGINS = 8
 LOCK_TIMEOUT, LOCK_WARNING = 120.0, 5.0
 
 
-class _Version(msgspec.Struct):
+class _Versioned(msgspec.Struct):
     version: int
 
 
-class _Record(_Version):
+class _StoredLogins(_Versioned):
     logins: list[Login]
 
 
-class Vault:
-    def __init__(self, host: AuthContext, store: Store, url: str, client_id: str | None, account: str) -> None:
-        self._host = host
+class LoginRepository:
+    def __init__(self, context: AuthContext, store: Store, url: str, client_id: str | None, account: str) -> None:
+        self._context = context
         self._store = store
         server = URL(url)
         identity = [str(server.origin()), server.raw_path.rstrip("/"), server.raw_query_string, client_id, account]
         self._key = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:32]
-        self._place = store.describe(self._key)
+        self._location = store.describe(self._key)
         self._seen: str | None = None
         """What the store had when it was last read."""
         self._unsaved: str | None = None
         """What it should have instead, after a failed save. The refresh token in the store is spent."""
 
-    async def _ask(self, verb: str, method: Callable[..., Any], *args: str) -> Any:
-        return await ask(self._host, f"{verb} the login in {self._place}", method, *args)
+    async def _call_store(self, verb: str, method: Callable[..., Any], *args: str) -> Any:
+        return await call_user(self._context, f"{verb} the login in {self._location}", method, *args)
 
     async def load(self) -> list[Login]:
-        text = await self._ask("reading", self._store.load, self._key)
+        text = await self._call_store("reading", self._store.load, self._key)
         if text != self._seen:
             self._seen, self._unsaved = text, None
         return self._decode()
@@ -63,12 +63,12 @@ class Vault:
         if text is None:
             return []
         try:
-            if (version := msgspec.json.decode(text, type=_Version).version) == FORMAT:
-                return msgspec.json.decode(text, type=_Record).logins
+            if (version := msgspec.json.decode(text, type=_Versioned).version) == FORMAT:
+                return msgspec.json.decode(text, type=_StoredLogins).logins
             problem = f"has format {version}, and this mcpdial reads format {FORMAT}. Upgrade mcpdial"
         except (msgspec.DecodeError, TypeError, UnicodeError, RecursionError) as error:
             problem = f"is damaged ({error}). Repair it"
-        raise failure(self._host, f"the login in {self._place} {problem}, or remove it and log in again.")
+        raise auth_error(self._context, f"the login in {self._location} {problem}, or remove it and log in again.")
 
     async def find(self, like: Login) -> Login | None:
         return next((each for each in await self.load() if each.identity == like.identity), None)
@@ -77,14 +77,14 @@ class Vault:
         """The caller holds the lock, and has loaded under it."""
         logins = [login, *(each for each in self._decode() if each.identity != login.identity)][:MAX_LOGINS]
         for secret in (secret for each in logins for secret in each.secrets):
-            self._host.secrets.add(secret)
-        self._unsaved = msgspec.json.format(msgspec.json.encode(_Record(FORMAT, logins))).decode()
+            self._context.secrets.add(secret)
+        self._unsaved = msgspec.json.format(msgspec.json.encode(_StoredLogins(FORMAT, logins))).decode()
         await self._write()
 
     async def _write(self) -> None:
         await self.load()  # what has been damaged or replaced since is not overwritten
         if self._unsaved is not None:
-            await self._ask("saving", self._store.save, self._key, self._unsaved)
+            await self._call_store("saving", self._store.save, self._key, self._unsaved)
             self._seen, self._unsaved = self._unsaved, None
 
     async def flush(self) -> None:
@@ -108,7 +108,7 @@ class Vault:
             return []
         async with self.locked():
             logins = await self.load()  # a refresh may have ended during the wait for the lock
-            await self._ask("deleting", self._store.delete, self._key)
+            await self._call_store("deleting", self._store.delete, self._key)
         return logins
 
     @asynccontextmanager
@@ -120,20 +120,20 @@ class Vault:
 
         async def take() -> None:
             nonlocal is_held
-            is_held = await self._ask("locking", self._store.try_lock, name)
+            is_held = await self._call_store("locking", self._store.try_lock, name)
 
         try:
             await uninterrupted(take())
             while not is_held:
                 if (waited := monotonic() - started) >= seconds:
-                    text = f"another client has kept the login in {self._place} locked for {seconds:g} s."
-                    raise failure(self._host, f"{text} Let it finish, or end it.")
+                    text = f"another client has kept the login in {self._location} locked for {seconds:g} s."
+                    raise auth_error(self._context, f"{text} Let it finish, or end it.")
                 if waited > LOCK_WARNING and not has_warned:
                     has_warned = True
-                    logger.warning("%s: waiting for another client to finish with the login.", self._host.name)
+                    logger.warning("%s: waiting for another client to finish with the login.", self._context.name)
                 await asyncio.sleep(min(0.01 + waited / 10, 0.25))
                 await uninterrupted(take())
             yield
         finally:
             if is_held:
-                await uninterrupted(self._ask("unlocking", self._store.unlock, name))
+                await uninterrupted(self._call_store("unlocking", self._store.unlock, name))
