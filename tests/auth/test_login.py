@@ -54,7 +54,7 @@ def test_a_slow_person_times_nothing_out(connect, server, person):
 
 def test_the_wait_for_a_person_has_a_deadline(connect, server, person):
     person.is_present = False
-    with pytest.raises(AuthError, match=r"within 0\.3 s; login_timeout"):
+    with pytest.raises(AuthError, match=r"within 0\.3 s\. login_timeout"):
         connect(Http(server.url, auth=OAuth(login_timeout=0.3)))
     with pytest.raises(ConnectionRefusedError):
         get(eventually(lambda: person.queries)[0]["redirect_uri"])

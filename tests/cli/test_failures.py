@@ -3,14 +3,13 @@
 import os
 import re
 import sys
-from pathlib import Path
 
 import pytest
 import trustme
 
-import mcpdial as library
 from mcpdial import Stdio
 from mcpdial.cli import failures
+from mcpdial.errors import McpError, Option
 from tests.support import STATELESS
 from tests.support.scripted import notification, text
 from tests.support.tls import secure
@@ -85,13 +84,30 @@ def test_timeout_bounds_start_up_too(mcpdial):
     assert "raise --connect-timeout" in mcpdial("list", silent, "--timeout", "0.2", status=6).err
 
 
-def test_the_advice_that_is_reworded_is_still_the_librarys():
-    files = [each for each in Path(library.__file__).parent.rglob("*.py") if "cli" not in each.parts[-3:]]
-    source = re.sub(r'"\s+f?"', "", "".join(each.read_text() for each in files))
-    # These are put together at run time.
-    composed = {"Pass on_elicitation=...", "Pass on_sampling=...", "Pass roots=..."}
-    composed |= {"needs longer, raise timeout", "needs longer, raise max_time"}
-    assert [each for each in failures._ADVICE if each not in source and each not in composed] == []
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        (Option("max_message_size"), "No. Pass --max-message-size. Later."),
+        (Option("assume_pkce", True), "No. Pass --assume-pkce. Later."),
+        (Option("offline_access", False), "No. Pass --no-offline-access. Later."),
+        (Option("validate_output", False), "No. Pass --no-validate. Later."),
+        (Option("issuer", "https://a.example"), "No. Pass --issuer 'https://a.example'. Later."),
+        (Option("trusted_hosts", ["a.example"]), "No. Pass --trusted-host 'a.example'. Later."),
+        (Option("params", {"audience": "..."}), "No. Pass --param audience=.... Later."),
+        (Option("auth"), "No. Check the credentials you gave. Later."),
+        (Option("retry", True), "No. Later."),
+    ],
+)
+def test_a_hint_names_the_flag(option, message):
+    error = McpError("No.").with_hint("Pass ", option, ".").with_hint("Later.")
+    assert failures.message_of(error) == message
+
+
+def test_advice_is_in_the_words_of_the_command_line(mcpdial, server):
+    assert "'stdio:COMMAND" in mcpdial("list", "stdio:'python server.py'", status=3).err
+    assert "--protocol-version" in mcpdial("list", "demo", "--protocol-version", "1", status=2).err
+    server.on("tools/call", text("a" * (2 << 20)))
+    assert "raise --max-message-size." in mcpdial("call", server, "echo", "--max-message-size", "1", status=3).err
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list", "demo"], ["call", "demo", "echo", "text=" + "a" * 100_000]])

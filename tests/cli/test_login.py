@@ -1,16 +1,20 @@
-import ast
 import re
 from contextlib import closing
-from dataclasses import fields
-from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from joserfc import jwk
 
-from mcpdial import AuthError, auth
+from mcpdial import AuthError
+from mcpdial._secrets import Secrets
+from mcpdial.auth.context import with_cause
+from mcpdial.auth.tokens import refusal
+from mcpdial.cli.commands import login
 from mcpdial.cli.failures import message_of
 from tests.auth.entra import Certificate, Entra
 from tests.auth.fakes import Protected, Provider, approve, get
+
+LOGIN_FLAGS = {flag for each in login.command.params for flag in each.opts + each.secondary_opts}
 
 
 @pytest.fixture
@@ -93,20 +97,41 @@ def test_advice_names_options(mcpdial, provider, url):
     assert "--client-id" in mcpdial("login", url, status=5).err
 
 
-def test_every_option_that_an_error_names_is_one_of_login(mcpdial):
-    names = "|".join(each.name for each in fields(auth.OAuth))
-    flags, named = set(re.findall(r"--[\w-]+", mcpdial("login", "--help").out)), set()
-    # The other files have the errors of other classes, or those of OAuth's constructor.
-    for name in ("discovery", "grant", "manager", "network", "oauth", "redirects", "registration", "tokens"):
-        tree = ast.parse(Path(auth.__file__).with_name(f"{name}.py").read_text())
-        texts = [str(each.value) for each in ast.walk(tree) if isinstance(each, ast.Constant)]
-        for text in texts:
-            # The command line has no redirect function, and no other store.
-            if re.search(rf"\b({names})=", text) and not re.search("redirect=|store=", text):
-                advice = message_of(AuthError(text))
-                assert not re.search(rf"(?<!--param )\b({names})=", advice)
-                named.update(re.findall(r"--[\w-]+", advice))
-    assert {"--no-offline-access", "--auth-method", "--key-audience"} <= named <= flags
+@pytest.mark.parametrize(
+    ("code", "description", "flags"),
+    [
+        ("invalid_client", "No such certificate", ["--key-certificate"]),
+        ("invalid_client", "", ["--client-id", "--auth-method", "--key-audience"]),
+        ("invalid_request", "No audience", ["--param"]),
+        ("invalid_target", "", ["--no-resource"]),
+        ("invalid_scope", "", ["--scope", "--no-offline-access"]),
+    ],
+)
+def test_a_refusal_names_flags_of_login_also_when_retold(code, description, flags):
+    context = SimpleNamespace(name="server", secrets=Secrets())
+    error = refusal(context, "refused", {"error": code, "error_description": description})
+    assert set(flags) <= LOGIN_FLAGS
+    for each in (error, error.inconclusive("Later."), with_cause(context, AuthError("No."), error)):
+        assert re.findall(r"--[\w-]+", message_of(each)) == flags
+
+
+@pytest.mark.parametrize(
+    ("change", "advice"),
+    [
+        (lambda provider: {"code_challenge_methods_supported": []}, "pass --assume-pkce."),
+        (lambda provider: {"issuer": provider.issuer + "/"}, "pass --ignore-issuer-slash."),
+        (lambda provider: {"issuer": provider.issuer + "/tenant"}, "pass --issuer 'http://"),
+        (lambda provider: {"authorization_endpoint": None}, "give a token with --header."),
+        (
+            lambda provider: {"registration_endpoint": None, "client_id_metadata_document_supported": True},
+            "pass --client-id and --redirect-uri. Or pass --client-metadata-url.",
+        ),
+    ],
+)
+def test_advice_on_a_provider_names_flags_of_login(mcpdial, provider, url, change, advice):
+    provider.metadata.update(change(provider))
+    message = mcpdial("login", url, status=5).err
+    assert advice in message and set(re.findall(r"--[\w-]+", message)) <= LOGIN_FLAGS
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from ..client.async_client import AsyncClient
 from ..client.blocking import Client
 from ..client.context import ClientContext
 from ..client.options import ClientOptions, ClientSettings
-from ..errors import ConfigError
+from ..errors import AuthError, ConfigError
 from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http, as_target
 from .manager import TokenManager
@@ -49,7 +49,7 @@ async def alogout(server: str | Http, *, revoke: bool = True) -> bool:
 
 class Logout(NamedTuple):
     had_login: bool
-    problems: list[str]
+    problems: list[AuthError]
     """What was not revoked, and why."""
 
     def report(self) -> bool:

@@ -1,4 +1,4 @@
-"""What the client lends to this package: errors that name the server, and a way to run the user's functions."""
+"""Errors that name the server, and safe ways to run the user's functions and read their tokens."""
 
 import asyncio
 import os
@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from ..errors import AuthError, ConfigError
+from ..errors import AuthError, ConfigError, McpError, Option
 from ..transports.auth import AuthContext
 
 TokenSource: TypeAlias = str | os.PathLike[str] | Callable[[], str | Awaitable[str]]
@@ -16,8 +16,17 @@ FUNCTION_TIMEOUT = 60.0
 HEADER_SAFE = re.compile(r"[!-~]+")
 
 
-def auth_error(context: AuthContext, text: str, status: int | None = None) -> AuthError:
-    return AuthError(f"{context.name}: {context.secrets.quote(text)}", status=status)
+def auth_error(context: AuthContext, text: str, *hint: str | Option, status: int | None = None) -> AuthError:
+    """The text is masked here. Whatever a hint takes from a server has to be quoted by the caller."""
+    error = AuthError(f"{context.name}: {context.secrets.quote(text)}", status=status)
+    return error.with_hint(*hint) if hint else error
+
+
+def with_cause(context: AuthContext, error: AuthError, cause: McpError) -> AuthError:
+    """Retell one error at the end of another, hints included."""
+    text = cause.describe(lambda hint: "").removeprefix(f"{context.name}: ")
+    error.hints += (("Cause: ", text), *cause.hints)
+    return error
 
 
 async def call_user(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from yarl import URL
 
 from .._wire.headers import VERSION
+from ..errors import Option
 from ..transports.http.client import same_origin
 from .challenge import Challenge
 from .context import auth_error
@@ -12,7 +13,7 @@ from .network import Answer, Network, shown
 from .records import ProviderMetadata, ResourceMetadata
 from .settings import GrantSettings, same_issuer
 
-SLASH_HINT = "They differ only in a trailing slash; to accept that, pass ignore_issuer_slash=True."
+SLASH_HINT = ("They differ only in a trailing slash; to accept that, pass ", Option("ignore_issuer_slash", True), ".")
 MAX_ALIASES = 4
 
 
@@ -21,9 +22,9 @@ async def discover(
 ) -> tuple[ResourceMetadata, ProviderMetadata | None]:
     """The provider is None if the server publishes nothing at all."""
     server = network.server
-    resource = await _find_resource(network, settings, challenge)
-    if resource is None:
-        resource = ResourceMetadata(canonical(server))
+    # Without the query, which may hold a key.
+    own_url = server.origin() if server.path == "/" else server.with_query(None)
+    resource = await _find_resource(network, settings, challenge) or ResourceMetadata(str(own_url))
     if not resource.authorization_servers:
         return resource, await _unnamed_provider(network, settings.issuer)
     named, wanted = resource.authorization_servers, settings.issuer or known_issuer or ""
@@ -31,7 +32,7 @@ async def discover(
     if name is None and settings.issuer:
         return resource, await _provider_by_alias(network, named, settings.issuer)
     name = name or named[0]
-    answer = await _require_metadata(network, name)
+    answer = await require_metadata(network, name)
     return resource, _checked(network, answer, name, settings.issuer, ignore_slash=settings.ignore_issuer_slash)
 
 
@@ -57,13 +58,8 @@ async def _provider_by_alias(network: Network, named: list[str], issuer: str) ->
     if found:
         answer, name = next((each for each in found if each[0].members["issuer"] == issuer), found[0])
         return _checked(network, answer, name, issuer, ignore_slash=False)
-    text = f"the server takes tokens from {', '.join(named)[:300]}, not from issuer={issuer!r}."
-    raise auth_error(network.context, f"{text} No credentials were sent.")
-
-
-def canonical(url: URL) -> str:
-    """Without the query, which may hold a key."""
-    return str(url.origin() if url.path == "/" else url.with_query(None))
+    text = f"the server takes tokens from {', '.join(named)[:300]}. No credentials were sent."
+    raise auth_error(network.context, text, "Check ", Option("issuer", issuer), ".")
 
 
 def default_provider(server: URL) -> ProviderMetadata:
@@ -90,41 +86,33 @@ async def _find_resource(network: Network, settings: GrantSettings, challenge: C
             raise auth_error(network.context, f"there is no resource metadata at {shown(URL(addresses[0]))}.")
         return None
     resource = network.convert(answer, ResourceMetadata)
-    if settings.resource is None and not covers(resource.resource, server):
-        raise auth_error(
-            network.context,
-            f"the server's metadata is for another resource, {resource.resource[:200]!r}, whose tokens it must not "
-            "get. If they are one server, as behind a tunnel, use that URL or pass it as resource=.",
-        )
+    if settings.resource is None and not _covers(resource.resource, server):
+        other = resource.resource[:200]
+        text = f"the server's metadata is for another resource, {other!r}, whose tokens it must not get."
+        hint = "If they are one server, as behind a tunnel, use that URL or pass it as "
+        raise auth_error(network.context, text, hint, Option("resource", in_python="resource="), ".")
     return resource
 
 
-def covers(resource: str, server: URL) -> bool:
-    try:
-        url = URL(resource)
-        return same_origin(url, server) and f"{server.raw_path}/".startswith(url.raw_path.rstrip("/") + "/")
-    except ValueError:
-        return False
-
-
-async def require_provider(network: Network, issuer: str) -> ProviderMetadata:
-    """The metadata of an issuer that no server has named."""
-    return _checked_own(network, await _require_metadata(network, issuer), issuer)
+def _covers(resource: str, server: URL) -> bool:
+    is_own = _has_origin_of(resource, str(server))
+    return is_own and f"{server.raw_path}/".startswith(URL(resource).raw_path.rstrip("/") + "/")
 
 
 async def find_provider(
     network: Network, issuer: str, headers: dict[str, str] | None = None
 ) -> ProviderMetadata | None:
-    """As `require_provider`, but None if there is no metadata."""
+    """The metadata of an issuer that no server has named, or None if it has none."""
     answer = await _metadata(network, issuer, headers)
-    return None if answer is None else _checked_own(network, answer, issuer)
+    return None if answer is None else own_metadata(network, answer, issuer)
 
 
-def _checked_own(network: Network, answer: Answer, issuer: str) -> ProviderMetadata:
+def own_metadata(network: Network, answer: Answer, issuer: str) -> ProviderMetadata:
+    """The metadata in an answer, which must be that of the issuer itself."""
     provider = _provider(network, answer)
     if not same_issuer(provider.issuer, issuer):
-        advice = "Name an issuer whose own metadata agrees, such as that of one tenant."
-        raise auth_error(network.context, f"{_mismatch(issuer, provider)} {advice}")
+        hint = "Name an issuer whose own metadata agrees, such as that of one tenant."
+        raise auth_error(network.context, _mismatch(issuer, provider), hint)
     return provider
 
 
@@ -140,11 +128,13 @@ def _checked(
     is_own = _has_origin_of(name, provider.issuer) and _has_origin_of(str(answer.url), provider.issuer)
     if is_own and provider.issuer == issuer:
         return provider
+    error = auth_error(network.context, _mismatch(name, provider))
     if is_own or not is_named:
-        advice = f"If that is your provider, pass issuer={provider.issuer[:200]!r}."
+        claimed = network.context.secrets.quote(provider.issuer, 200)
+        error.with_hint("If that is your provider, pass ", Option("issuer", claimed), ".")
     else:
-        advice = "That metadata did not come from its origin, so the server has to name it."
-    raise auth_error(network.context, f"{_mismatch(name, provider)} {advice} {SLASH_HINT if is_near else ''}")
+        error.with_hint("That metadata did not come from its origin, so the server has to name it.")
+    raise error.with_hint(*SLASH_HINT) if is_near else error
 
 
 def _mismatch(name: str, provider: ProviderMetadata) -> str:
@@ -164,7 +154,7 @@ def _provider(network: Network, answer: Answer) -> ProviderMetadata:
     return provider
 
 
-async def _require_metadata(network: Network, issuer: str) -> Answer:
+async def require_metadata(network: Network, issuer: str) -> Answer:
     answer = await _metadata(network, issuer)
     if answer is None:
         tried = ", ".join(_metadata_addresses(network.parse(issuer)))

@@ -1,4 +1,4 @@
-"""What differs between the ways of getting a token. The keeper does the rest."""
+"""What differs between the ways of getting a token. `TokenManager` does the rest."""
 
 from abc import abstractmethod
 from contextlib import AbstractAsyncContextManager
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from yarl import URL
 
+from ..errors import AuthError, Option
 from ..transports.auth import Auth, AuthContext
 from .context import auth_error
 from .records import Login
@@ -24,8 +25,8 @@ class Grant(GrantSettings, Auth):
         """Get a token from nothing."""
 
     @abstractmethod
-    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | str:
-        """Get the next token with nobody's help, or say why only a new login will do."""
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | AuthError:
+        """Get the next token with nobody's help, or return why only a new login will do."""
 
     def may_obtain(self, *, may_prompt: bool) -> bool:
         return True
@@ -60,5 +61,6 @@ class Grant(GrantSettings, Auth):
             problem = "Credentials go only to their own issuer"
             if not self.has_secrets:
                 problem = f"The client {self.client_id!r} was used with {earlier}"
-            advice = f"If they are from this one, pass issuer={issuer!r}."
-            raise auth_error(context, f"the server takes tokens from {issuer}. {problem}, so none were sent. {advice}")
+            text = f"the server takes tokens from {issuer}. {problem}, so none were sent."
+            option = Option("issuer", context.secrets.quote(issuer))
+            raise auth_error(context, text, "If they are from this one, pass ", option, ".")

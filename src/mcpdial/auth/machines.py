@@ -10,7 +10,7 @@ from ..errors import ConfigError
 from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
 from .context import TokenSource, auth_error, check_source, read_token
-from .discovery import require_provider
+from .discovery import own_metadata, require_metadata
 from .grant import Grant
 from .manager import TokenManager
 from .records import Login, Registration
@@ -106,7 +106,7 @@ class EnterpriseManaged(_MachineGrant):
         return {*super().own_hosts, URL(self.idp_issuer).host or ""}
 
     async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]:
-        idp = await require_provider(endpoint.network, self.idp_issuer)
+        idp = own_metadata(endpoint.network, await require_metadata(endpoint.network, self.idp_issuer), self.idp_issuer)
         exchange = {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
             "requested_token_type": f"{_TOKEN_TYPE}id-jag",

@@ -17,17 +17,17 @@ from yarl import URL
 
 from .._logs import logger
 from .._runtime.cancellation import uninterrupted
-from ..errors import AuthError, McpError
+from ..errors import AuthError, McpError, Option
 from ..transports.auth import REFUSALS, AuthContext, Authorizer
 from ..transports.targets import Http
 from .challenge import Challenge, parse_challenge
-from .context import auth_error
+from .context import auth_error, with_cause
 from .discovery import default_provider, discover
 from .grant import Grant
 from .network import Network
 from .records import Login, ProviderMetadata, ResourceMetadata
 from .signing import DpopSigner, new_dpop_key
-from .tokens import TokenEndpoint, nonce_of
+from .tokens import AUDIENCE, TokenEndpoint, nonce_of
 
 # For one request.
 MAX_RESENDS, MAX_STEP_UPS = 10, 2
@@ -58,7 +58,7 @@ class TokenManager(Authorizer):
         self._check_at = 0.0
         """When the token next needs attention."""
         self._renewal: asyncio.Task[None] | None = None
-        self._unrenewable: dict[str, str] = {}
+        self._unrenewable: dict[str, AuthError] = {}
         """The access token of a stored login that cannot be renewed, and why."""
         self._unconfirmed_until = 0.0
         """Set from a new login until the server takes its token."""
@@ -139,8 +139,8 @@ class TokenManager(Authorizer):
 
     async def _request_renewal(self, stored: Login) -> str | None:
         outcome = await self._grant.renew(self._endpoint, stored)
-        if isinstance(outcome, str):
-            logger.info("%s: the login cannot be renewed: %s", self._context.name, outcome)
+        if isinstance(outcome, AuthError):
+            logger.info("A login cannot be renewed: %s", outcome)
             self._unrenewable = {stored.access_token: outcome}
             return None
         await self._save_and_use(outcome)
@@ -197,8 +197,8 @@ class TokenManager(Authorizer):
     async def _meet_challenge(self, challenge: Challenge, status: int, tried: list[str], may_obtain: bool) -> str:
         """Get a better token and say how, or raise."""
         if time.monotonic() < self._unconfirmed_until and not challenge.lacks_scope:
-            hint = "If the provider needs an audience, pass params={'audience': ...}."
-            raise self._refused(challenge, status, "refuses the token that its provider has just issued", hint)
+            error = self._refused(challenge, status, "refuses the token that its provider has just issued")
+            raise error.with_hint("If the provider needs an audience, pass ", AUDIENCE, ".")
         if not may_obtain and await self._latest() is None:
             raise self._needs_login(challenge, status)
         wanted = await self._plan_login(challenge, status)
@@ -214,7 +214,7 @@ class TokenManager(Authorizer):
                 return "shared"
             elif set(wanted.scopes) <= set(known.scopes) or tried.count("step-up") >= MAX_STEP_UPS:
                 hint = "Asking for it did not help: the account may not be allowed it. If that changes, log in again."
-                raise self._refused(challenge, status, _wants(challenge), hint)
+                raise self._refused(challenge, status, _wants(challenge)).with_hint(hint)
         if not may_obtain:
             raise self._needs_login(challenge, status, wanted.scopes if challenge.lacks_scope else ())
         await self._obtain(wanted, known)
@@ -261,21 +261,23 @@ class TokenManager(Authorizer):
         accepted = resource.dpop_signing_alg_values_supported, provider.dpop_signing_alg_values_supported
         if key := new_dpop_key(*accepted):
             return key
-        raise auth_error(
-            self._context, "no DPoP algorithm suits mcpdial, the server ({}) and its provider ({}).".format(*accepted)
-        )
+        text = "no DPoP algorithm suits mcpdial, the server ({}) and its provider ({}).".format(*accepted)
+        raise auth_error(self._context, text)
 
     def _needs_login(self, challenge: Challenge, status: int, scopes: Sequence[str] = ()) -> AuthError:
-        why = self._login and self._unrenewable.get(self._login.access_token)
-        how = f", and OAuth(scopes={' '.join(scopes)!r})" if scopes else ""
-        hint = f"No stored login will do, and none may be started here. Log in with mcpdial.auth.login(){how}."
-        return self._refused(challenge, status, _wants(challenge), f"{hint}\n{why or ''}")
+        error = self._refused(challenge, status, _wants(challenge))
+        scope = self._context.secrets.quote(" ".join(scopes))
+        how = (" (with ", Option("scopes", scope, f"OAuth(scopes={scope!r})"), ")") if scopes else ()
+        error.with_hint("No stored login will do, and none may be started here.")
+        error.with_hint("Log in with ", Option("login_command", in_python="mcpdial.auth.login()"), *how, ".")
+        error.with_hint("Or give a token with ", Option("header", in_python="Bearer(token)"), ".")
+        cause = self._unrenewable.get(self._login.access_token) if self._login else None
+        return with_cause(self._context, error, cause) if cause else error
 
-    def _refused(self, challenge: Challenge, status: int, what: str, hint: str) -> AuthError:
+    def _refused(self, challenge: Challenge, status: int, what: str) -> AuthError:
         said = ": ".join(filter(None, [f"HTTP {status}", *sorted(challenge.errors), challenge.description]))
-        return auth_error(
-            self._context, f"the server {what} ({self._context.secrets.quote(said, 300)}).\n{hint}", status
-        )
+        text = f"the server {what} ({self._context.secrets.quote(said, 300)})."
+        return auth_error(self._context, text, status=status)
 
     async def aclose(self) -> None:
         if self._renewal is not None:

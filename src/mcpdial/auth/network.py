@@ -20,6 +20,7 @@ from yarl import URL
 from .._secrets import public_url
 from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
+from ..errors import Option
 from ..transports.auth import AuthContext
 from ..transports.http.client import MAX_REDIRECTS, NETWORK_ERRORS, is_loopback, proxy_for, read_all, same_origin
 from ..transports.http.sockets import new_session, tls_for
@@ -85,11 +86,9 @@ class Network:
                     ) from None
             addresses = [ipaddress.ip_address(each["host"]) for each in found]
         if not all(_is_allowed(each, is_local) for each in addresses) or (is_loopback(host) and not is_local):
-            raise auth_error(
-                self.context,
-                f"refusing to contact {host}: {named_by.host} names it, but it is a loopback, link-local or private "
-                f"address. If you trust it, pass trusted_hosts=[{url.host!r}].",
-            )
+            text = f"refusing to contact {host}: {named_by.host} names it, but it is a loopback, link-local or private"
+            option = Option("trusted_hosts", [self.context.secrets.quote(url.host or "")])
+            raise auth_error(self.context, f"{text} address.", "If you trust it, pass ", option, ".")
         return found
 
     async def request(

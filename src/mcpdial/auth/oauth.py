@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 from yarl import URL
 
-from ..errors import ConfigError
+from ..errors import AuthError, ConfigError, Option
 from ..transports.auth import AuthContext, Authorizer
 from ..transports.targets import Http
 from .context import auth_error
@@ -64,7 +64,8 @@ class OAuth(Grant):
         if self.redirect_uri is not None:
             url = checked_url(self.redirect_uri, "redirect_uri")
             if self.redirect is None and url.scheme != "http":
-                raise ConfigError("mcpdial can listen only at an http:// redirect_uri on loopback. Pass redirect= too.")
+                error = ConfigError("mcpdial can listen only at an http:// redirect_uri on loopback.")
+                raise error.with_hint("Pass ", Option("redirect", in_python="redirect="), " too.")
         if self.redirect is not None and not (callable(self.redirect) and self.redirect_uri):
             raise ConfigError("redirect must be a function, and needs the redirect_uri that people come back to.")
         if self.redirect is not None and self.store is None:
@@ -90,15 +91,15 @@ class OAuth(Grant):
             async with nullcontext() if self.redirect else repository.locked("login", self.login_timeout):
                 yield
 
-    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | str:
+    async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | AuthError:
         if login.refresh_token is None:
-            return "The provider gave no refresh token."
+            return auth_error(endpoint.network.context, "the provider gave no refresh token.")
         try:
             return await self._refresh(endpoint, login, login.refresh_token)
         except Refusal as error:
             if error.code in WRONG_CLIENT and self.client_id:  # a new login would fail in the same way
                 raise
-            return str(error).removeprefix(f"{endpoint.network.context.name}: ")
+            return error
 
     async def _refresh(self, endpoint: TokenEndpoint, login: Login, token: str) -> Login:
         """Without `scope` a refresh should get what was granted, and some providers refuse that parameter.
@@ -121,12 +122,11 @@ class OAuth(Grant):
     async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
         provider, context = wanted.provider, endpoint.network.context
         if provider.authorization_endpoint is None:
-            raise auth_error(
-                context, f"{provider.issuer} has no authorization endpoint. It may want ClientCredentials."
-            )
+            machine = Option("client_credentials", in_python="ClientCredentials")
+            raise auth_error(context, f"{provider.issuer} has no authorization endpoint.", "It may want ", machine, ".")
         if "S256" not in provider.code_challenge_methods_supported and not self.assume_pkce:
             text = f"{provider.issuer} does not say that it supports PKCE with S256, without which a login is not safe."
-            raise auth_error(context, f"{text} If you know that it does, pass assume_pkce=True.")
+            raise auth_error(context, text, "If you know that it does, pass ", Option("assume_pkce", True), ".")
         page = endpoint.network.parse(provider.authorization_endpoint)
         await endpoint.network.check_address(page, URL(provider.issuer))
         with self._redirect(context, wanted) as redirect:
@@ -162,11 +162,10 @@ class OAuth(Grant):
                 async with asyncio.timeout(self.login_timeout):
                     answer = await redirect.visit(str(url), state)
         except TimeoutError:
-            raise auth_error(
-                context,
-                f"nobody finished the login within {self.login_timeout:g} s; login_timeout sets that. If the "
-                "provider's page complained about the resource or an audience, see send_resource and params.",
-            ) from None
+            error = auth_error(context, f"nobody finished the login within {self.login_timeout:g} s.")
+            error.with_hint(Option("login_timeout"), " sets that.")
+            hint = "If the provider's page complained about the resource or an audience, see "
+            raise error.with_hint(hint, Option("send_resource"), " and ", Option("params"), ".") from None
         self._check_sender(context, wanted.provider, answer)
         if "error" in answer:
             raise refusal(context, f"{wanted.provider.issuer} refused the login", answer)
@@ -211,4 +210,4 @@ class OAuth(Grant):
             is_near = same_issuer(sender, provider.issuer)
             if not (is_near and self.ignore_issuer_slash):
                 text = f"the redirect came from the issuer {sender[:200]!r}, not from {provider.issuer!r}."
-                raise auth_error(context, f"{text} {SLASH_HINT}" if is_near else text)
+                raise auth_error(context, text, *(SLASH_HINT if is_near else ()))

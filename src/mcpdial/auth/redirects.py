@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl
 from yarl import URL
 
 from .._runtime.cancellation import cancel_all
+from ..errors import Option
 from ..transports.auth import AuthContext
 from .context import auth_error, call_user
 
@@ -68,9 +69,8 @@ def browser_redirect(context: AuthContext, uri: str | None, earlier_port: int) -
         except OSError as error:
             cause = str(error)
     else:
-        raise auth_error(
-            context, f"cannot listen at {url} for the redirect: {cause}. Free the port, or change redirect_uri."
-        )
+        text = f"cannot listen at {url} for the redirect: {cause}."
+        raise auth_error(context, text, "Free the port, or change ", Option("redirect_uri"), ".")
     with listener:
         yield _Browser(context, uri if uri and url.port else str(url.with_port(listener.getsockname()[1])), listener)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from yarl import URL
 
-from ..errors import AuthError
+from ..errors import AuthError, Option
 from ..transports.http.client import is_loopback
 from .context import auth_error
 from .network import Network, shown
@@ -13,7 +13,8 @@ from .records import Login, ProviderMetadata, Registration
 from .tokens import Refusal, TokenEndpoint, refusal
 
 _BASIC = "client_secret_basic"
-_HINT = "Register a client with the provider yourself, and pass OAuth(client_id=..., redirect_uri=...)."
+_OWN_CLIENT = Option("own_client", in_python="OAuth(client_id=..., redirect_uri=...)")
+_HINT = ("Register a client with the provider yourself, and pass ", _OWN_CLIENT, ".")
 
 
 async def register(
@@ -62,8 +63,10 @@ async def _is_known(endpoint: TokenEndpoint, wanted: Login, redirect_uri: str) -
 
 async def _post(network: Network, provider: ProviderMetadata, description: dict[str, Any]) -> Registration:
     if provider.registration_endpoint is None:
-        hint = " Or pass client_metadata_url." if provider.client_id_metadata_document_supported else ""
-        raise auth_error(network.context, f"{provider.issuer} does not register clients. {_HINT}{hint}")
+        error = auth_error(network.context, f"{provider.issuer} does not register clients.", *_HINT)
+        if provider.client_id_metadata_document_supported:
+            error.with_hint("Or pass ", Option("client_metadata_url"), ".")
+        raise error
     answer = await network.request("POST", provider.registration_endpoint, URL(provider.issuer), json=description)
     if answer.status < 300 and "error" not in answer.members:
         return network.convert(answer, Registration)
@@ -71,4 +74,4 @@ async def _post(network: Network, provider: ProviderMetadata, description: dict[
     if "scope" in description and answer.status in (400, 403):
         return await _post(network, provider, {name: each for name, each in description.items() if name != "scope"})
     said = refusal(network.context, f"{shown(answer.url)} did not register the client", answer.members, answer.status)
-    raise AuthError(f"{said} {'Try again later.' if answer.is_transient else _HINT}", status=answer.status)
+    raise said.inconclusive(*(("Try again later.",) if answer.is_transient else _HINT))

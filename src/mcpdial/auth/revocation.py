@@ -2,22 +2,22 @@
 
 import asyncio
 
-from ..errors import McpError
-from .context import auth_error
+from ..errors import AuthError, McpError
+from .context import auth_error, with_cause
 from .discovery import find_provider
-from .records import Login
+from .records import Login, ProviderMetadata
 from .tokens import TokenEndpoint
 
 # For all of a logout's requests together.
 REVOKE_TIMEOUT = 5.0
 
 
-async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[str]:
-    """Gives a message for each login of which a token may still work."""
+async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[AuthError]:
+    """Gives an error for each login of which a token may still work."""
     return [problem for problem in await asyncio.gather(*(_revoke(endpoint, each) for each in logins)) if problem]
 
 
-async def _revoke(endpoint: TokenEndpoint, login: Login) -> str | None:
+async def _revoke(endpoint: TokenEndpoint, login: Login) -> AuthError | None:
     context, issuer = endpoint.network.context, login.provider.issuer
     for secret in login.secrets:
         context.secrets.add(secret)
@@ -27,26 +27,22 @@ async def _revoke(endpoint: TokenEndpoint, login: Login) -> str | None:
         left["access_token"] = login.access_token
     if not left:
         return None
-    cause = "It lists no revocation endpoint."
+    cause = McpError("it lists no revocation endpoint.")
     try:
         async with asyncio.timeout(REVOKE_TIMEOUT):
-            if address := await _address(endpoint, login):
+            provider: ProviderMetadata | None = login.provider
+            # An older login lacks the address, so the issuer is asked. The server has no say in where tokens go.
+            if not login.provider.revocation_endpoint:
+                provider = await find_provider(endpoint.network, issuer)
+            if provider and provider.revocation_endpoint:
                 for kind, token in list(left.items()):
-                    await endpoint.revoke(login, address, token, kind)
+                    await endpoint.revoke(login, provider.revocation_endpoint, token, kind)
                     del left[kind]
                 return None
     except TimeoutError:
-        cause = f"It gave no answer in {REVOKE_TIMEOUT:g} s."
+        cause = McpError(f"it gave no answer in {REVOKE_TIMEOUT:g} s.")
     except McpError as error:
-        cause = f"Cause: {str(error).removeprefix(f'{context.name}: ')}"
+        cause = error
     what = " and ".join(f"the {kind.replace('_', ' ')}" for kind in left)
-    text = f"the login is forgotten, but {issuer} has not revoked {what}, which may still work. {cause}"
-    return str(auth_error(context, text))
-
-
-async def _address(endpoint: TokenEndpoint, login: Login) -> str | None:
-    """An older login was stored without it, so then the issuer is asked. The server has no say in where tokens go."""
-    if login.provider.revocation_endpoint:
-        return login.provider.revocation_endpoint
-    provider = await find_provider(endpoint.network, login.provider.issuer)
-    return provider.revocation_endpoint if provider else None
+    text = f"the login is forgotten, but {issuer} has not revoked {what}, which may still work."
+    return with_cause(context, auth_error(context, text), cause)

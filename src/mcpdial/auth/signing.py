@@ -13,7 +13,7 @@ from typing import Any, Self
 from yarl import URL
 
 from .._wire.codec import Json, dump
-from ..errors import ConfigError
+from ..errors import ConfigError, Option
 from .context import read_file
 
 # In order of preference: the algorithm, and the type and the curve or size of its keys.
@@ -27,6 +27,7 @@ _KEYS: dict[str, tuple[Any, Any]] = {
 }
 # Auth0 takes no longer life. It starts in the past, for a provider whose clock is behind.
 ASSERTION_LIFE, CLOCK_SKEW = 300, 60
+_PATH_HINT = ("For a file, pass a ", Option("path", in_python="Path"), ".")
 
 
 def require_joserfc(purpose: str) -> None:
@@ -94,7 +95,7 @@ def _given_thumbprints(key: Any, certificate: str | os.PathLike[str]) -> dict[st
     pem = read_file(certificate, "key_certificate") if isinstance(certificate, os.PathLike) else certificate
     if thumbprints := _thumbprints(key, pem):
         return thumbprints
-    raise ConfigError("key_certificate has no PEM certificate that belongs to private_key. For a file, pass a Path.")
+    raise ConfigError("key_certificate has no PEM certificate that belongs to private_key.").with_hint(*_PATH_HINT)
 
 
 def _own_thumbprints(key: Any, content: object) -> dict[str, str]:
@@ -128,7 +129,7 @@ def _import(source: Any) -> Any:
                 source = json.loads(source) if source[:1] in ("{", b"{") else source
             if (key := kind.import_key(source if isinstance(source, str | bytes) else dict(source))).is_private:
                 return key
-    raise ConfigError("private_key is not an unencrypted private key, as PEM or a JWK. For a file, pass a Path.")
+    raise ConfigError("private_key is not an unencrypted private key, as PEM or a JWK.").with_hint(*_PATH_HINT)
 
 
 def new_dpop_key(*accepted: list[str]) -> dict[str, str] | None:

@@ -10,7 +10,7 @@ from aiohttp import encode_basic_auth
 from msgspec.structs import replace
 from yarl import URL
 
-from ..errors import AuthError
+from ..errors import AuthError, Hint, Option
 from ..transports.auth import AuthContext
 from .context import HEADER_SAFE, auth_error
 from .network import Answer, Network, shown
@@ -25,6 +25,7 @@ _LONGEST_LIFE = 1e10
 WRONG_CLIENT = ("invalid_client", "incorrect_client_credentials")
 _TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
 _SECRET_FIELDS = ("assertion", "client_assertion", "code", "code_verifier", "refresh_token", "subject_token")
+AUDIENCE = Option("params", {"audience": "..."}, "params={'audience': ...}")
 
 
 class Refusal(AuthError):
@@ -32,27 +33,38 @@ class Refusal(AuthError):
 
     code = ""
 
+    def inconclusive(self, *hint: str | Option) -> AuthError:
+        """The same words in a plain error, which no caller takes for the provider's verdict on a login."""
+        error = AuthError(self.args[0], status=self.status)
+        error.hints = (*self.hints, hint)
+        return error
+
 
 def refusal(context: AuthContext, what: str, members: Mapping[str, Any], status: int | None = None) -> Refusal:
     code, description = str(members.get("error", "")), str(members.get("error_description", ""))
     said = context.secrets.quote(": ".join(filter(None, [code, description])), 500).rstrip(".") or f"HTTP {status}"
-    error = Refusal(f"{auth_error(context, what)}: {said}.{_hint(code, description.lower())}", status=status)
-    error.code = code
+    error = Refusal(f"{auth_error(context, what)}: {said}.", status=status)
+    error.code, error.hints = code, _hints(code, description.lower())
     return error
 
 
-def _hint(code: str, description: str) -> str:
+def _hints(code: str, description: str) -> tuple[Hint, ...]:
+    def keyword(name: str) -> Option:
+        return Option(name, in_python=f"{name}=")
+
     if code in WRONG_CLIENT and ("certificate" in description or "thumbprint" in description):
-        return " If the provider finds a key by its certificate, pass key_certificate=."
+        return (("If the provider finds a key by its certificate, pass ", keyword("key_certificate"), "."),)
     if code in (*WRONG_CLIENT, "unauthorized_client"):
-        return " Check client_id, and its secret or key. Some providers also need auth_method= or key_audience=."
+        more = ("Some providers also need ", keyword("auth_method"), " or ", keyword("key_audience"), ".")
+        return ("Check ", Option("client_id"), ", and its secret or key."), more
     if "audience" in description:
-        return " To name an audience, pass params={'audience': ...}."
+        return (("To name an audience, pass ", AUDIENCE, "."),)
     if code == "invalid_target" or ("resource" in description and code != "access_denied"):
-        return " If the provider does not take the resource parameter, pass send_resource=False."
+        return (("If the provider does not take the resource parameter, pass ", Option("send_resource", False), "."),)
     if code == "invalid_scope" or "offline" in description:
-        return " To choose the scopes, pass scopes=. If OAuth() must not add offline_access, pass offline_access=False."
-    return ""
+        more_scopes = ("To leave out offline_access, pass ", Option("offline_access", False), ".")
+        return ("To choose the scopes, pass ", keyword("scopes"), "."), more_scopes
+    return ()
 
 
 def _secret_method(provider: ProviderMetadata) -> str:
@@ -80,9 +92,8 @@ class TokenEndpoint:
         members = await self.post(login.provider, form, client, signer, login.dpop_key)
         is_bound = login.dpop_key is not None and str(members.get("token_type")).lower() == "dpop"
         if settings.dpop and not is_bound:
-            raise auth_error(
-                context, f"{login.provider.issuer} gave a token that is not bound to a key, despite dpop=True."
-            )
+            text = f"{login.provider.issuer} gave a token that is not bound to a key."
+            raise auth_error(context, text, Option("dpop", True), " requires one that is.")
         refresh_token, life = members.get("refresh_token"), _seconds(members.get("expires_in"))
         return replace(
             login,
@@ -180,7 +191,7 @@ class TokenEndpoint:
             raise auth_error(context, f"the answer from {shown(answer.url)} has no usable access_token.")
         error = refusal(context, f"{shown(answer.url)} refused the {grant_name} grant", members, answer.status)
         if answer.is_transient or error.code in _TRANSIENT_ERRORS or not (error.code or answer.status in (400, 401)):
-            raise AuthError(f"{error} Try again later.", status=answer.status)
+            raise error.inconclusive("Try again later.")
         raise error
 
 

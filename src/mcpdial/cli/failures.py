@@ -8,16 +8,9 @@ from typing import Any
 
 import click
 
-from .. import (
-    AuthError,
-    ConfigError,
-    McpError,
-    OutputValidationError,
-    RequestTimeoutError,
-    ServerError,
-    ToolError,
-    TransportError,
-)
+from .._wire.names import MISSING_CLIENT_CAPABILITY
+from ..errors import AuthError, ConfigError, Hint, McpError, Option, RequestTimeoutError, ServerError, TransportError
+from ..types import OutputValidationError, ToolError
 from .output import as_json, eprint, escape_controls, is_terminal
 
 Failure = McpError | click.ClickException | OSError
@@ -35,49 +28,28 @@ _DETAILS = {
     "may_have_run": "mayHaveRun",
     "server_versions": "serverVersions",
 }
-_MISSING_CAPABILITY = -32021
 _NEEDS_TERMINAL = "mcpdial answers a server's questions only on a terminal, and has no model or roots to offer."
-# The library's advice names Python arguments. A key is long enough not to turn up in a server's own text.
-_ADVICE = {
-    "No stored login will do, and none may be started here. ": "Give a token with --header, or ",
-    "Log in with mcpdial.auth.login()": "log in with `mcpdial login`",
-    ", and OAuth(scopes=": " (with --scope ",
-    "Give credentials with Http(url, auth=...) or headers={'Authorization': ...}.": "Check the credentials you gave.",
-    "use auth=mcpdial.auth.OAuth()": "leave them out and run `mcpdial login`",
-    "To start a server, use Stdio(command, *args).": "",
-    "give each argument separately: Stdio(command, *args)": "do not quote the command and its arguments as one word",
-    "Http(url, verify=path)": "--cacert FILE",
-    "expected, raise max_message_size": "expected, raise --max-message-size",
-    ", raise connect_timeout.": ", raise --connect-timeout.",
-    "needs longer, raise timeout": "needs longer, raise --timeout",
-    "needs longer, raise max_time": "needs longer, raise --max-time",
-    "protocol_version is": "--protocol-version is",
-    "make the client with validate_output=False": "pass --no-validate",
-    ", and .result has what it sent": "",
-    " If running it twice is harmless, pass retry=True.": "",
-    **dict.fromkeys(["Pass on_elicitation=...", "Pass on_sampling=...", "Pass roots=..."], _NEEDS_TERMINAL),
-    "OAuth(client_id=..., redirect_uri=...)": "--client-id and --redirect-uri",
-    "pass client_metadata_url": "pass --client-metadata-url",
-    "ignore_issuer_slash=True": "--ignore-issuer-slash",
-    "assume_pkce=True": "--assume-pkce",
-    "send_resource=False": "--no-resource",
-    "see send_resource and params": "see --no-resource and --param",
-    "params={'audience': ...}": "--param audience=...",
-    "as resource=": "as --resource",
-    "not from issuer=": "not from --issuer ",
-    "pass issuer=": "pass --issuer ",
-    "pass scopes=": "pass --scope",
-    "pass trusted_hosts=": "pass --trusted-host with ",
-    "If OAuth() must not add offline_access, pass offline_access=False": (
-        "To leave out offline_access, pass --no-offline-access"
-    ),
-    "Check client_id, and its": "Check --client-id, and its",
-    "need auth_method= or key_audience=": "need --auth-method or --key-audience",
-    "pass key_certificate=": "pass --key-certificate",
-    "despite dpop=True": "despite --dpop",
-    "or change redirect_uri": "or change --redirect-uri",
-    "It may want ClientCredentials.": "It may serve only machines: give a token with --header.",
-    "login_timeout sets": "--timeout sets",
+# The flags that are not spelled like the option.
+_FLAGS = {
+    "login_command": "`mcpdial login`",
+    "login_timeout": "--timeout",
+    "own_client": "--client-id and --redirect-uri",
+    "params": "--param",
+    "scopes": "--scope",
+    "send_resource": "--no-resource",
+    "stdio": "'stdio:COMMAND ARGUMENT...'",
+    "trusted_hosts": "--trusted-host",
+    "validate_output": "--no-validate",
+    "verify": "--cacert FILE",
+}
+# What is said in place of a hint whose option has no flag.
+_NO_FLAG = {
+    "auth": "Check the credentials you gave.",
+    "login": "To log in with a browser, leave them out and run `mcpdial login`.",
+    "client_credentials": "It may serve only machines: give a token with --header.",
+    **dict.fromkeys(["on_elicitation", "on_sampling", "roots"], _NEEDS_TERMINAL),
+    **dict.fromkeys(["max_users", "path", "per_user", "redirect", "restart", "result", "retry"], ""),
+    **dict.fromkeys(["check_capabilities", "sampling_tools", "url_elicitation"], ""),
 }
 
 
@@ -90,23 +62,38 @@ def message_of(error: Failure) -> str:
         return error.format_message()
     if not isinstance(error, McpError):
         return f"{error.filename or 'Cannot write the output'}: {error.strerror or error}."
-    text = str(error)
-    if isinstance(error, ServerError):
-        return f"{text}\n{_NEEDS_TERMINAL}" if error.code == _MISSING_CAPABILITY else text
-    for in_python, here in {} if isinstance(error, ToolError) else _ADVICE.items():
-        text = text.replace(in_python, here)
-    return text.rstrip()
+    if isinstance(error, ServerError) and error.code == MISSING_CLIENT_CAPABILITY:
+        return f"{error.describe(write_hint)}\n{_NEEDS_TERMINAL}"
+    return error.describe(write_hint)
+
+
+def write_hint(hint: Hint) -> str:
+    """A hint in the words of the command line."""
+    for part in hint:
+        if isinstance(part, Option) and part.name in _NO_FLAG:
+            return _NO_FLAG[part.name]
+    return "".join(_flag(part) if isinstance(part, Option) else part for part in hint)
+
+
+def _flag(option: Option) -> str:
+    name, value = option.name, option.value
+    flag = _FLAGS.get(name) or f"--{'no-' if value is False else ''}{name.replace('_', '-')}"
+    if isinstance(value, dict):
+        return " ".join(f"{flag} {key}={each}" for key, each in value.items())
+    if isinstance(value, bool | None):
+        return flag
+    return " ".join(f"{flag} {each!r}" for each in (value if isinstance(value, list) else [value]))
 
 
 def to_dict(error: Failure) -> dict[str, Any]:
     kind = "UsageError" if isinstance(error, click.ClickException) else type(error).__name__
-    details = {key: value for name, key in _DETAILS.items() if (value := getattr(error, name, None)) is not None}
-    if isinstance(error, OutputValidationError) and error.result is not None:
-        details["result"] = error.result.to_dict()
     message = "\n".join([message_of(error), *getattr(error, "__notes__", ())])
-    return {"type": kind, "message": message, "exitStatus": exit_status(error)} | (
-        details if isinstance(error, McpError) else {}
-    )
+    about = {"type": kind, "message": message, "exitStatus": exit_status(error)}
+    if isinstance(error, McpError):
+        about |= {key: value for name, key in _DETAILS.items() if (value := getattr(error, name, None)) is not None}
+    if isinstance(error, OutputValidationError) and error.result is not None:
+        about["result"] = error.result.to_dict()
+    return about
 
 
 def report(error: Failure, *, is_json: bool) -> None:

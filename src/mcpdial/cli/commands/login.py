@@ -10,6 +10,7 @@ import click
 
 from ... import ConfigError
 from ...auth import OAuth, login, logout
+from ..failures import message_of
 from ..forms import ask_for_secret
 from ..logins import KEY_FILES, has_own_credentials, load_options, make_oauth, over_http, save_options, without_key
 from ..options import OUTPUT, TLS, Options, server_argument, with_options
@@ -83,7 +84,7 @@ def _checked(settings: dict[str, Any]) -> OAuth:
     try:
         return make_oauth(settings)
     except ConfigError as error:
-        text = str(error).replace(" For a file, pass a Path.", "").replace(" Pass redirect= too.", "")
+        text = message_of(error)
         flags = {each.name: each.opts[0] for each in command.params if each.name in OAuth.__dataclass_fields__}
         # Whole words only, since the text may hold a file's name.
         raise ConfigError(re.sub(r"(?<!\S)\w+(?=[.,]?( |$))", lambda word: flags.get(word[0], word[0]), text)) from None

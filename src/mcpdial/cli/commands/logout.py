@@ -1,6 +1,6 @@
 import click
 
-from ... import AuthError, ConfigError
+from ... import ConfigError
 from ..._logs import logger
 from ...auth.commands import end_login
 from ..failures import message_of
@@ -31,7 +31,7 @@ def command(options: Options, server: str, no_revoke: bool) -> None:
     had_login, problems = end_login(target, revoke=not no_revoke)
     save_options(target, {})
     for problem in problems:
-        logger.warning("%s", message_of(AuthError(problem)))
+        logger.warning("%s", message_of(problem))
     if options.json:
         is_revoked = had_login and not (no_revoke or problems)
         show_json({"server": str(target), "hadLogin": had_login, "revoked": is_revoked})
