@@ -2,7 +2,7 @@
 
 from copy import copy
 from dataclasses import replace
-from typing import NamedTuple, Unpack
+from typing import Unpack
 
 from .._logs import logger
 from .._runtime import EngineLoop
@@ -37,29 +37,24 @@ def logout(server: str | Http, *, revoke: bool = True) -> bool:
 
     If the provider does not revoke them within 5 s, a warning is logged. Without `revoke`, nothing is sent.
     """
-    return end_login(server, revoke=revoke).report()
+    return _report(*end_login(server, revoke=revoke))
 
 
 async def alogout(server: str | Http, *, revoke: bool = True) -> bool:
     """As `logout`, under asyncio or trio."""
     target, auth = _resolve(server)
     engine_loop = EngineLoop(str(target), blocking=False)
-    return (await engine_loop.run_async(_log_out(target, auth, engine_loop, revoke))).report()
+    return _report(*await engine_loop.run_async(_log_out(target, auth, engine_loop, revoke)))
 
 
-class Logout(NamedTuple):
-    had_login: bool
-    problems: list[AuthError]
-    """What was not revoked, and why."""
-
-    def report(self) -> bool:
-        for problem in self.problems:
-            logger.warning("%s", problem)
-        return self.had_login
+def _report(had_login: bool, problems: list[AuthError]) -> bool:
+    for problem in problems:
+        logger.warning("%s", problem)
+    return had_login
 
 
-def end_login(server: str | Http, *, revoke: bool) -> Logout:
-    """As `logout`, but leaves the reporting to its caller."""
+def end_login(server: str | Http, *, revoke: bool) -> tuple[bool, list[AuthError]]:
+    """As `logout`, but also returns what was not revoked and why, in place of logging it."""
     target, auth = _resolve(server)
     engine_loop = EngineLoop(str(target), blocking=True)
     try:
@@ -68,13 +63,13 @@ def end_login(server: str | Http, *, revoke: bool) -> Logout:
         engine_loop.join()
 
 
-async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: bool) -> Logout:
+async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: bool) -> tuple[bool, list[AuthError]]:
     try:
         context = ClientContext(target, ClientSettings(), engine_loop)
         # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
         logins = await auth.repository(context, target.url).forget()
         endpoint = TokenEndpoint(Network(target, context, auth.own_hosts), auth)
-        return Logout(bool(logins), await revoke_all(endpoint, logins) if revoke else [])
+        return bool(logins), await revoke_all(endpoint, logins) if revoke else []
     finally:
         engine_loop.stop()
 
@@ -94,6 +89,8 @@ def _forcing_login(server: str | Http) -> Http:
 
 
 class _ForcedLogin(Auth):
+    """An `OAuth` whose first connection logs in, even if there is a stored login."""
+
     def __init__(self, auth: OAuth) -> None:
         self._auth = auth
         self._is_first = True

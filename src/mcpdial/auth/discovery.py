@@ -20,7 +20,7 @@ MAX_ALIASES = 4
 async def discover(
     network: Network, settings: GrantSettings, challenge: Challenge, known_issuer: str | None
 ) -> tuple[ResourceMetadata, ProviderMetadata | None]:
-    """The provider is None if the server publishes nothing at all."""
+    """The metadata of the server and of its provider. The latter is None if the server publishes nothing at all."""
     server = network.server
     # Without the query, which may hold a key.
     own_url = server.origin() if server.path == "/" else server.with_query(None)
@@ -177,7 +177,7 @@ def _metadata_addresses(issuer: URL) -> list[str]:
 async def _first_with(
     member: str, network: Network, addresses: Iterable[str], headers: dict[str, str] | None = None
 ) -> Answer | None:
-    """The first real document. Sites answer unknown paths with anything, but an outage is not an absence."""
+    """The first document that has this member. If there is none, an outage is raised rather than ignored."""
     outage = None
     for address in dict.fromkeys(addresses):
         answer = await network.request("GET", address, network.server, headers)

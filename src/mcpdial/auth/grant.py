@@ -17,12 +17,14 @@ from .tokens import TokenEndpoint
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Grant(GrantSettings, Auth):
+    """A way to get and renew tokens."""
+
     @abstractmethod
     def repository(self, context: AuthContext, url: str) -> LoginRepository: ...
 
     @abstractmethod
     async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
-        """Get a token from nothing."""
+        """Get a first token for the wanted login."""
 
     @abstractmethod
     async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | AuthError:
@@ -51,7 +53,7 @@ class Grant(GrantSettings, Auth):
         return same_issuer(self.issuer, login.provider.issuer) if self.issuer else not self.has_secrets
 
     def check_issuer(self, context: AuthContext, issuer: str, earlier: str | None) -> None:
-        """The server says who its provider is, but not where the user's credentials go."""
+        """Raise unless the user's credentials may go to the issuer that the server has named."""
         if self.issuer:
             if not same_issuer(self.issuer, issuer):
                 raise auth_error(

@@ -25,6 +25,8 @@ _TOKEN_TYPE = "urn:ietf:params:oauth:token-type:"
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _MachineGrant(Grant):
+    """A grant that gets each token with one request, and so has no use for a refresh token."""
+
     _store: MemoryStore = field(default_factory=MemoryStore, init=False, compare=False)
 
     @abstractmethod
@@ -77,7 +79,7 @@ class WorkloadIdentity(_MachineGrant):
         check_source(self.assertion, "assertion")
 
     async def _form(self, endpoint: TokenEndpoint, wanted: Login) -> dict[str, str]:
-        assertion = await read_token(endpoint.network.context, self.assertion, "assertion")
+        assertion = await read_token(endpoint.context, self.assertion, "assertion")
         return {"grant_type": _JWT_BEARER, "assertion": assertion}
 
 
@@ -110,7 +112,7 @@ class EnterpriseManaged(_MachineGrant):
         exchange = {
             "grant_type": "urn:ietf:params:oauth:grant-type:token-exchange",
             "requested_token_type": f"{_TOKEN_TYPE}id-jag",
-            "subject_token": await read_token(endpoint.network.context, self.subject_token, "subject_token"),
+            "subject_token": await read_token(endpoint.context, self.subject_token, "subject_token"),
             "subject_token_type": _TOKEN_TYPE + self.subject_token_type,
             "audience": wanted.provider.issuer,
             "resource": wanted.resource,
@@ -119,7 +121,5 @@ class EnterpriseManaged(_MachineGrant):
         answer = await endpoint.post(idp, exchange, Registration(self.idp_client_id, self.idp_client_secret))
         # Any other kind of token is good for more than this one server, and must not be passed on.
         if answer.get("issued_token_type") != exchange["requested_token_type"]:
-            raise auth_error(
-                endpoint.network.context, f"{idp.issuer} did not issue an identity assertion grant (ID-JAG)."
-            )
+            raise auth_error(endpoint.context, f"{idp.issuer} did not issue an identity assertion grant (ID-JAG).")
         return {"grant_type": _JWT_BEARER, "assertion": answer["access_token"]}

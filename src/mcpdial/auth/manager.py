@@ -40,7 +40,7 @@ EARLY_RENEWAL_WAIT = 3.0
 
 
 class TokenManager(Authorizer):
-    """With `force_login`, it ignores the stored login and gets a new one, whether or not the server asks."""
+    """Gets, presents and renews a token. With `force_login` it logs in anew, whether or not the server asks."""
 
     def __init__(self, grant: Grant, target: Http, context: AuthContext, *, force_login: bool = False) -> None:
         self._grant = grant
@@ -56,7 +56,7 @@ class TokenManager(Authorizer):
         self._dpop: DpopSigner | None = None
         self._nonce: str | None = None
         self._check_at = 0.0
-        """When the token next needs attention."""
+        """When the token is next to be loaded or renewed."""
         self._renewal: asyncio.Task[None] | None = None
         self._unrenewable: dict[str, AuthError] = {}
         """The access token of a stored login that cannot be renewed, and why."""
@@ -122,7 +122,7 @@ class TokenManager(Authorizer):
             self._check_at = time.time() + RENEW_AGAIN_AFTER
 
     async def _renew(self, like: Login, *, may_request: bool = True) -> str | None:
-        """Take over a newer token from the store, or else ask for one. Says which, or None for neither."""
+        """Take over a newer token from the store, or else ask for one. Returns "shared", "renewed" or None."""
         async with self._repository.locked():
             stored = await self._find(like)
             if stored is None:  # the user has logged out
@@ -195,7 +195,7 @@ class TokenManager(Authorizer):
             return True
 
     async def _meet_challenge(self, challenge: Challenge, status: int, tried: list[str], may_obtain: bool) -> str:
-        """Get a better token and say how, or raise."""
+        """Get a token that meets the challenge, or raise. Returns the step taken, for `tried`."""
         if time.monotonic() < self._unconfirmed_until and not challenge.lacks_scope:
             error = self._refused(challenge, status, "refuses the token that its provider has just issued")
             raise error.with_hint("If the provider needs an audience, pass ", AUDIENCE, ".")
@@ -238,7 +238,7 @@ class TokenManager(Authorizer):
         self._force_login, self._unconfirmed_until = False, time.monotonic() + LOGIN_AGAIN_AFTER
 
     async def _plan_login(self, challenge: Challenge, status: int) -> Login:
-        """What to ask for, and of whom. Found anew each time, since a server may change its provider."""
+        """The login to ask for, still without a token. It is planned anew, since a server may change its provider."""
         grant, latest = self._grant, await self._latest()
         known_issuer = latest.provider.issuer if latest else None
         resource, provider = await discover(self._network, grant, challenge, known_issuer)

@@ -35,11 +35,13 @@ _NAT64 = ipaddress.ip_network("64:ff9b::/96")
 
 
 class Answer(NamedTuple):
+    """An HTTP response from an OAuth endpoint, with its body parsed."""
+
     url: URL
     status: int
     headers: CIMultiDictProxy[str]
     members: Json
-    """Of a JSON object or a form, without nulls. Empty for any other body."""
+    """The members of a JSON object or a form, without nulls. Empty for any other body."""
 
     @property
     def is_transient(self) -> bool:
@@ -47,6 +49,8 @@ class Answer(NamedTuple):
 
 
 class Network:
+    """Makes the OAuth requests for one server, to those addresses that pass the checks."""
+
     def __init__(self, target: Http, context: AuthContext, trusted_hosts: Collection[str]) -> None:
         self.context = context
         self.server = URL(target.url).with_user(None).with_fragment(None)
@@ -65,7 +69,7 @@ class Network:
         raise auth_error(self.context, f"refusing to use {public_url(address)[:200]!r}. {rule}")
 
     async def check_address(self, url: URL, named_by: URL) -> list[ResolveResult]:
-        """Refuse an address that whoever named it has no business with. Gives what was checked, if anything."""
+        """Refuse a private address that an outside party has named. Returns the resolved addresses, if any."""
         host = url.raw_host or ""
         if same_origin(url, self.server) or url.host in self._trusted_hosts:
             return []
@@ -139,6 +143,8 @@ class Network:
 
 
 class _PinnedResolver(ThreadedResolver):
+    """Resolves any name to the addresses that were checked."""
+
     def __init__(self, addresses: list[ResolveResult]) -> None:
         self._addresses = addresses
 

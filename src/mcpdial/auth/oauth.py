@@ -18,7 +18,7 @@ from .discovery import SLASH_HINT
 from .grant import Grant
 from .manager import TokenManager
 from .records import Login, ProviderMetadata, Registration
-from .redirects import Redirect, UserRedirect, browser_redirect
+from .redirects import Redirect, browser_redirect, user_redirect
 from .registration import earlier_port, register
 from .repository import LoginRepository
 from .settings import checked_url, same_issuer
@@ -93,7 +93,7 @@ class OAuth(Grant):
 
     async def renew(self, endpoint: TokenEndpoint, login: Login) -> Login | AuthError:
         if login.refresh_token is None:
-            return auth_error(endpoint.network.context, "the provider gave no refresh token.")
+            return auth_error(endpoint.context, "the provider gave no refresh token.")
         try:
             return await self._refresh(endpoint, login, login.refresh_token)
         except Refusal as error:
@@ -120,7 +120,7 @@ class OAuth(Grant):
         return await endpoint.redeem(login, second)
 
     async def obtain(self, endpoint: TokenEndpoint, wanted: Login) -> Login:
-        provider, context = wanted.provider, endpoint.network.context
+        provider, context = wanted.provider, endpoint.context
         if provider.authorization_endpoint is None:
             machine = Option("client_credentials", in_python="ClientCredentials")
             raise auth_error(context, f"{provider.issuer} has no authorization endpoint.", "It may want ", machine, ".")
@@ -145,7 +145,7 @@ class OAuth(Grant):
 
     def _redirect(self, context: AuthContext, wanted: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
-            return nullcontext(UserRedirect(context, self.redirect_uri, self.redirect, self.login_timeout))
+            return nullcontext(user_redirect(context, self.redirect_uri, self.redirect, self.login_timeout))
         return browser_redirect(context, self.redirect_uri, earlier_port(wanted.client))
 
     async def _register_and_log_in(
@@ -155,7 +155,7 @@ class OAuth(Grant):
         return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
 
     async def _log_in(self, endpoint: TokenEndpoint, wanted: Login, page: URL, redirect: Redirect) -> Login:
-        context, state, verifier = endpoint.network.context, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
+        context, state, verifier = endpoint.context, secrets.token_urlsafe(32), secrets.token_urlsafe(48)
         url = page.update_query(self._query(wanted, redirect.uri, state, verifier))
         try:
             with context.paused():
@@ -195,7 +195,7 @@ class OAuth(Grant):
         return {**query, **self.params}
 
     def _scopes(self, wanted: Login) -> list[str]:
-        """With the one that asks for a refresh token, unless that alone would displace the provider's defaults."""
+        """The scopes to ask for. `offline_access` is not added alone, as it would displace the provider's defaults."""
         if self.offline_access and wanted.scopes and "offline_access" in wanted.provider.scopes_supported:
             return list(dict.fromkeys([*wanted.scopes, "offline_access"]))
         return wanted.scopes

@@ -60,7 +60,7 @@ class Registration(Struct, omit_defaults=True):
 
 
 class Login(Struct, omit_defaults=True):
-    """One provider's tokens for one resource, with all that it takes to renew them. A draft has no token yet."""
+    """One provider's tokens for one resource, and what renews them. Without a token, it says what to ask for."""
 
     provider: ProviderMetadata
     resource: str

@@ -7,10 +7,10 @@ import socket
 import sys
 import threading
 import webbrowser
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import parse_qsl
 
 from yarl import URL
@@ -25,14 +25,12 @@ T = TypeVar("T")
 _PAGE_HEADERS = {"Cache-Control": "no-store", "Connection": "close"}
 
 
-class Redirect(ABC):
-    def __init__(self, context: AuthContext, uri: str) -> None:
-        self._context = context
-        self.uri = uri
+class Redirect(NamedTuple):
+    """Where a person comes back to, and how to send them to the provider's page."""
 
-    @abstractmethod
-    async def visit(self, url: str, state: str) -> dict[str, str]:
-        """The query of the redirect that has this state."""
+    uri: str
+    visit: Callable[[str, str], Awaitable[dict[str, str]]]
+    """From the page's URL and the login's state to the query of the redirect that has this state."""
 
 
 def read_redirect(address: str, state: str) -> dict[str, str] | None:
@@ -42,18 +40,14 @@ def read_redirect(address: str, state: str) -> dict[str, str] | None:
     return query if query.get("state") == state and len(query) == len(set(pairs)) else None
 
 
-class UserRedirect(Redirect):
-    def __init__(self, context: AuthContext, uri: str, function: Callable[[str], Any], seconds: float) -> None:
-        super().__init__(context, uri)
-        self._function = function
-        self._seconds = seconds
-
-    async def visit(self, url: str, state: str) -> dict[str, str]:
-        address = await call_user(self._context, "the redirect function", self._function, url, seconds=self._seconds)
-        query = read_redirect(str(address), state)
-        if query is None:
-            raise auth_error(self._context, "the redirect function did not return a URL with this login's state.")
+def user_redirect(context: AuthContext, uri: str, function: Callable[[str], Any], seconds: float) -> Redirect:
+    async def visit(url: str, state: str) -> dict[str, str]:
+        address = await call_user(context, "the redirect function", function, url, seconds=seconds)
+        if (query := read_redirect(str(address), state)) is None:
+            raise auth_error(context, "the redirect function did not return a URL with this login's state.")
         return query
+
+    return Redirect(uri, visit)
 
 
 @contextmanager
@@ -72,53 +66,50 @@ def browser_redirect(context: AuthContext, uri: str | None, earlier_port: int) -
         text = f"cannot listen at {url} for the redirect: {cause}."
         raise auth_error(context, text, "Free the port, or change ", Option("redirect_uri"), ".")
     with listener:
-        yield _Browser(context, uri if uri and url.port else str(url.with_port(listener.getsockname()[1])), listener)
+        uri = uri if uri and url.port else str(url.with_port(listener.getsockname()[1]))
+        yield Redirect(uri, partial(_visit_in_browser, context.name, uri, listener))
 
 
-class _Browser(Redirect):
-    def __init__(self, context: AuthContext, uri: str, listener: socket.socket) -> None:
-        super().__init__(context, uri)
-        self._listener = listener
+async def _visit_in_browser(server: str, uri: str, listener: socket.socket, url: str, state: str) -> dict[str, str]:
+    from aiohttp import web
 
-    async def visit(self, url: str, state: str) -> dict[str, str]:
-        from aiohttp import web
+    arrivals: asyncio.Queue[dict[str, str]] = asyncio.Queue(1)
 
-        arrivals: asyncio.Queue[dict[str, str]] = asyncio.Queue(1)
+    def offer(address: str) -> bool:
+        query = read_redirect(address, state)
+        if query is not None and arrivals.empty():
+            arrivals.put_nowait(query)
+        return query is not None
 
-        def offer(address: str) -> bool:
-            query = read_redirect(address, state)
-            if query is not None and arrivals.empty():
-                arrivals.put_nowait(query)
-            return query is not None
+    async def handle(request: web.BaseRequest) -> web.Response:
+        # Any page can make the browser call this port, so a stray request does not end the login.
+        if not offer(request.raw_path):
+            return web.Response(status=400, text="This is not the login that is under way.", headers=_PAGE_HEADERS)
+        return web.Response(text="You can close this tab, and go back to the program.", headers=_PAGE_HEADERS)
 
-        async def handle(request: web.BaseRequest) -> web.Response:
-            # Any page can make the browser call this port, so a stray request does not end the login.
-            if not offer(request.raw_path):
-                return web.Response(status=400, text="This is not the login that is under way.", headers=_PAGE_HEADERS)
-            return web.Response(text="You can close this tab, and go back to the program.", headers=_PAGE_HEADERS)
+    runner = web.ServerRunner(web.Server(handle, access_log=None, max_line_size=1 << 16), shutdown_timeout=1)
+    await runner.setup()
+    opening = asyncio.Task(_open_page(server, uri, url, offer))
+    try:
+        await web.SockSite(runner, listener.dup()).start()
+        return await arrivals.get()
+    finally:
+        opening.cancel()
+        await runner.cleanup()
+        await cancel_all([opening])
 
-        runner = web.ServerRunner(web.Server(handle, access_log=None, max_line_size=1 << 16), shutdown_timeout=1)
-        await runner.setup()
-        opening = asyncio.Task(self._open_page(url, offer))
-        try:
-            await web.SockSite(runner, self._listener.dup()).start()
-            return await arrivals.get()
-        finally:
-            opening.cancel()
-            await runner.cleanup()
-            await cancel_all([opening])
 
-    async def _open_page(self, url: str, offer: Callable[[str], bool]) -> None:
-        _tell_user(f"To log in to {self._context.name}, open this address in a browser:\n\n    {url}\n")
-        is_open = _has_display() and await _in_thread(lambda: webbrowser.open(url))
-        if is_open and "SSH_CONNECTION" not in os.environ:  # over SSH it may be on a screen that nobody sees
-            return
-        # Input that is not a terminal is the program's own data.
-        with suppress(OSError, ValueError):
-            if sys.stdin and sys.stdin.isatty():
-                _tell_user("If the browser ends on a page that does not load, paste its address here.")
-                while (line := await _typed_line()) and not offer(line):
-                    _tell_user(f"That is not the end of this login. The address starts with {self.uri}")
+async def _open_page(server: str, uri: str, url: str, offer: Callable[[str], bool]) -> None:
+    _tell_user(f"To log in to {server}, open this address in a browser:\n\n    {url}\n")
+    is_open = _has_display() and await _in_thread(lambda: webbrowser.open(url))
+    if is_open and "SSH_CONNECTION" not in os.environ:  # over SSH it may be on a screen that nobody sees
+        return
+    # Input that is not a terminal is the program's own data.
+    with suppress(OSError, ValueError):
+        if sys.stdin and sys.stdin.isatty():
+            _tell_user("If the browser ends on a page that does not load, paste its address here.")
+            while (line := await _typed_line()) and not offer(line):
+                _tell_user(f"That is not the end of this login. The address starts with {uri}")
 
 
 def _has_display() -> bool:

@@ -51,7 +51,7 @@ def earlier_port(client: Registration | None) -> int:
 
 
 async def _is_known(endpoint: TokenEndpoint, wanted: Login, redirect_uri: str) -> bool:
-    """The login page tells only the person of a forgotten client. The token endpoint checks it before the code."""
+    """Whether the provider still knows the client. Its token endpoint checks that before a made-up code."""
     nothing = secrets.token_urlsafe(48)
     grant = {"grant_type": "authorization_code", "code": nothing, "code_verifier": nothing}
     try:

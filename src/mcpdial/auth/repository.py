@@ -29,14 +29,20 @@ LOCK_TIMEOUT, LOCK_WARNING = 120.0, 5.0
 
 
 class _Versioned(msgspec.Struct):
+    """What a stored text has in every format."""
+
     version: int
 
 
 class _StoredLogins(_Versioned):
+    """A stored text in the present format."""
+
     logins: list[Login]
 
 
 class LoginRepository:
+    """Reads, writes and locks one account's logins to one server."""
+
     def __init__(self, context: AuthContext, store: Store, url: str, client_id: str | None, account: str) -> None:
         self._context = context
         self._store = store

@@ -18,7 +18,7 @@ async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[AuthE
 
 
 async def _revoke(endpoint: TokenEndpoint, login: Login) -> AuthError | None:
-    context, issuer = endpoint.network.context, login.provider.issuer
+    context, issuer = endpoint.context, login.provider.issuer
     for secret in login.secrets:
         context.secrets.add(secret)
     # The refresh token goes first: it lives longest, and many providers end the access token with it.

@@ -20,6 +20,8 @@ _OWN_PARAMS = {
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class GrantSettings:
+    """Who the client is, and what it asks its provider for."""
+
     issuer: str | None = None
     """The only authorization server to use. Secrets, keys and assertions are sent to no other, so they need it."""
     client_id: str | None = None
@@ -107,5 +109,5 @@ def checked_url(address: str, what: str) -> URL:
 
 
 def same_issuer(one: str, other: str) -> bool:
-    """But for a trailing slash, which makes no difference to where the metadata is."""
+    """Equal apart from a trailing slash, which makes no difference to where the metadata is."""
     return one.removesuffix("/") == other.removesuffix("/")

@@ -46,6 +46,8 @@ def _base64url(data: bytes) -> str:
 
 
 class JwtSigner:
+    """Signs JWTs with one key."""
+
     def __init__(self, key: Any, header: Json) -> None:
         from joserfc import jws
 
@@ -106,7 +108,7 @@ def _own_thumbprints(key: Any, content: object) -> dict[str, str]:
 
 
 def _thumbprints(key: Any, pem: Any) -> dict[str, str]:
-    """Of the key's own certificate, wherever in a chain that stands. Empty if there is none."""
+    """The thumbprints of the key's own certificate, wherever in a chain that stands. Empty if there is none."""
     from cryptography import x509
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives.hashes import SHA1, SHA256

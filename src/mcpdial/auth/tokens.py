@@ -24,6 +24,7 @@ _LONGEST_LIFE = 1e10
 # The second is GitHub's word for the first.
 WRONG_CLIENT = ("invalid_client", "incorrect_client_credentials")
 _TRANSIENT_ERRORS = ("server_error", "temporarily_unavailable", "slow_down", "use_dpop_nonce")
+_SECRET_METHODS = ("client_secret_basic", "client_secret_post", "none")
 _SECRET_FIELDS = ("assertion", "client_assertion", "code", "code_verifier", "refresh_token", "subject_token")
 AUDIENCE = Option("params", {"audience": "..."}, "params={'audience': ...}")
 
@@ -48,14 +49,15 @@ def refusal(context: AuthContext, what: str, members: Mapping[str, Any], status:
     return error
 
 
-def _hints(code: str, description: str) -> tuple[Hint, ...]:
-    def keyword(name: str) -> Option:
-        return Option(name, in_python=f"{name}=")
+def _keyword(name: str) -> Option:
+    return Option(name, in_python=f"{name}=")
 
+
+def _hints(code: str, description: str) -> tuple[Hint, ...]:
     if code in WRONG_CLIENT and ("certificate" in description or "thumbprint" in description):
-        return (("If the provider finds a key by its certificate, pass ", keyword("key_certificate"), "."),)
+        return (("If the provider finds a key by its certificate, pass ", _keyword("key_certificate"), "."),)
     if code in (*WRONG_CLIENT, "unauthorized_client"):
-        more = ("Some providers also need ", keyword("auth_method"), " or ", keyword("key_audience"), ".")
+        more = ("Some providers also need ", _keyword("auth_method"), " or ", _keyword("key_audience"), ".")
         return ("Check ", Option("client_id"), ", and its secret or key."), more
     if "audience" in description:
         return (("To name an audience, pass ", AUDIENCE, "."),)
@@ -63,27 +65,26 @@ def _hints(code: str, description: str) -> tuple[Hint, ...]:
         return (("If the provider does not take the resource parameter, pass ", Option("send_resource", False), "."),)
     if code == "invalid_scope" or "offline" in description:
         more_scopes = ("To leave out offline_access, pass ", Option("offline_access", False), ".")
-        return ("To choose the scopes, pass ", keyword("scopes"), "."), more_scopes
+        return ("To choose the scopes, pass ", _keyword("scopes"), "."), more_scopes
     return ()
 
 
 def _secret_method(provider: ProviderMetadata) -> str:
-    supported = provider.token_endpoint_auth_methods_supported
-    return next(
-        (each for each in ("client_secret_basic", "client_secret_post", "none") if each in supported),
-        "client_secret_basic",
-    )
+    supported = (each for each in _SECRET_METHODS if each in provider.token_endpoint_auth_methods_supported)
+    return next(supported, _SECRET_METHODS[0])
 
 
 class TokenEndpoint:
+    """Sends grants and revocations to a provider, with the credentials of the client."""
+
     def __init__(self, network: Network, settings: GrantSettings) -> None:
-        self.network = network
+        self.network, self.context = network, network.context
         self._settings = settings
         self._nonces: dict[str, str] = {}
 
     async def redeem(self, login: Login, grant: Mapping[str, str]) -> Login:
         """The login with the tokens that the grant is good for."""
-        settings, context = self._settings, self.network.context
+        settings, context = self._settings, self.context
         form = {**settings.params, **grant}
         if settings.send_resource:
             form["resource"] = login.resource
@@ -159,7 +160,7 @@ class TokenEndpoint:
         client: Registration | None,
         signer: JwtSigner | None,
     ) -> tuple[dict[str, str], dict[str, str]]:
-        headers, secrets = {}, self.network.context.secrets
+        headers, secrets = {}, self.context.secrets
         if client is not None:
             secret = client.client_secret or ""
             method = secret and (client.token_endpoint_auth_method or _secret_method(provider))
@@ -182,7 +183,7 @@ class TokenEndpoint:
         return form, headers
 
     def _read(self, answer: Answer, grant_name: str) -> dict[str, Any]:
-        context, members = self.network.context, answer.members
+        context, members = self.context, answer.members
         token = members.get("access_token")
         if 200 <= answer.status < 300 and isinstance(token, str) and HEADER_SAFE.fullmatch(token):
             context.secrets.add(token)

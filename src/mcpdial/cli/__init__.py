@@ -10,14 +10,14 @@ from importlib import import_module
 import click
 
 from .. import McpError, __version__
-from . import failures
-from .commands import SUMMARIES
+from .commands import COMPLETION_VARIABLE, SUMMARIES
+from .failures import INTERRUPTED, PIPE_CLOSED, exit_status, report, unknown
 from .output import status
-
-COMPLETION_VARIABLE = "_MCPDIAL_COMPLETE"
 
 
 class _LazyGroup(click.Group):
+    """Imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 
@@ -30,7 +30,7 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES:
             if not (ctx.resilient_parsing or cmd_name.startswith("-")):
-                ctx.fail(failures.unknown("command", cmd_name, SUMMARIES))
+                ctx.fail(unknown("command", cmd_name, SUMMARIES))
             return None
         command: click.Command = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}").command
         command.name, command.short_help = cmd_name, SUMMARIES[cmd_name]
@@ -70,14 +70,14 @@ def main() -> None:
     except KeyboardInterrupt:
         with suppress(OSError):
             status()
-        sys.exit(failures.INTERRUPTED)
+        sys.exit(INTERRUPTED)
     except OSError as error:
         if not _is_closed_pipe(error):
             raise
         # Python would try to flush them again as it exits, and complain.
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
-        sys.exit(failures.PIPE_CLOSED)
+        sys.exit(PIPE_CLOSED)
 
 
 def _is_closed_pipe(error: Exception) -> bool:
@@ -98,5 +98,5 @@ def _run(arguments: list[str]) -> int:
             raise
         if isinstance(error, click.UsageError) and any(re.fullmatch(r"stdio:\S*", each) for each in arguments[:-1]):
             error.add_note("A command line with arguments goes in quotes, as in 'stdio:python server.py'.")
-        failures.report(error, is_json="--json" in arguments)
-        return failures.exit_status(error)
+        report(error, is_json="--json" in arguments)
+        return exit_status(error)

@@ -22,7 +22,7 @@ MAX_FAULTS = 10
 
 
 class GivenArguments:
-    """What the user gave. It is read before the server starts, and typed once the schema is known."""
+    """The arguments on the command line: read before the server starts, and typed once the schema is known."""
 
     def __init__(self, pairs: Sequence[str], files: Sequence[str] = (), whole: str | None = None) -> None:
         named_files = [_split(each, "--file takes NAME=PATH") for each in files]
@@ -33,24 +33,20 @@ class GivenArguments:
             raise ConfigError("--args takes a JSON object, such as '{\"a\": 2}', or - for stdin.")
         self._exact: dict[str, Any] = {}
         self._texts: dict[str, list[str | bytes]] = {}
+        given: list[tuple[str, str | bytes]] = []
         for name, value in (_split(each, "An argument is NAME=VALUE or NAME:=JSON") for each in pairs):
             if re.search("[\ud800-\udfff]", name + value):
                 raise ConfigError(f"The value of {name} is not UTF-8 text.")
-            if name.endswith(":"):
-                self._claim(name := name[:-1], self._exact, self._texts)
-                self._exact[name] = _parsed(value, f"The value of {name}")
+            if not name.endswith(":"):
+                given.append((name, value))
+            elif (name := name[:-1]) in self._exact:
+                raise ConfigError(f"{name} is given twice.")
             else:
-                self._add(name, value)
-        for name, path in named_files:
-            self._add(name, _read(path))
-
-    def _add(self, name: str, value: str | bytes) -> None:
-        self._claim(name, self._exact)
-        self._texts.setdefault(name, []).append(value)
-
-    def _claim(self, name: str, *taken: dict[str, Any]) -> None:
-        if any(name in each for each in taken):
-            raise ConfigError(f"{name} is given twice.")
+                self._exact[name] = _parsed(value, f"The value of {name}")
+        for name, text in given + [(name, _read(path)) for name, path in named_files]:
+            if name in self._exact:
+                raise ConfigError(f"{name} is given twice.")
+            self._texts.setdefault(name, []).append(text)
 
     def fit(self, owner: str, schema: Schema, *, validate: bool = True) -> dict[str, Any]:
         """Raises ConfigError, with every fault and the signature of `owner`."""
@@ -109,9 +105,8 @@ def _is_mistyped(value: Any, schema: Schema) -> bool:
 
 def _typed_values(name: str, values: list[str | bytes], schema: Schema) -> Any:
     """An array is given as JSON, or by giving its name once for each item."""
-    if len(values) == 1 and not (
-        schema.types == ["array"] and _wants_base64(schema.items) and type(values[0]) is bytes
-    ):
+    is_binary_item = schema.types == ["array"] and _wants_base64(schema.items) and type(values[0]) is bytes
+    if len(values) == 1 and not is_binary_item:
         text = _text(name, values[0], schema)
         value = typed(text, schema)
         if "array" not in schema.types or isinstance(value, list) or not _is_mistyped(value, schema):

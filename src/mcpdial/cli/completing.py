@@ -7,11 +7,13 @@ from contextlib import suppress
 import click
 
 from .. import Client, McpError
+from .options import Options
+from .server import find_server, is_name
 
 TIMEOUT = 5.0
 
 
-def servers(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+def _servers(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     from .configs import config_files
 
     logging.disable()
@@ -21,13 +23,13 @@ def servers(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
     return _safe_matches(names, start)
 
 
+server_argument = click.argument("server", shell_complete=_servers)
+
+
 def names_of(kind: str) -> Callable[[click.Context, click.Parameter, str], list[str]]:
     """Asks only a server that has a name. Tab never runs a command line or visits a URL that is still being typed."""
 
     def complete(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
-        from .options import Options
-        from .server import find_server, is_name
-
         logging.disable()
         with suppress(McpError, OSError):
             if is_name(text := ctx.params["server"]):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
 from .. import ElicitParams, ElicitResult
+from .arguments import faults_in, typed
 from .output import Styled, as_json, eprint, escape_controls, one_line
 from .schemas import Schema
 
@@ -76,8 +77,6 @@ def _fill_in(form: Schema) -> ElicitResult:
 
 
 def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
-    from .arguments import faults_in
-
     is_many = "array" in field.types
     item = field.items if is_many else field
     if description := field.node.get("description"):
@@ -111,8 +110,6 @@ def _field(name: str, field: Schema, default: Any, *, is_required: bool) -> Any:
 
 
 def _value(text: str, schema: Schema) -> Any:
-    from .arguments import typed
-
     if schema.types == ["boolean"]:
         return _BOOLEANS.get(text.strip().lower(), text)
     # The numbers are what was shown, so they win over a choice that is itself a number.

@@ -24,10 +24,6 @@ def has_own_credentials(target: Http) -> bool:
     return "authorization" in map(str.lower, target.headers) or "@" in urlsplit(target.url).netloc
 
 
-def stored_login(target: Http) -> OAuth | None:
-    return None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
-
-
 def make_oauth(options: dict[str, Any], **more: Any) -> OAuth:
     files: dict[str, Any] = {name: Path(options[name]) for name in KEY_FILES if name in options}
     return OAuth(**options | files | more)

@@ -7,7 +7,6 @@ from time import monotonic
 from typing import Any
 
 from .. import Progress, WireMessage
-from .options import Options
 from .output import as_json, eprint, escape_controls, one_line, status
 
 MAX_TRACED = 10_000
@@ -17,6 +16,8 @@ _SOURCES = {"mcpdial.server": "server", "mcpdial.stderr": "stderr"}
 
 
 class _StderrHandler(logging.Handler):
+    """Writes log records to stderr, as text or as JSON."""
+
     def __init__(self, is_json: bool) -> None:
         super().__init__()
         self._is_json = is_json
@@ -24,23 +25,19 @@ class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         source, level = _SOURCES.get(record.name, "mcpdial"), record.levelname.lower()
         label = source if source == "stderr" else f"{source} {level}"
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
         with suppress(OSError):
             if self._is_json:
                 eprint(as_json({"log": {"source": source, "level": level, "message": record.getMessage()}}))
             else:
-                eprint(
-                    [
-                        (f"{label}: ", "yellow" if record.levelno >= logging.WARNING else "dim"),
-                        (record.getMessage(), ""),
-                    ]
-                )
+                eprint([(f"{label}: ", style), (record.getMessage(), "")])
 
 
-def show_logs(options: Options) -> None:
-    logging.getLogger("mcpdial").addHandler(_StderrHandler(options.json))
-    logging.getLogger("mcpdial.server").setLevel(_LEVELS.get(options.log_level or "warning", logging.ERROR))
-    if options.log_level or options.trace:
-        logging.getLogger("mcpdial.stderr").setLevel(logging.DEBUG if options.log_level == "debug" else logging.INFO)
+def show_logs(level: str | None, *, trace: bool, is_json: bool) -> None:
+    logging.getLogger("mcpdial").addHandler(_StderrHandler(is_json))
+    logging.getLogger("mcpdial.server").setLevel(_LEVELS.get(level or "warning", logging.ERROR))
+    if level or trace:
+        logging.getLogger("mcpdial.stderr").setLevel(logging.DEBUG if level == "debug" else logging.INFO)
 
 
 class Tracer:

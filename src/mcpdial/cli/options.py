@@ -8,11 +8,14 @@ from typing import Any, get_args
 import click
 
 from .. import LogLevel
-from . import completing
+from .observing import show_logs
+from .results import check_destination
 
 
 @dataclass
 class Options:
+    """The values of the shared options."""
+
     config: str | None = None
     header: tuple[str, ...] = ()
     env: tuple[str, ...] = ()
@@ -35,8 +38,10 @@ _FILE = click.Path(exists=True, dir_okay=False)
 
 
 class _SharedOption(click.Option):
+    """An option of `_GROUPS`. Its help leaves out a range such as "x>0", which tells nobody anything."""
+
     def get_help_extra(self, ctx: click.Context) -> click.types.OptionHelpExtra:
-        return {}  # a range such as "x>0" tells nobody anything
+        return {}
 
 
 def _option(flags: str, metavar: str | None, help: str, **how: Any) -> click.Option:
@@ -79,6 +84,8 @@ OUTPUT = ("json", "trace", "log_level")
 
 
 class _Command(click.Command):
+    """A command whose help lists the shared options in their groups."""
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         params = self.get_params(ctx)
         own = [each for each in params if isinstance(each, click.Option) and not isinstance(each, _SharedOption)]
@@ -94,10 +101,8 @@ def with_options(*names: str) -> Callable[[Callable[..., int | None]], click.Com
     def make(function: Callable[..., int | None]) -> click.Command:
         @wraps(function)
         def run(**given: Any) -> int | None:
-            from .observing import show_logs
-
             options = Options(**{name: given.pop(name) for name in names})
-            show_logs(options)
+            show_logs(options.log_level, trace=options.trace, is_json=options.json)
             return function(options, **given)
 
         command = click.command(cls=_Command)(run)
@@ -107,12 +112,11 @@ def with_options(*names: str) -> Callable[[Callable[..., int | None]], click.Com
     return make
 
 
-server_argument = click.argument("server", shell_complete=completing.servers)
 output_option = click.option(
     "-o",
     "--output",
     metavar="PATH",
     type=click.Path(writable=True, readable=False),
-    callback=lambda _ctx, _option, path: None if path == "-" else path,
+    callback=lambda _ctx, _option, path: None if path in ("-", None) else check_destination(path),
     help="Save images, audio and blobs in this file or folder. If there are none, save the text.",
 )

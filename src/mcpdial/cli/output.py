@@ -31,10 +31,6 @@ def is_screen(stream: TextIO | None) -> bool:
     return is_terminal(stream) and os.environ.get("TERM") != "dumb"
 
 
-def has_colour(stream: TextIO | None) -> bool:
-    return is_screen(stream) and not os.environ.get("NO_COLOR")
-
-
 def can_ask() -> bool:
     return is_terminal(sys.stdin) and is_terminal(sys.stderr)
 
@@ -53,7 +49,7 @@ def spans(text: Styled) -> list[Span]:
 
 
 def painted(text: Styled, stream: TextIO | None) -> str:
-    is_coloured = has_colour(stream)
+    is_coloured = is_screen(stream) and not os.environ.get("NO_COLOR")
     return "".join(_paint(part, style) if part and style and is_coloured else part for part, style in spans(text))
 
 

@@ -15,6 +15,8 @@ _FORMATS = {"uri": "https://example.com", "date": "2030-01-31", "date-time": "20
 
 
 class Schema:
+    """One node of a JSON Schema, seen through its references and combinators."""
+
     def __init__(self, node: Any, root: Any = None) -> None:
         self.node: dict[str, Any] = node if isinstance(node, dict) else {}
         self._root = self.node if root is None else root
@@ -27,7 +29,7 @@ class Schema:
                 seen.add(id(node))
                 yield node
                 queue.append(follow(self._root, node.get("$ref")))
-                queue += [each for key in keywords for each in _list(node.get(key))]
+                queue += [each for key in keywords for each in _as_list(node.get(key))]
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
@@ -49,21 +51,21 @@ class Schema:
         has_choices = any(map(_choices, self._walk("allOf")))
         # A type beside alternatives that are all constants says only what the constants are.
         plain = [part for part in self.parts if not (has_choices or _choices(part) or self._is_choice(part))]
-        named = [each for part in plain for each in _list(part.get("type")) or [part.get("type")]]
+        named = [each for part in plain for each in _as_list(part.get("type")) or [part.get("type")]]
         types = list(dict.fromkeys(each for each in named if isinstance(each, str)))
         if types == ["null"] and not self.choices and self.node.get("type") != "null":
             return []  # it is what is left of "anything, or null"
         return types or [kind for kind, key in (("object", "properties"), ("array", "items")) if self.get(key)]
 
     def _is_choice(self, part: dict[str, Any]) -> bool:
-        alternatives = _list(part.get("oneOf") or part.get("anyOf"))
-        return bool(alternatives) and all(_choices(_dict(each)) for each in alternatives)
+        alternatives = _as_list(part.get("oneOf") or part.get("anyOf"))
+        return bool(alternatives) and all(_choices(as_dict(each)) for each in alternatives)
 
     @cached_property
     def properties(self) -> dict[str, "Schema"]:
         nodes: dict[str, list[Any]] = {}
         for part in self.parts:
-            for name, node in _dict(part.get("properties")).items():
+            for name, node in as_dict(part.get("properties")).items():
                 nodes.setdefault(name, []).append(node)
         return {
             name: Schema(each[0] if len(each) == 1 else {"anyOf": each}, self._root) for name, each in nodes.items()
@@ -71,7 +73,9 @@ class Schema:
 
     @cached_property
     def required(self) -> list[str]:
-        return [name for part in self._walk("allOf") for name in _list(part.get("required")) if isinstance(name, str)]
+        return [
+            name for part in self._walk("allOf") for name in _as_list(part.get("required")) if isinstance(name, str)
+        ]
 
     @cached_property
     def items(self) -> "Schema":
@@ -100,7 +104,7 @@ class Schema:
 
     def example(self, name: str, depth: int = 3) -> Any:
         """A value that fits, with the name in capitals where any text will do."""
-        for known in (_list(self.get("examples")), [self.get("default")], self.choices):
+        for known in (_as_list(self.get("examples")), [self.get("default")], self.choices):
             if known and known[0] is not None:
                 return known[0]
         kind = next((each for each in self.types if each != "null"), "string")
@@ -131,12 +135,12 @@ def prompt_schema(arguments: list[PromptArgument]) -> Schema:
 
 
 def _choices(node: dict[str, Any]) -> list[Any]:
-    return [node["const"]] if "const" in node else _list(node.get("enum"))
+    return [node["const"]] if "const" in node else _as_list(node.get("enum"))
 
 
-def _list(value: Any) -> list[Any]:
+def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _dict(value: Any) -> dict[str, Any]:
+def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}

@@ -7,17 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
+
+import mcpdial
 
 from .. import CapabilityError, Client, ClientOptions, ConfigError, Http, Stdio, Tool
 from .failures import unknown
+from .forms import ask_for_input, elicit
+from .observing import Tracer
 from .options import TLS, Options
 from .output import can_ask, status
 
-if TYPE_CHECKING:
-    from .. import ServerSetup
-
-_FIRST_STATELESS_VERSION = "2026-07-28"
 NO_TOOLS_DECLARED = (
     "The server does not declare the tools capability, so it was not asked for any. "
     "To call one that it has all the same, use `mcpdial call --no-validate`."
@@ -26,6 +26,8 @@ NO_TOOLS_DECLARED = (
 
 @dataclass
 class SelectedServer:
+    """The server that a command works on, with the options of its client."""
+
     target: Stdio | Http
     options: ClientOptions = field(default_factory=lambda: ClientOptions())
     allows: Callable[[str], bool] = lambda _: True
@@ -35,8 +37,6 @@ class SelectedServer:
     def connect(self) -> Iterator[Client]:
         options = self.options.copy()
         if can_ask():
-            from .forms import elicit
-
             options.update({"on_elicitation": elicit, "url_elicitation": True})
         status([("Connecting...", "dim")])
         with Client(self.target, **options) as client:
@@ -64,22 +64,8 @@ def is_name(text: str) -> bool:
     return not text.strip().lower().startswith(("stdio:", "http://", "https://"))
 
 
-def era_of(version: str) -> str:
-    return "stateless" if version >= _FIRST_STATELESS_VERSION else "legacy"
-
-
 def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> SelectedServer:
-    if not is_name(text):
-        server = SelectedServer(_parse_target(text.strip()))
-    elif text == "demo" and not (options.config and _has_demo(options.config)):
-        server = SelectedServer(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
-    else:
-        from .configs import find_entry
-        from .forms import ask_for_input
-
-        may_ask = may_ask and can_ask()
-        entry = find_entry(text, options.config, may_ask=may_ask)
-        server = configured(entry.resolve(ask_for_input if may_ask else None))
+    server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(_parse_target(text.strip()))
     is_http = isinstance(server.target, Http)
     for name in ("env",) if is_http else ("header", *TLS):
         if getattr(options, name):
@@ -87,7 +73,16 @@ def find_server(text: str, options: Options, *, may_ask: bool = True, with_login
     return adjusted(server, options, with_login=with_login)
 
 
-def configured(setup: "ServerSetup") -> SelectedServer:
+def _named(name: str, config: str | None, may_ask: bool) -> SelectedServer:
+    if name == "demo" and not (config and name in mcpdial.read_config(config).entries):
+        return SelectedServer(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
+    from .configs import find_entry
+
+    may_ask = may_ask and can_ask()
+    return configured(find_entry(name, config, may_ask=may_ask).resolve(ask_for_input if may_ask else None))
+
+
+def configured(setup: "mcpdial.ServerSetup") -> SelectedServer:
     return SelectedServer(cast(Stdio | Http, setup.target), setup.options, setup.allows)
 
 
@@ -100,9 +95,9 @@ def adjusted(server: SelectedServer, options: Options, *, with_login: bool = Tru
     else:
         _adjust_http(target, options)
         if with_login:
-            from .logins import stored_login
+            from .logins import has_own_credentials, load_options, make_oauth
 
-            target.auth = stored_login(target)
+            target.auth = None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
     given: dict[str, Any] = {
         "protocol_version": options.protocol_version,
         "timeout": options.timeout,
@@ -110,19 +105,10 @@ def adjusted(server: SelectedServer, options: Options, *, with_login: bool = Tru
         "max_time": options.max_time,
         "max_message_size": options.max_message_size and options.max_message_size << 20,
         "log_level": options.log_level,
+        "on_message": Tracer(is_json=options.json) if options.trace else None,
     }
-    if options.trace:
-        from .observing import Tracer
-
-        given["on_message"] = Tracer(is_json=options.json)
     chosen = {**server.options, **{name: value for name, value in given.items() if value is not None}}
     return SelectedServer(target, cast(ClientOptions, chosen), server.allows)
-
-
-def _has_demo(config: str) -> bool:
-    from .. import read_config
-
-    return "demo" in read_config(config).entries
 
 
 def _parse_target(text: str) -> Stdio | Http:

@@ -19,7 +19,7 @@ LOCK_WAIT = 10.0
 
 
 class Approvals:
-    """The store, by default in the user's data folder. It holds each approved file's path and fingerprint."""
+    """The path and fingerprint of each approved file, kept by default in the user's data folder."""
 
     def __init__(self, path: StrPath | None = None) -> None:
         self.path: Path = absolute(path or data_folder() / "approvals.json")
@@ -31,9 +31,8 @@ class Approvals:
     def check(self, config: ConfigFile) -> None:
         """Raise ConfigError unless the file is approved as it was read."""
         if (state := self.state(config)) != "approved":
-            problem = (
-                "is not approved" if state == "new" else "or a file that it pulls in has changed since its approval"
-            )
+            changed = "or a file that it pulls in has changed since its approval"
+            problem = "is not approved" if state == "new" else changed
             raise ConfigError(f"{config.path} {problem}. Read it, and if you trust it, run `mcpdial trust` on it.")
 
     def approve(self, config: ConfigFile) -> None:

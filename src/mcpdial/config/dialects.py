@@ -9,7 +9,7 @@ from ..errors import ConfigError
 
 
 class Dialect(NamedTuple):
-    """Keys are dotted. A path with braces is a template for `folders.expand_path`."""
+    """How one host writes its files. Keys are dotted, and a path with braces is for `folders.expand_path`."""
 
     name: str
 
@@ -292,6 +292,7 @@ TIMEOUTS = {
     "timeout.startup": ("connect_timeout", 0.001),
     "timeout.execution": ("timeout", 0.001),
 }
+# By their spellings in lower case, without separators.
 TRANSPORTS = {
     "stdio": "stdio",
     "local": "stdio",
@@ -300,10 +301,6 @@ TRANSPORTS = {
     "remote": "http",
     "sse": "sse",
 }
-
-
-def transport_of(spelling: str) -> str | None:
-    return TRANSPORTS.get(re.sub(r"[-_ ]", "", spelling).lower())
 
 
 def named(name: str) -> Dialect:
@@ -321,10 +318,6 @@ def by_path(path: Path) -> tuple[Dialect, Path | None] | None:
         if lowered.match(ending.lower()):
             return dialect, path.parents[ending.count("/")] if ending in dialect.project_files else None
     return None
-
-
-def by_schema(document: Mapping[str, Any]) -> Dialect | None:
-    return next((each for each in DIALECTS if each.schema and each.schema == document.get("$schema")), None)
 
 
 def guess(document: Mapping[str, Any], *, is_yaml: bool) -> Dialect:

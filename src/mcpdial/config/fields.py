@@ -1,15 +1,19 @@
 """One entry in any host's spelling, read into one shape. Nothing is expanded yet."""
 
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from .dialects import ALLOW_KEYS, DENY_KEYS, KEYS, RESTRICTING_KEY, TIMEOUTS, Dialect, at, transport_of
+from .dialects import ALLOW_KEYS, DENY_KEYS, KEYS, RESTRICTING_KEY, TIMEOUTS, TRANSPORTS, Dialect, at
 from .text import check_backslashes
 
 
 @dataclass(repr=False)
 class EntryFields:
+    """An entry's settings, under the same names for every host."""
+
     transport: str
     words: list[str] = field(default_factory=list)
     """The command and its arguments."""
@@ -36,10 +40,8 @@ def is_switched_off(raw: Any) -> bool:
     return isinstance(raw, dict) and (_switch(raw, "disabled") is True or _switch(raw, "enabled") is False)
 
 
-def has_target(raw: Any, dialect: Dialect) -> bool:
-    return isinstance(raw, dict) and any(
-        _EntryReader(raw, dialect).find(each)[1] is not None for each in ("command", "url")
-    )
+def has_target(raw: dict[str, Any], dialect: Dialect) -> bool:
+    return any(_EntryReader(raw, dialect).find(each)[1] is not None for each in ("command", "url"))
 
 
 def _switch(raw: dict[str, Any], key: str) -> bool | None:
@@ -111,7 +113,7 @@ def _transport(entry: "_EntryReader", dialect: Dialect) -> str:
         if not (has_command or url):
             raise ValueError("it lacks a command or a url")
         return "stdio" if has_command else dialect.url_transport if url_key == "url" else "http"
-    if (transport := transport_of(spelled)) is None:
+    if (transport := TRANSPORTS.get(re.sub(r"[-_ ]", "", spelled).lower())) is None:
         raise ValueError(f"its type is {spelled[:40]!r}, and mcpdial speaks stdio, http and sse")
     if not (has_command if transport == "stdio" else url):
         raise ValueError(f"its type is {spelled!r}, but it lacks a {'command' if transport == 'stdio' else 'url'}")
@@ -119,6 +121,8 @@ def _transport(entry: "_EntryReader", dialect: Dialect) -> str:
 
 
 class _EntryReader:
+    """Looks up an entry's settings by their spellings in a dialect, and checks their types."""
+
     def __init__(self, raw: dict[str, Any], dialect: Dialect) -> None:
         self._raw = raw
         self._keys = {**KEYS, **dialect.keys}
@@ -132,20 +136,17 @@ class _EntryReader:
         return None if value is None else _text(value, key)
 
     def number(self, key: str) -> float:
-        try:
+        with suppress(ValueError):
             if (number := float(str(at(self._raw, key)))) > 0:
                 return number
-        except ValueError:
-            pass
         raise ValueError(f"{key} must be a positive number")
 
     def table(self, setting: str) -> dict[str, str | None]:
         key, value = self.find(setting)
         if not isinstance(value or {}, dict):
             raise ValueError(f"{key} must be an object of names and values")
-        return {
-            name: None if each is None else _text(each, f"a value in {key}") for name, each in (value or {}).items()
-        }
+        items = (value or {}).items()
+        return {name: None if each is None else _text(each, f"a value in {key}") for name, each in items}
 
     def list(self, setting: str, member: str | None = None) -> list[str] | None:
         """With `member`, an item may be an object that has the text under that key."""

@@ -69,7 +69,8 @@ def read_config(path: StrPath, *, dialect: str | None = None, project: StrPath |
     data = read_bytes(file)
     document = parse(data, file)
     placed, holder = dialects.by_path(file) or (None, None)
-    known = dialects.named(dialect) if dialect else placed or dialects.by_schema(document)
+    marked = next((each for each in dialects.DIALECTS if each.schema and each.schema == document.get("$schema")), None)
+    known = dialects.named(dialect) if dialect else placed or marked
     chosen = known or dialects.guess(document, is_yaml=is_yaml(file))
     is_project = holder is not None and holder != Path.home()
     if holder == Path.home() and chosen.runs_in_project:

@@ -56,7 +56,7 @@ def _one_line(text: str) -> str:
 
 
 class _MasksSecrets:
-    """A target with secrets in places where it would not look for them, such as the path of a URL."""
+    """Makes a target also mask values that it cannot tell are secret, such as one in the path of its URL."""
 
     hidden: list[str]
 
@@ -71,11 +71,11 @@ class _MasksSecrets:
 
 
 class MaskedStdio(_MasksSecrets, Stdio):
-    pass
+    """A `Stdio` that masks further secrets."""
 
 
 class MaskedHttp(_MasksSecrets, Http):
-    pass
+    """An `Http` that masks further secrets."""
 
 
 def mask_target(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:

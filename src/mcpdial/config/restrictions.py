@@ -20,6 +20,8 @@ _URL_PATTERN = re.compile(r"(?:(?P<scheme>[^:/]+)://)?(?P<host>\[.*?\]|[^:/]+)(?
 
 
 class Restrictions:
+    """The rules of a host's settings that switch off servers or tools."""
+
     def __init__(self, document: dict[str, Any], path: Path, dialect: Dialect, folder: Path) -> None:
         self.problem: str | None = None
         """Set if a file of settings cannot be read, so that no server is known to be allowed."""
@@ -62,11 +64,8 @@ class Restrictions:
             if any(_covers(rule, target) for rule in as_list(settings.get("deniedMcpServers"))):
                 raise ValueError(f"it is under deniedMcpServers in {path}")
         exclusive = [path for path, each in self._settings.items() if each.get("allowManagedMcpServersOnly") is True]
-        paths = [
-            path
-            for path in exclusive[:1] or self._settings
-            if at(self._settings[path], "allowedMcpServers") is not None
-        ]
+        counted = exclusive[:1] or self._settings
+        paths = [path for path in counted if self._settings[path].get("allowedMcpServers") is not None]
         rules = [as_table(rule) for path in paths for rule in as_list(self._settings[path]["allowedMcpServers"])]
         # Anyone can choose a name, so names count only while there is no rule on this kind of target.
         if any(("serverUrl" if isinstance(target, Http) else "serverCommand") in rule for rule in rules):

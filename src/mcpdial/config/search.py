@@ -23,7 +23,8 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
     own = {
         path: each.name for each in DIALECTS for template in each.user_files for path in _matches(expand_path(template))
     }
-    in_project = [path for path in _project_files(here) if path not in own]
+    patterns = [folder / name for folder in project_folders(here) for each in DIALECTS for name in each.project_files]
+    in_project = [path for pattern in patterns for path in _matches(pattern) if path not in own]
     found = []
     for path in filter(os.path.isfile, in_project + list(own)):
         try:
@@ -37,11 +38,6 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
         if config.entries or config.error:
             found.append(config)
     return found
-
-
-def _project_files(here: Path) -> list[Path]:
-    patterns = [each for dialect in DIALECTS for each in dialect.project_files]
-    return [path for folder in project_folders(here) for each in patterns for path in _matches(folder / each)]
 
 
 def _matches(pattern: Path) -> list[Path]:

@@ -17,7 +17,7 @@ MAX_INCLUDED_BYTES = 1 << 20
 
 @dataclass(eq=False, repr=False)
 class SourceFile:
-    """Each file is read once and kept, so that the bytes which were approved are those which get used."""
+    """Where entries came from. Included files are read once and kept, so the approved bytes are the ones used."""
 
     path: Path
     dialect: Dialect

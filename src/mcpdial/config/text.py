@@ -87,6 +87,8 @@ def _parse_yaml(text: str, path: Path) -> Any:
         return len(inner) if isinstance(inner, str) else 1 + sum(map(size, inner))
 
     class Loader(yaml.BaseLoader):
+        """Adds merge keys and a limit on aliases."""
+
         def construct_document(self, node: yaml.Node) -> Any:
             if size(node) > len(text) + MAX_ALIASED:
                 raise ConfigError(f"{path} has aliases that stand for over {MAX_ALIASED >> 20} MiB.")

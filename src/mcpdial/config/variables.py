@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from ..errors import printable
+from .dialects import as_list
 from .source import SourceFile
 
 SECRET_NAME = r"(?i:key|token|secret|passw(?:or)?d|credentials?|auth(?:orization)?|(?<![a-z])pat)"
@@ -32,7 +33,7 @@ InputHandler: TypeAlias = Callable[[ConfigInput], str | None]
 
 
 class Expander:
-    """Raises ValueError, with the cause. `secrets` collects the values that must not be shown."""
+    """Fills in references, or raises ValueError. `secrets` collects the values that must not be shown."""
 
     def __init__(self, source: SourceFile, on_input: InputHandler | None = None, *, is_process: bool = False) -> None:
         self._source = source
@@ -80,11 +81,9 @@ class Expander:
             raise ValueError(f"the environment variable {name} is not set, or is empty")
         if kind in ("input", "inputs"):
             return self._input(name)
-        if kind == "secrets":
-            self.secrets.append(value := self.variable(name))
-            return value
-        if kind == "file":
-            self.secrets.append(value := self._source.read_included(self._beside(name)).strip())
+        if kind in ("secrets", "file"):
+            value = self._source.read_included(self._beside(name)).strip() if kind == "file" else self.variable(name)
+            self.secrets.append(value)
             return value
         if kind is None and name in self._built_in:
             return self._built_in[name]
@@ -123,10 +122,8 @@ class Expander:
 
     def _describe(self, name: str) -> ConfigInput:
         declared = self._source.inputs.get(name, {})
-        options, default = declared.get("options"), declared.get("default")
-        choices = (
-            [each.get("value") if isinstance(each, dict) else each for each in options] if type(options) is list else []
-        )
+        default = declared.get("default")
+        choices = [each.get("value") if isinstance(each, dict) else each for each in as_list(declared.get("options"))]
         return ConfigInput(
             name,
             printable(str(declared.get("description") or "")),

@@ -54,7 +54,7 @@ class SchemaFault(NamedTuple):
 
 
 class Validator:
-    """Raises SchemaError. `formats` checks `format` too, and `mask` stands for the value in every message."""
+    """Checks values against one schema. `formats` checks `format` too, and `mask` stands for values in messages."""
 
     def __init__(self, schema: Json, *, formats: bool = False, mask: str | None = None) -> None:
         import jsonschema_rs
@@ -144,7 +144,7 @@ def _children(node: Any) -> Iterable[Any]:
 
 
 class _SchemaIndex:
-    """What a schema would cost. It is near enough for that: the validator is what reads a schema properly."""
+    """A schema's subschemas and references, and a rough estimate of what validating against it costs."""
 
     def __init__(self, root: Json) -> None:
         self.subschemas: list[Json] = []

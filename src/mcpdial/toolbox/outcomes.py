@@ -23,6 +23,8 @@ _SIGNATURES = {
 
 
 class ModelCall(NamedTuple):
+    """A tool call as a model made it."""
+
     id: str | None
     name: str
     arguments: Any
@@ -40,11 +42,15 @@ class ModelCall(NamedTuple):
 
 
 class Image(NamedTuple):
+    """An image in Base64."""
+
     mime_type: str
     data: str
 
 
 class CallOutcome(NamedTuple):
+    """What a model is told about one of its calls."""
+
     call: ModelCall
     parts: list[str | Image]
     is_error: bool

@@ -14,6 +14,8 @@ _COMMON_IMAGES = ("image/png", "image/jpeg", "image/webp")
 
 
 class ProviderFormat(ABC):
+    """Translates tools, calls and results for one provider's API."""
+
     image_types: Collection[str] = (*_COMMON_IMAGES, "image/gif")
     """What it takes in a tool's result."""
     keywords: Collection[str] | None = None
@@ -43,6 +45,8 @@ def _text_with_error(outcome: CallOutcome) -> str:
 
 
 class OpenAIChat(ProviderFormat):
+    """OpenAI's Chat Completions API."""
+
     takes_patterns = False  # it refuses some that JSON Schema allows, such as \p{L}
     image_types = ()
 
@@ -63,6 +67,8 @@ class OpenAIChat(ProviderFormat):
 
 
 class OpenAIResponses(ProviderFormat):
+    """OpenAI's Responses API."""
+
     takes_patterns = False
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
@@ -77,14 +83,11 @@ class OpenAIResponses(ProviderFormat):
         return ModelCall(item["call_id"], item["name"], item.get("arguments")) if is_call else None
 
     def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
-        return [
-            {
-                "type": "function_call_output",
-                "call_id": each.call.id,
-                "output": list(map(self._part, each.parts)) if each.images else _text_with_error(each),
-            }
-            for each in outcomes
-        ]
+        return list(map(self._result, outcomes))
+
+    def _result(self, outcome: CallOutcome) -> Json:
+        output = list(map(self._part, outcome.parts)) if outcome.images else _text_with_error(outcome)
+        return {"type": "function_call_output", "call_id": outcome.call.id, "output": output}
 
     def _part(self, part: str | Image) -> Json:
         if isinstance(part, str):
@@ -93,6 +96,8 @@ class OpenAIResponses(ProviderFormat):
 
 
 class Anthropic(ProviderFormat):
+    """Anthropic's Messages API."""
+
     argument_names = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
@@ -105,16 +110,11 @@ class Anthropic(ProviderFormat):
         return ModelCall(item["id"], item["name"], item.get("input")) if item.get("type") == "tool_use" else None
 
     def answer(self, outcomes: list[CallOutcome]) -> list[Json]:
-        results = [
-            {
-                "type": "tool_result",
-                "tool_use_id": each.call.id,
-                "content": list(map(self._part, each.parts)),
-                "is_error": each.is_error,
-            }
-            for each in outcomes
-        ]
-        return [{"role": "user", "content": results}]
+        return [{"role": "user", "content": list(map(self._result, outcomes))}]
+
+    def _result(self, outcome: CallOutcome) -> Json:
+        content = list(map(self._part, outcome.parts))
+        return {"type": "tool_result", "tool_use_id": outcome.call.id, "content": content, "is_error": outcome.is_error}
 
     def _part(self, part: str | Image) -> Json:
         if isinstance(part, str):
@@ -123,6 +123,8 @@ class Anthropic(ProviderFormat):
 
 
 class Gemini(ProviderFormat):
+    """Google's Gemini API."""
+
     image_types = _COMMON_IMAGES
     keywords = frozenset(
         """

@@ -1,6 +1,6 @@
 """Adapts a copy of a tool's input schema to what providers accept. One refused schema fails a whole request.
 
-Where something cannot be said, less is said: the server remains the judge of the arguments.
+A constraint that a provider cannot take is dropped or put in words. The server still validates the arguments.
 """
 
 from collections.abc import Callable, Collection
@@ -22,16 +22,8 @@ _DROPPED |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalIte
 _NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
 # Worth telling the model in words, where the keyword itself is not accepted.
 _PATTERNS = ("pattern", "patternProperties")
-_ADVICE = (
-    "default",
-    *_PATTERNS,
-    "minLength",
-    "maxLength",
-    "exclusiveMinimum",
-    "exclusiveMaximum",
-    "multipleOf",
-    "uniqueItems",
-)
+_BOUNDS = ("minLength", "maxLength", "exclusiveMinimum", "exclusiveMaximum")
+_ADVICE = ("default", *_PATTERNS, *_BOUNDS, "multipleOf", "uniqueItems")
 
 
 def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bool = True) -> Json:
@@ -43,6 +35,8 @@ def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bo
 
 
 class _Inliner:
+    """Copies a schema with its references written out, within the limits."""
+
     def __init__(self, root: Json) -> None:
         self._root = root
         self._room = MAX_NODES
@@ -80,9 +74,8 @@ class _Inliner:
         if isinstance(reference, str) and reference.startswith("#") and reference[1:2] not in ("", "/"):
             defined = (self._root.get(key) for key in ("$defs", "definitions"))
             parts = (each for table in defined if isinstance(table, dict) for each in table.values())
-            return next(
-                (each for each in parts if isinstance(each, dict) and each.get("$anchor") == reference[1:]), None
-            )
+            anchored = (each for each in parts if isinstance(each, dict) and each.get("$anchor") == reference[1:])
+            return next(anchored, None)
         return follow(self._root, reference)
 
 
@@ -92,7 +85,7 @@ def _outline(node: Json) -> Json:
 
 
 def _merged(first: Json, second: Json) -> Json:
-    """One schema for two that both apply. Where they clash, the second speaks."""
+    """One schema for two that both apply. Where they clash, the second wins."""
     merged = first | second
     if "properties" in first and "properties" in second:
         merged["properties"] = first["properties"] | {

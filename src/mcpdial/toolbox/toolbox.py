@@ -19,13 +19,14 @@ from .sources import ClientTools, HubTools
 
 
 class _Adapted(NamedTuple):
+    """A schema in a provider's form, and the real names of the arguments that it had to respell."""
+
     schema: bytes
     real_names: dict[str, str]
-    """Of the arguments that the model knows by another name."""
 
 
 class _BaseToolbox:
-    """It remembers nothing but adapted schemas, by their text, so any number of users may share it."""
+    """What both toolboxes share. It keeps only adapted schemas, so any number of users may share one."""
 
     def __init__(self, source: Any, provider: str, images: bool) -> None:
         if provider not in PROVIDERS:
@@ -42,19 +43,6 @@ class _BaseToolbox:
     @property
     def _engine_loop(self) -> EngineLoop:
         return self._source._engine_loop
-
-    async def _define(self) -> list[Json]:
-        tools = {tool.name: tool for tool in await self._tools.list()}
-        defined, used = [], dict[bytes, _Adapted]()
-        for own, name in public_names("", tools).items():
-            tool = tools.pop(own)  # freeing one as the next is made keeps the garbage collector from starting
-            text = dump(tool.input_schema)
-            used[text] = adapted = used.get(text) or self._adapt(text)
-            description = tool.description or tool.title
-            label = {"name": name, "description": description} if description else {"name": name}
-            defined.append((label, tool.input_schema if adapted.schema == text else decode(adapted.schema)))
-        self._adapted = used
-        return self._provider.define(defined)
 
     def _adapt(self, text: bytes) -> _Adapted:
         if (known := self._adapted.get(text)) is not None:
@@ -102,7 +90,17 @@ class AsyncToolbox(_BaseToolbox):
     @operation
     async def definitions(self) -> list[Any]:
         """The value of a request's `tools`, for the tools that are on offer now."""
-        return await self._define()
+        tools = {tool.name: tool for tool in await self._tools.list()}
+        defined, used = [], dict[bytes, _Adapted]()
+        for own, name in public_names("", tools).items():
+            tool = tools.pop(own)  # freeing one as the next is made keeps the garbage collector from starting
+            text = dump(tool.input_schema)
+            used[text] = adapted = used.get(text) or self._adapt(text)
+            description = tool.description or tool.title
+            label = {"name": name, "description": description} if description else {"name": name}
+            defined.append((label, tool.input_schema if adapted.schema == text else decode(adapted.schema)))
+        self._adapted = used
+        return self._provider.define(defined)
 
     @operation
     async def run(self, reply: Any, **options: Unpack[CallOptions]) -> list[Any]:

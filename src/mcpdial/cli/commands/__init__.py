@@ -1,5 +1,6 @@
 """One module for each command, which it holds as `command`. A module is loaded only when its command runs."""
 
+COMPLETION_VARIABLE = "_MCPDIAL_COMPLETE"
 SUMMARIES = {
     "servers": "List the servers in your configuration files",
     "info": "Show a server's identity, version and capabilities",

@@ -1,22 +1,21 @@
 from contextlib import suppress
-from functools import partial
 
 import click
 
-from ... import CallToolResult, Client, OutputValidationError, ServerError, ToolError
-from .. import completing
+from ... import Client, OutputValidationError, ServerError, ToolError
 from ..arguments import GivenArguments
+from ..completing import names_of, server_argument
 from ..observing import show_progress
-from ..options import ALL, Options, output_option, server_argument, with_options
-from ..output import as_json, show_json, status
-from ..results import ContentPart, check_destination, emit_result, masked, part_of
+from ..options import ALL, Options, output_option, with_options
+from ..output import show_json, status
+from ..results import emit_result, masked, parts_of
 from ..schemas import Schema
 from ..server import find_server
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("tool", shell_complete=completing.names_of("tools"))
+@click.argument("tool", shell_complete=names_of("tools"))
 @click.argument("pairs", metavar="[NAME=VALUE | NAME:=JSON]...", nargs=-1)
 @click.option("--file", "files", metavar="NAME=PATH", multiple=True, help="Take a value from a file, or - for stdin.")
 @click.option("--args", "whole", metavar="JSON", help="The arguments as a JSON object, or - for stdin.")
@@ -45,7 +44,6 @@ def command(
       mcpdial call https://example.com/mcp chart 'points:=[1, 2]' -o chart.png
     """
     given = GivenArguments(pairs, files, whole)
-    check_destination(output)
     found = find_server(server, options)
     found.check_allowed(tool)
     found.options["validate_output"] = found.options["check_capabilities"] = not no_validate
@@ -57,26 +55,19 @@ def command(
             result = client.call_tool(tool, arguments, on_progress=show_progress)
         except OutputValidationError as error:
             if error.result is not None:  # the tool has run, so what it said must not be lost
-                emit_result(error.result, partial(_parts, error.result), output, is_json=options.json)
+                emit_result(error.result, output, is_json=options.json)
             raise
         if result.is_error:
             status()
             result = masked(result)
             if options.json:
                 show_json(result.to_dict())
-            reason = result.text or "\n".join(part.body for part in _parts(result) if isinstance(part.body, str))
+            reason = result.text or "\n".join(part.body for part in parts_of(result) if isinstance(part.body, str))
             raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
-        emit_result(result, partial(_parts, result), output, is_json=options.json)
+        emit_result(result, output, is_json=options.json)
 
 
 def _schema_if_any(client: Client, name: str) -> object:
     with suppress(ServerError):
         return next((each.input_schema for each in client.list_tools() if each.name == name), None)
     return None
-
-
-def _parts(result: CallToolResult) -> list[ContentPart]:
-    parts = list(map(part_of, result.content))
-    if result.structured_content is not None and not result.text:
-        parts.append(ContentPart(as_json(result.structured_content)))
-    return parts

@@ -3,10 +3,12 @@ from typing import Any
 import click
 
 from ..._checker import Finding, Report, check
+from ..._wire.versions import is_stateless
+from ..completing import server_argument
 from ..layout import heading, paragraph, table
-from ..options import OUTPUT, TLS, Options, server_argument, with_options
+from ..options import OUTPUT, TLS, Options, with_options
 from ..output import counted, show, show_json, status
-from ..server import era_of, find_server
+from ..server import find_server
 
 _COLOURS = {"error": "red", "warning": "yellow", "failed": "red", "passed": "green", "skipped": "dim"}
 
@@ -40,9 +42,9 @@ def command(options: Options, server: str, verbose: bool) -> int:
 
 def _show(report: Report, is_verbose: bool) -> None:
     facts: dict[str, str] = {"Transport": report.transport}
-    for era in ("stateless", "legacy"):
-        otherwise = "no" if era in map(era_of, report.refused) else "not tried"
-        facts[era.title()] = ", ".join(each for each in report.versions if era_of(each) == era) or otherwise
+    for label, stateless in (("Stateless", True), ("Legacy", False)):
+        otherwise = "no" if stateless in map(is_stateless, report.refused) else "not tried"
+        facts[label] = ", ".join(each for each in report.versions if is_stateless(each) == stateless) or otherwise
     facts["Checked"] = ", ".join(report.checked)
     if report.exits_when_stdin_closes is not None:
         facts["Exits"] = f"{'when' if report.exits_when_stdin_closes else 'not when'} stdin closes"
@@ -69,10 +71,8 @@ def _show_rules(report: Report) -> None:
 
 
 def _show_finding(finding: Finding) -> None:
-    show()
-    show(
-        [(finding.severity, _COLOURS[finding.severity]), (f" {finding.rule} ", "bold"), (f"({finding.version})", "dim")]
-    )
+    severity = (finding.severity, _COLOURS[finding.severity])
+    show([("\n", ""), severity, (f" {finding.rule} ", "bold"), (f"({finding.version})", "dim")])
     paragraph(finding.text, 2)
     # Not wrapped, so that they can be copied.
     for label, text in (("sent", finding.request), ("got", finding.message), ("spec", finding.spec)):

@@ -1,8 +1,8 @@
 import click
 from click.shell_completion import get_completion_class
 
-from .. import COMPLETION_VARIABLE
 from ..output import show_safe
+from . import COMPLETION_VARIABLE
 
 
 @click.command()

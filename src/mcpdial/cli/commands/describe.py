@@ -6,9 +6,9 @@ from itertools import islice
 import click
 
 from ... import Tool
-from .. import completing
+from ..completing import names_of, server_argument
 from ..layout import heading, paragraph, table
-from ..options import ALL, Options, server_argument, with_options
+from ..options import ALL, Options, with_options
 from ..output import Styled, as_json, one_line, show, show_json
 from ..schemas import Schema, signature
 from ..server import SelectedServer, find_server, is_name
@@ -28,7 +28,7 @@ _LIMITS = (
 
 @with_options(*ALL)
 @server_argument
-@click.argument("tool", shell_complete=completing.names_of("tools"))
+@click.argument("tool", shell_complete=names_of("tools"))
 def command(options: Options, server: str, tool: str) -> None:
     """Show one tool in full, with an example call.
 
@@ -87,9 +87,8 @@ def _where(typed: str, server: SelectedServer, options: Options) -> list[str]:
 
 def _example(schema: Schema) -> Iterator[str]:
     for name in dict.fromkeys(schema.required):
-        value = schema.member(name).example(name)
-        is_plain = isinstance(value, str) or (
-            type(value) in (int, float, bool) and "string" not in schema.member(name).types
-        )
+        member = schema.member(name)
+        value = member.example(name)
+        is_plain = isinstance(value, str) or (type(value) in (int, float, bool) and "string" not in member.types)
         text = value if isinstance(value, str) else as_json(value)
         yield f"{name}{'=' if is_plain else ':='}{text}"

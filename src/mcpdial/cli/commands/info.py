@@ -1,9 +1,12 @@
 import inspect
 
+from ..._wire.versions import is_stateless
+from ..completing import server_argument
 from ..layout import heading, paragraph, table
-from ..options import ALL, Options, server_argument, with_options
-from ..output import Styled, show_json
-from ..server import era_of, find_server
+from ..options import ALL, Options, with_options
+from ..output import show_json
+from ..schemas import as_dict
+from ..server import find_server
 
 
 @with_options(*ALL)
@@ -19,8 +22,9 @@ def command(options: Options, server: str) -> None:
     with find_server(server, options).connect() as client:
         identity, version, instructions = client.server_info, client.protocol_version, client.instructions
         capabilities = client.server_capabilities.to_dict()
+    era = "stateless" if is_stateless(version) else "legacy"
     if options.json:
-        about = {"serverInfo": identity and identity.to_dict(), "protocolVersion": version, "era": era_of(version)}
+        about = {"serverInfo": identity and identity.to_dict(), "protocolVersion": version, "era": era}
         show_json(about | {"capabilities": capabilities, "instructions": instructions})
         return
     facts = {
@@ -28,18 +32,15 @@ def command(options: Options, server: str) -> None:
         "Title": identity and identity.title,
         "About": identity and identity.description,
         "Website": identity and identity.website_url,
-        "Protocol": f"{version} ({era_of(version)})",
+        "Protocol": f"{version} ({era})",
         "Capabilities": ", ".join(_capability(*each) for each in capabilities.items() if each[1] is not None) or "none",
     }
-    rows: list[list[Styled]] = [[[(label, "bold")], text] for label, text in facts.items() if text]
-    table(rows)
+    table([[[(label, "bold")], text] for label, text in facts.items() if text])
     if instructions:
         heading("Instructions")
         paragraph(inspect.cleandoc(instructions), 2)
 
 
 def _capability(name: str, settings: object) -> str:
-    features = (
-        [key for key, value in settings.items() if value not in (None, False)] if isinstance(settings, dict) else []
-    )
+    features = [key for key, value in as_dict(settings).items() if value not in (None, False)]
     return f"{name} ({', '.join(features)})" if features else name

@@ -3,14 +3,15 @@ import sys
 import click
 
 from ... import Client, Prompt, Resource, ResourceTemplate, ServerError, Tool
+from ..._wire.names import METHOD_NOT_FOUND
+from ..completing import server_argument
 from ..layout import catalogue
-from ..options import ALL, Options, server_argument, with_options
+from ..options import ALL, Options, with_options
 from ..output import Styled, eprint, is_terminal, one_line, show_json
 from ..schemas import Schema, prompt_schema, signature
 from ..server import NO_TOOLS_DECLARED, find_server
 
 KINDS = ("tools", "resources", "prompts")
-_METHOD_NOT_FOUND = -32601
 _Item = Tool | Prompt | Resource | ResourceTemplate
 
 
@@ -51,7 +52,7 @@ def _templates(client: Client) -> list[ResourceTemplate]:
     try:
         return client.list_resource_templates()
     except ServerError as error:
-        if error.code != _METHOD_NOT_FOUND:
+        if error.code != METHOD_NOT_FOUND:
             raise
         return []
 

@@ -10,10 +10,11 @@ import click
 
 from ... import ConfigError
 from ...auth import OAuth, login, logout
+from ..completing import server_argument
 from ..failures import message_of
 from ..forms import ask_for_secret
 from ..logins import KEY_FILES, has_own_credentials, load_options, make_oauth, over_http, save_options, without_key
-from ..options import OUTPUT, TLS, Options, server_argument, with_options
+from ..options import OUTPUT, TLS, Options, with_options
 from ..output import can_ask, show, show_json
 from ..server import find_server
 
@@ -23,9 +24,7 @@ from ..server import find_server
 @click.option("--scope", "scopes", metavar="SCOPE", multiple=True, help="Ask for these scopes. Repeatable.")
 @click.option("--client-id", metavar="ID", help="A client that you have registered.")
 @click.option(
-    "--client-secret",
-    metavar="SECRET",
-    help="Its secret, which needs --issuer. - reads it from stdin, or asks.",
+    "--client-secret", metavar="SECRET", help="Its secret, which needs --issuer. - reads it from stdin, or asks."
 )
 @click.option(
     "--auth-method",

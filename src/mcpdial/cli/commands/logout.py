@@ -3,9 +3,10 @@ import click
 from ... import ConfigError
 from ..._logs import logger
 from ...auth.commands import end_login
+from ..completing import server_argument
 from ..failures import message_of
 from ..logins import load_options, make_oauth, over_http, save_options, without_key
-from ..options import TLS, Options, server_argument, with_options
+from ..options import TLS, Options, with_options
 from ..output import show, show_json
 from ..server import find_server
 

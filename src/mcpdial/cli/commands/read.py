@@ -1,17 +1,17 @@
 import click
 
 from ... import Client, McpError, ServerError
-from .. import completing
+from ..completing import names_of, server_argument
 from ..failures import suggestion
 from ..observing import show_progress
-from ..options import ALL, Options, output_option, server_argument, with_options
-from ..results import check_destination, emit_result, part_of
+from ..options import ALL, Options, output_option, with_options
+from ..results import emit_result
 from ..server import find_server
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("uri", shell_complete=completing.names_of("resources"))
+@click.argument("uri", shell_complete=names_of("resources"))
 @output_option
 def command(options: Options, server: str, uri: str, output: str | None) -> None:
     """Read a resource.
@@ -24,7 +24,6 @@ def command(options: Options, server: str, uri: str, output: str | None) -> None
       mcpdial read demo demo://squares/12
       mcpdial read https://example.com/mcp file:///logo.png -o logo.png
     """
-    check_destination(output)
     with find_server(server, options).connect() as client:
         try:
             result = client.read_resource(uri, on_progress=show_progress)
@@ -32,7 +31,7 @@ def command(options: Options, server: str, uri: str, output: str | None) -> None
             if hint := _nearest(client, uri):
                 error.add_note(hint)
             raise
-        emit_result(result, lambda: list(map(part_of, result.contents)), output, is_json=options.json)
+        emit_result(result, output, is_json=options.json)
 
 
 def _nearest(client: Client, uri: str) -> str:

@@ -8,12 +8,13 @@ from typing import Any
 import click
 
 from ... import AsyncClient, ConfigEntry, ConfigFile, McpError, ServerError
+from ..._wire.versions import is_stateless
 from ..configs import config_files, lacks_approval, short_path
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
 from ..output import Styled, counted, eprint, show, show_json, status
-from ..server import adjusted, configured, era_of
+from ..server import adjusted, configured
 
 PING_TIMEOUT = 20.0
 PINGS_AT_ONCE = 8
@@ -22,17 +23,20 @@ _COLOURS = {"ok": "green", "failed": "red", "broken": "red", "unapproved": "yell
 
 @dataclass
 class _ServerRow:
+    """A configured server, and what a ping has found out about it."""
+
     entry: ConfigEntry
     state: str
     problem: str | None = None
     version: str | None = None
+    era: str = ""
     latency_ms: float | None = None
     exit_status: int = 0
 
     def to_dict(self) -> dict[str, Any]:
         entry = self.entry
         about = {"name": entry.name, "file": str(entry.path), "transport": entry.transport, "target": entry.display}
-        health = {"protocolVersion": self.version, "era": era_of(self.version or ""), "latencyMs": self.latency_ms}
+        health = {"protocolVersion": self.version, "era": self.era, "latencyMs": self.latency_ms}
         return about | {"state": self.state, "problem": self.problem} | (health if self.version else {})
 
 
@@ -96,6 +100,7 @@ async def _ping_all(rows: list[_ServerRow], options: Options) -> None:
                 async with AsyncClient(server.target, **server.options) as client:
                     row.latency_ms = round(await _round_trip(client) * 1000, 1)
                     row.state, row.version = "ok", client.protocol_version
+                    row.era = "stateless" if is_stateless(row.version) else "legacy"
             except McpError as error:
                 row.state, row.problem, row.exit_status = "failed", message_of(error), exit_status(error)
 
@@ -105,7 +110,7 @@ async def _ping_all(rows: list[_ServerRow], options: Options) -> None:
 async def _round_trip(client: AsyncClient) -> float:
     start = perf_counter()
     with suppress(ServerError):  # a refusal is an answer too
-        await (client.ping() if era_of(client.protocol_version) == "legacy" else client.discover(fresh=True))
+        await (client.discover(fresh=True) if is_stateless(client.protocol_version) else client.ping())
     return perf_counter() - start
 
 
@@ -126,7 +131,7 @@ def _cells(row: _ServerRow) -> list[Styled]:
     return [
         [(row.entry.name, "cyan")],
         "" if row.state == "configured" else [(row.state, _COLOURS.get(row.state, "dim"))],
-        era_of(row.version) if row.version else "",
+        row.era,
         f"{row.latency_ms} ms" if row.version else "",
         row.entry.display or [(row.problem or "", "dim")],
     ]

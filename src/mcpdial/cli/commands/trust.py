@@ -24,23 +24,20 @@ def command(options: Options, file: str | None, yes: bool, revoke: bool) -> int:
       mcpdial trust
       mcpdial trust .vscode/mcp.json --revoke
     """
-    approvals, outcomes = Approvals(), {}
-    found = [each for each in find_configs() if each.needs_approval]
+    approvals = Approvals()
+    found = {str(each.path): each for each in find_configs() if each.needs_approval}
+    paths = list(found)
     if file is not None:
         # An approval is for the path that the file is found under, which a link may spell differently.
         folder, name = os.path.split(file)
-        real = os.path.join(os.path.realpath(folder), name)
-        found = [each for each in found if str(each.path) == real] or ([] if revoke else [read_config(real)])
-        if not found:
-            outcomes[real] = "revoked" if approvals.revoke(real) else "not approved"
+        paths = [os.path.join(os.path.realpath(folder), name)]
     elif not found:
         raise ConfigError("This project has no configuration file with servers, such as .mcp.json.")
-    for config in found:
-        if revoke:
-            outcomes[str(config.path)] = "revoked" if approvals.revoke(config.path) else "not approved"
-        elif config.error is not None:
-            raise config.error
-    for config in [] if revoke else found:
+    outcomes = {path: "revoked" if approvals.revoke(path) else "not approved" for path in paths if revoke}
+    configs = [] if revoke else [found.get(path) or read_config(path) for path in paths]
+    if error := next((config.error for config in configs if config.error), None):
+        raise error
+    for config in configs:
         is_new = approvals.state(config) != "approved"
         if is_new and (not options.json or (can_ask() and not yes)):
             show_servers(config)

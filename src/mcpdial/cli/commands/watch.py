@@ -5,8 +5,8 @@ import click
 
 from ... import CapabilityError, Event
 from ..._logs import logger
-from .. import completing
-from ..options import ALL, Options, server_argument, with_options
+from ..completing import names_of, server_argument
+from ..options import ALL, Options, with_options
 from ..output import as_json, eprint, one_line, show, show_safe
 from ..server import find_server
 
@@ -15,7 +15,7 @@ _LISTS = {"tools": "tools", "prompts": "prompts", "resource_list": "resources"}
 
 @with_options(*ALL)
 @server_argument
-@click.argument("uris", metavar="[URI]...", nargs=-1, shell_complete=completing.names_of("resources"))
+@click.argument("uris", metavar="[URI]...", nargs=-1, shell_complete=names_of("resources"))
 @click.option("-n", "--count", type=click.IntRange(1), metavar="N", help="Stop after so many events.")
 def command(options: Options, server: str, uris: tuple[str, ...], count: int | None) -> None:
     """Print change events as they come, until Ctrl-C.
@@ -34,9 +34,8 @@ def command(options: Options, server: str, uris: tuple[str, ...], count: int | N
     ):
         watched = [label for name, label in _LISTS.items() if getattr(events.agreed, name)] + events.agreed.resources
         if not watched:
-            raise CapabilityError(
-                f"The server does not report changes to {'those resources' if uris else 'its lists'}."
-            )
+            what = "those resources" if uris else "its lists"
+            raise CapabilityError(f"The server does not report changes to {what}.")
         if refused := [uri for uri in uris if uri not in watched]:
             logger.warning("The server does not report changes to %s.", ", ".join(refused))
         eprint(as_json({"watching": watched}) if options.json else [(f"Watching {', '.join(watched)}.", "dim")])
