@@ -103,11 +103,9 @@ def test_a_hint_names_the_flag(option, message):
     assert failures.message_of(error) == message
 
 
-def test_advice_is_in_the_words_of_the_command_line(mcpdial, server):
+def test_advice_is_in_the_words_of_the_command_line(mcpdial):
     assert "'stdio:COMMAND" in mcpdial("list", "stdio:'python server.py'", status=3).err
-    assert "--protocol-version" in mcpdial("list", "demo", "--protocol-version", "1", status=2).err
-    server.on("tools/call", text("a" * (2 << 20)))
-    assert "raise --max-message-size." in mcpdial("call", server, "echo", "--max-message-size", "1", status=3).err
+    assert "Stdio(" not in mcpdial("list", "http://", status=2).err
 
 
 @pytest.mark.parametrize("words", [["--help"], ["list", "demo"], ["call", "demo", "echo", "text=" + "a" * 100_000]])

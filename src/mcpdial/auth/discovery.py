@@ -8,7 +8,6 @@ from .._wire.headers import VERSION
 from ..errors import Option
 from ..transports.http.client import same_origin
 from .challenge import Challenge
-from .context import auth_error
 from .network import Answer, Network, shown
 from .records import ProviderMetadata, ResourceMetadata
 from .settings import GrantSettings, same_issuer
@@ -44,9 +43,7 @@ async def _unnamed_provider(network: Network, issuer: str | None) -> ProviderMet
         if provider or not _has_origin_of(origin, issuer):
             return provider
     answer = await _metadata(network, origin, headers)
-    if answer is None:
-        return None
-    return _checked(network, answer, origin, issuer, ignore_slash=True, is_named=False)
+    return None if answer is None else _checked(network, answer, origin, issuer, ignore_slash=True, is_named=False)
 
 
 async def _provider_by_alias(network: Network, named: list[str], issuer: str) -> ProviderMetadata:
@@ -59,7 +56,7 @@ async def _provider_by_alias(network: Network, named: list[str], issuer: str) ->
         answer, name = next((each for each in found if each[0].members["issuer"] == issuer), found[0])
         return _checked(network, answer, name, issuer, ignore_slash=False)
     text = f"the server takes tokens from {', '.join(named)[:300]}. No credentials were sent."
-    raise auth_error(network.context, text, "Check ", Option("issuer", issuer), ".")
+    raise network.error(text, "Check ", Option("issuer", issuer), ".")
 
 
 def default_provider(server: URL) -> ProviderMetadata:
@@ -83,14 +80,14 @@ async def _find_resource(network: Network, settings: GrantSettings, challenge: C
     answer = await _first_with("resource", network, addresses)
     if answer is None:
         if challenge.metadata_url:
-            raise auth_error(network.context, f"there is no resource metadata at {shown(URL(addresses[0]))}.")
+            raise network.error(f"there is no resource metadata at {shown(URL(addresses[0]))}.")
         return None
     resource = network.convert(answer, ResourceMetadata)
     if settings.resource is None and not _covers(resource.resource, server):
         other = resource.resource[:200]
         text = f"the server's metadata is for another resource, {other!r}, whose tokens it must not get."
         hint = "If they are one server, as behind a tunnel, use that URL or pass it as "
-        raise auth_error(network.context, text, hint, Option("resource", in_python="resource="), ".")
+        raise network.error(text, hint, Option("resource", in_python="resource="), ".")
     return resource
 
 
@@ -112,7 +109,7 @@ def own_metadata(network: Network, answer: Answer, issuer: str) -> ProviderMetad
     provider = _provider(network, answer)
     if not same_issuer(provider.issuer, issuer):
         hint = "Name an issuer whose own metadata agrees, such as that of one tenant."
-        raise auth_error(network.context, _mismatch(issuer, provider), hint)
+        raise network.error(_mismatch(issuer, provider), hint)
     return provider
 
 
@@ -128,7 +125,7 @@ def _checked(
     is_own = _has_origin_of(name, provider.issuer) and _has_origin_of(str(answer.url), provider.issuer)
     if is_own and provider.issuer == issuer:
         return provider
-    error = auth_error(network.context, _mismatch(name, provider))
+    error = network.error(_mismatch(name, provider))
     if is_own or not is_named:
         claimed = network.context.secrets.quote(provider.issuer, 200)
         error.with_hint("If that is your provider, pass ", Option("issuer", claimed), ".")
@@ -158,7 +155,7 @@ async def require_metadata(network: Network, issuer: str) -> Answer:
     answer = await _metadata(network, issuer)
     if answer is None:
         tried = ", ".join(_metadata_addresses(network.parse(issuer)))
-        raise auth_error(network.context, f"the authorization server has no metadata at any of {tried}.")
+        raise network.error(f"the authorization server has no metadata at any of {tried}.")
     return answer
 
 
@@ -168,9 +165,8 @@ async def _metadata(network: Network, issuer: str, headers: dict[str, str] | Non
 
 def _metadata_addresses(issuer: URL) -> list[str]:
     origin, path = issuer.origin(), issuer.raw_path.rstrip("/")
-    addresses = [
-        f"{origin}/.well-known/{name}{path}" for name in ("oauth-authorization-server", "openid-configuration")
-    ]
+    names = ("oauth-authorization-server", "openid-configuration")
+    addresses = [f"{origin}/.well-known/{name}{path}" for name in names]
     return [*addresses, f"{origin}{path}/.well-known/openid-configuration"] if path else addresses
 
 
@@ -186,5 +182,5 @@ async def _first_with(
         if answer.is_transient:
             outage = outage or answer
     if outage is not None:
-        raise auth_error(network.context, f"{shown(outage.url)} answered HTTP {outage.status}. Try again later.")
+        raise network.error(f"{shown(outage.url)} answered HTTP {outage.status}. Try again later.")
     return None

@@ -56,9 +56,8 @@ class Grant(GrantSettings, Auth):
         """Raise unless the user's credentials may go to the issuer that the server has named."""
         if self.issuer:
             if not same_issuer(self.issuer, issuer):
-                raise auth_error(
-                    context, f"the issuer {self.issuer} has no metadata that says where its endpoints are."
-                )
+                text = f"the issuer {self.issuer} has no metadata that says where its endpoints are."
+                raise auth_error(context, text)
         elif self.has_secrets or (self.client_id and earlier not in (None, issuer)):
             problem = "Credentials go only to their own issuer"
             if not self.has_secrets:

@@ -118,7 +118,8 @@ class EnterpriseManaged(_MachineGrant):
             "resource": wanted.resource,
             **_scope(wanted),
         }
-        answer = await endpoint.post(idp, exchange, Registration(self.idp_client_id, self.idp_client_secret))
+        client = Registration(self.idp_client_id, self.idp_client_secret)
+        answer = await endpoint.post(Login(idp, wanted.resource, client=client), exchange)
         # Any other kind of token is good for more than this one server, and must not be passed on.
         if answer.get("issued_token_type") != exchange["requested_token_type"]:
             raise auth_error(endpoint.context, f"{idp.issuer} did not issue an identity assertion grant (ID-JAG).")

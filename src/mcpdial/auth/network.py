@@ -20,7 +20,7 @@ from yarl import URL
 from .._secrets import public_url
 from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
-from ..errors import Option
+from ..errors import AuthError, Option
 from ..transports.auth import AuthContext
 from ..transports.http.client import MAX_REDIRECTS, NETWORK_ERRORS, is_loopback, proxy_for, read_all, same_origin
 from ..transports.http.sockets import new_session, tls_for
@@ -57,6 +57,9 @@ class Network:
         self._target = target
         self._trusted_hosts = trusted_hosts
 
+    def error(self, text: str, *hint: str | Option) -> AuthError:
+        return auth_error(self.context, text, *hint)
+
     def parse(self, address: str, base: URL | None = None) -> URL:
         """An address that is fit to be an OAuth endpoint."""
         try:
@@ -66,7 +69,7 @@ class Network:
         except ValueError:
             pass
         rule = "OAuth addresses must be https:// URLs, or http:// ones on loopback, with no user name."
-        raise auth_error(self.context, f"refusing to use {public_url(address)[:200]!r}. {rule}")
+        raise self.error(f"refusing to use {public_url(address)[:200]!r}. {rule}")
 
     async def check_address(self, url: URL, named_by: URL) -> list[ResolveResult]:
         """Refuse a private address that an outside party has named. Returns the resolved addresses, if any."""
@@ -85,14 +88,12 @@ class Network:
                     found = await ThreadedResolver().resolve(host, url.port or 0, socket.AF_UNSPEC)
             except (OSError, UnicodeError) as error:
                 if proxy_for(self._target, url) is None:  # behind a proxy, outside names may not resolve
-                    raise auth_error(
-                        self.context, f"cannot find the host {host}: {str(error) or 'timed out'}"
-                    ) from None
+                    raise self.error(f"cannot find the host {host}: {str(error) or 'timed out'}") from None
             addresses = [ipaddress.ip_address(each["host"]) for each in found]
         if not all(_is_allowed(each, is_local) for each in addresses) or (is_loopback(host) and not is_local):
             text = f"refusing to contact {host}: {named_by.host} names it, but it is a loopback, link-local or private"
             option = Option("trusted_hosts", [self.context.secrets.quote(url.host or "")])
-            raise auth_error(self.context, f"{text} address.", "If you trust it, pass ", option, ".")
+            raise self.error(f"{text} address.", "If you trust it, pass ", option, ".")
         return found
 
     async def request(
@@ -105,10 +106,8 @@ class Network:
                 return answer
             named_by, url = url, self.parse(answer.headers["Location"], url)
             if method != "GET" and not same_origin(url, named_by):
-                raise auth_error(
-                    self.context, f"{shown(named_by)} redirects to {shown(url)}, where no credentials may go."
-                )
-        raise auth_error(self.context, f"{shown(url)} redirects more than {MAX_REDIRECTS} times.")
+                raise self.error(f"{shown(named_by)} redirects to {shown(url)}, where no credentials may go.")
+        raise self.error(f"{shown(url)} redirects more than {MAX_REDIRECTS} times.")
 
     async def _send(
         self, method: str, url: URL, addresses: list[ResolveResult], headers: Mapping[str, str], body: Json
@@ -130,16 +129,16 @@ class Network:
                 content = await read_all(response, MAX_ANSWER)
         except NETWORK_ERRORS as error:
             cause = f"no answer in {REQUEST_TIMEOUT:g} s" if limit.expired() else str(error) or type(error).__name__
-            raise auth_error(self.context, f"cannot reach {shown(url)}: {public_url(cause)}") from None
+            raise self.error(f"cannot reach {shown(url)}: {public_url(cause)}") from None
         if content is None:
-            raise auth_error(self.context, f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
+            raise self.error(f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
         return Answer(url, response.status, response.headers, read_members(bytes(content)))
 
     def convert(self, answer: Answer, kind: type[T]) -> T:
         try:
             return msgspec.convert(answer.members, kind, strict=False)
         except msgspec.ValidationError as error:
-            raise auth_error(self.context, f"the answer from {shown(answer.url)} is malformed: {error}.") from None
+            raise self.error(f"the answer from {shown(answer.url)} is malformed: {error}.") from None
 
 
 class _PinnedResolver(ThreadedResolver):

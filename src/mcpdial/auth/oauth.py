@@ -136,23 +136,19 @@ class OAuth(Grant):
                 wanted = replace(wanted, client=Registration(self.client_metadata_url))
                 return await self._log_in(endpoint, wanted, page, redirect)
             try:
-                return await self._register_and_log_in(endpoint, wanted, page, redirect)
+                client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
+                return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
             except Refusal as error:
                 if error.code != "invalid_client":
                     raise
-            # The client was forgotten meanwhile.
-            return await self._register_and_log_in(endpoint, replace(wanted, client=None), page, redirect)
+            wanted = replace(wanted, client=None)  # the provider has forgotten the client meanwhile
+            client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
+            return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
 
     def _redirect(self, context: AuthContext, wanted: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:
             return nullcontext(user_redirect(context, self.redirect_uri, self.redirect, self.login_timeout))
         return browser_redirect(context, self.redirect_uri, earlier_port(wanted.client))
-
-    async def _register_and_log_in(
-        self, endpoint: TokenEndpoint, wanted: Login, page: URL, redirect: Redirect
-    ) -> Login:
-        client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
-        return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
 
     async def _log_in(self, endpoint: TokenEndpoint, wanted: Login, page: URL, redirect: Redirect) -> Login:
         context, state, verifier = endpoint.context, secrets.token_urlsafe(32), secrets.token_urlsafe(48)

@@ -7,7 +7,6 @@ from yarl import URL
 
 from ..errors import AuthError, Option
 from ..transports.http.client import is_loopback
-from .context import auth_error
 from .network import Network, shown
 from .records import Login, ProviderMetadata, Registration
 from .tokens import Refusal, TokenEndpoint, refusal
@@ -63,7 +62,7 @@ async def _is_known(endpoint: TokenEndpoint, wanted: Login, redirect_uri: str) -
 
 async def _post(network: Network, provider: ProviderMetadata, description: dict[str, Any]) -> Registration:
     if provider.registration_endpoint is None:
-        error = auth_error(network.context, f"{provider.issuer} does not register clients.", *_HINT)
+        error = network.error(f"{provider.issuer} does not register clients.", *_HINT)
         if provider.client_id_metadata_document_supported:
             error.with_hint("Or pass ", Option("client_metadata_url"), ".")
         raise error

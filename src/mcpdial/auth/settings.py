@@ -1,15 +1,15 @@
 """The options that every way of getting a token shares."""
 
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from yarl import URL
 
 from ..errors import ConfigError
+from ..transports.targets import StrPath
 from .network import is_secure
-from .signing import JwtSigner, require_joserfc
+from .signing import JwtSigner, KeySource, require_joserfc
 
 _OWN_PARAMS = {
     *("client_id", "client_secret", "client_assertion", "client_assertion_type", "grant_type", "response_type"),
@@ -26,10 +26,10 @@ class GrantSettings:
     """The only authorization server to use. Secrets, keys and assertions are sent to no other, so they need it."""
     client_id: str | None = None
     client_secret: str | None = None
-    private_key: str | os.PathLike[str] | Mapping[str, Any] | None = None
+    private_key: KeySource | None = None
     """PEM or a JWK, or the `Path` of a file with either, to prove who the client is with a signed JWT."""
     key_id: str | None = None
-    key_certificate: str | os.PathLike[str] | None = None
+    key_certificate: StrPath | None = None
     """The key's certificate as PEM, or its `Path`, for a provider that finds keys by thumbprint, as Entra does."""
     key_audience: str | None = None
     """The `aud` of that JWT, in place of the issuer."""

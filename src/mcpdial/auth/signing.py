@@ -14,7 +14,10 @@ from yarl import URL
 
 from .._wire.codec import Json, dump
 from ..errors import ConfigError, Option
+from ..transports.targets import StrPath
 from .context import read_file
+
+KeySource = StrPath | Mapping[str, Any]
 
 # In order of preference: the algorithm, and the type and the curve or size of its keys.
 _KEYS: dict[str, tuple[Any, Any]] = {
@@ -57,13 +60,7 @@ class JwtSigner:
         self._serialize = jws.serialize_compact
 
     @classmethod
-    def load(
-        cls,
-        source: str | os.PathLike[str] | Mapping[str, Any],
-        algorithm: str | None,
-        key_id: str | None,
-        certificate: str | os.PathLike[str] | None,
-    ) -> Self:
+    def load(cls, source: KeySource, algorithm: str | None, key_id: str | None, certificate: StrPath | None) -> Self:
         require_joserfc("private_key")
         from joserfc.errors import JoseError
 
@@ -93,7 +90,7 @@ class JwtSigner:
         return self.sign({"iss": client_id, "sub": client_id, "aud": audience, **life})
 
 
-def _given_thumbprints(key: Any, certificate: str | os.PathLike[str]) -> dict[str, str]:
+def _given_thumbprints(key: Any, certificate: StrPath) -> dict[str, str]:
     pem = read_file(certificate, "key_certificate") if isinstance(certificate, os.PathLike) else certificate
     if thumbprints := _thumbprints(key, pem):
         return thumbprints

@@ -88,9 +88,8 @@ class TokenEndpoint:
         form = {**settings.params, **grant}
         if settings.send_resource:
             form["resource"] = login.resource
-        client, signer = self._credentials(login)
         asked_at = time.time()
-        members = await self.post(login.provider, form, client, signer, login.dpop_key)
+        members = await self.post(login, form)
         is_bound = login.dpop_key is not None and str(members.get("token_type")).lower() == "dpop"
         if settings.dpop and not is_bound:
             text = f"{login.provider.issuer} gave a token that is not bound to a key."
@@ -111,7 +110,7 @@ class TokenEndpoint:
         network, provider = self.network, login.provider
         form = {"token": token, "token_type_hint": kind}
         for blank in ({}, {"client_secret": ""}):
-            fields, headers = self._authenticate(provider, address, form | blank, *self._credentials(login))
+            fields, headers = self._authenticate(login, address, form | blank)
             answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
             # Version 1 of the official Python SDK wants that field even from a client that has no secret.
             if answer.status != 400 or "client_secret" not in str(answer.members.get("error_description")):
@@ -130,21 +129,14 @@ class TokenEndpoint:
             return Registration(settings.client_id), None
         return Registration(settings.client_id, settings.client_secret, settings.auth_method), settings.signer()
 
-    async def post(
-        self,
-        provider: ProviderMetadata,
-        form: Mapping[str, str],
-        client: Registration | None,
-        signer: JwtSigner | None = None,
-        dpop_key: dict[str, str] | None = None,
-    ) -> dict[str, Any]:
-        """The members of an answer that has an access token."""
-        network, address = self.network, provider.token_endpoint
+    async def post(self, login: Login, form: Mapping[str, str]) -> dict[str, Any]:
+        """Send a grant as the login's client, and return the members of an answer that has an access token."""
+        network, address = self.network, login.provider.token_endpoint
         for _ in range(2):
-            fields, headers = self._authenticate(provider, address, dict(form), client, signer)
-            if dpop_key is not None:
-                headers["DPoP"] = DpopSigner(dpop_key).proof("POST", network.parse(address), self._nonces.get(address))
-            answer = await network.request("POST", address, URL(provider.issuer), headers, data=fields)
+            fields, headers = self._authenticate(login, address, dict(form))
+            if key := login.dpop_key:
+                headers["DPoP"] = DpopSigner(key).proof("POST", network.parse(address), self._nonces.get(address))
+            answer = await network.request("POST", address, URL(login.provider.issuer), headers, data=fields)
             if "DPoP-Nonce" not in answer.headers:
                 break
             self._nonces[address] = nonce_of(answer.headers)
@@ -152,15 +144,9 @@ class TokenEndpoint:
                 break
         return self._read(answer, form["grant_type"].rpartition(":")[2])
 
-    def _authenticate(
-        self,
-        provider: ProviderMetadata,
-        address: str,
-        form: dict[str, str],
-        client: Registration | None,
-        signer: JwtSigner | None,
-    ) -> tuple[dict[str, str], dict[str, str]]:
-        headers, secrets = {}, self.context.secrets
+    def _authenticate(self, login: Login, address: str, form: dict[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        headers, secrets, provider = {}, self.context.secrets, login.provider
+        client, signer = self._credentials(login)
         if client is not None:
             secret = client.client_secret or ""
             method = secret and (client.token_endpoint_auth_method or _secret_method(provider))

@@ -37,11 +37,10 @@ class SourceFile:
                 raise ValueError(f"{path} is not among the files that an approval covers")
             try:
                 # Opening a pipe or a device could wait for ever.
-                self.contents[path] = (
-                    read_bytes(path, MAX_INCLUDED_BYTES) if path.is_file() else f"{path} is not a file"
-                )
+                content = read_bytes(path, MAX_INCLUDED_BYTES) if path.is_file() else f"{path} is not a file"
             except (ConfigError, OSError) as error:
-                self.contents[path] = str(error)
+                content = str(error)
+            self.contents[path] = content
         if isinstance(data := self.contents[path], str):
             raise ValueError(data)
         return to_text(data, path)
@@ -50,10 +49,9 @@ class SourceFile:
         return read_env(self.read_included(name), self.dialect.env_comment)
 
     def variable_files(self) -> list[str]:
-        """Those of the env files in which the host looks up variables that exist, or did when they were read."""
-        paths = (
-            expand_path(each, project=self.folder, beside=self.path.parent) for each in self.dialect.variable_files
-        )
+        """The host's env files for variables, if they exist or did when they were read."""
+        folders = {"project": self.folder, "beside": self.path.parent}
+        paths = (expand_path(each, **folders) for each in self.dialect.variable_files)
         return [str(path) for path in paths if path in self.contents or (not self.is_sealed and os.path.isfile(path))]
 
     def locate(self, name: str) -> Path:
