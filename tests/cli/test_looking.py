@@ -48,7 +48,10 @@ def test_info(mcpdial, serve, version):
 
 def test_protocol_version(mcpdial):
     assert "2025-03-26 (legacy)" in mcpdial("info", "demo", "--protocol-version", "2025-03-26").out
-    assert "--protocol-version is 'new'" in mcpdial("info", "demo", "--protocol-version", "new", status=2).err
+    assert (
+        "'new' is not a protocol version. For --protocol-version, use"
+        in mcpdial("info", "demo", "--protocol-version", "new", status=2).err
+    )
 
 
 def test_list(mcpdial):
