@@ -11,6 +11,6 @@ def home(tmp_path, monkeypatch):
     for name in list(os.environ):
         if name.startswith("XDG_") or name in ("CODEX_HOME", "CLAUDE_CONFIG_DIR", "API_URL", "EXTRA"):
             monkeypatch.delenv(name)
-    for name, value in {"HOME": folder, "USERPROFILE": folder, "API_TOKEN": "t"}.items():
+    for name, value in {"HOME": folder, "USERPROFILE": folder, "APPDATA": folder / "AppData", "API_TOKEN": "t"}.items():
         monkeypatch.setenv(name, str(value))
     return folder
