@@ -1,10 +1,10 @@
 """Staying logged in: one refresh at a time, and no rotated token ever lost."""
 
 import asyncio
+import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +12,9 @@ import trio
 
 from mcpdial import AsyncClient, AuthError, Client, Http, RequestTimeoutError
 from mcpdial.auth import FileStore, OAuth, login, logout
+from mcpdial.auth.manager import TokenManager
 from tests.support import eventually
+from tests.support.clock import ManualClock
 from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 
 
@@ -71,20 +73,23 @@ def test_calls_go_on_while_a_live_token_is_renewed(connect, target, held_refresh
     eventually(lambda: client.call_tool("echo").text != old)
 
 
-def test_a_caller_that_gives_up_and_closes_loses_no_token(connect, target, provider, held_refresh):
-    client = connect(target)
+def test_a_caller_that_gives_up_and_closes_loses_no_token(connect, target, provider, held_refresh, monkeypatch):
+    def aclose(manager, aclose=TokenManager.aclose):
+        held_refresh.release.set()  # only now, when the client has stopped waiting for its other tasks
+        return aclose(manager)
+
+    monkeypatch.setattr(TokenManager, "aclose", aclose)
+    client, clock = connect(target), ManualClock(monkeypatch)
     provider.access_tokens.clear()
-    job = client.start("call_tool", "echo", timeout=60 if client.runtime.is_async else 1)
+    job = client.start("call_tool", "echo", timeout=60 if client.runtime.is_async else 0.1)
     assert held_refresh.is_spent.wait(10)
     if job.cancel:
         job.cancel()
     else:
+        eventually(lambda: clock.advance(0.01) or job.done())  # the listing times out first, and then the call
         with pytest.raises(RequestTimeoutError):
             job.result()
-    closing = client.start("close")
-    time.sleep(1.2)  # longer than the client waits for its other tasks
-    held_refresh.release.set()
-    closing.result()
+    client.close()
     assert call(target).startswith("Bearer")
     assert (provider.grants("refresh_token"), provider.reuses) == (1, 0)
 
@@ -95,7 +100,7 @@ def test_the_end_of_asyncio_run_loses_no_token(target, provider, held_refresh):
         provider.access_tokens.clear()
         task = asyncio.create_task(client.call_tool("echo"))
         await asyncio.to_thread(held_refresh.is_spent.wait, 10)
-        threading.Timer(0.2, held_refresh.release.set).start()
+        task.add_done_callback(lambda _: held_refresh.release.set())
         return task
 
     assert asyncio.run(main()).cancelled()
@@ -104,15 +109,25 @@ def test_the_end_of_asyncio_run_loses_no_token(target, provider, held_refresh):
 
 
 @pytest.mark.parametrize("end", [step_loop, step_loop_and_cancel_all])
-def test_the_end_of_the_program_at_any_step_after_the_answer_loses_no_token(target, provider, held_refresh, end):
+def test_the_end_of_the_program_at_any_step_after_the_answer_loses_no_token(
+    target, provider, held_refresh, end, monkeypatch
+):
+    def sendall(connection, data, sendall=socket.socket.sendall):
+        sendall(connection, data)
+        if b'"access_token"' in data:
+            is_answered.set()
+
+    is_answered = threading.Event()
+    monkeypatch.setattr(socket.socket, "sendall", sendall)
+
     async def main(count):
         client = await AsyncClient(target).connect()
         provider.access_tokens.clear()
-        held_refresh.is_spent.clear(), held_refresh.release.clear()
+        held_refresh.is_spent.clear(), held_refresh.release.clear(), is_answered.clear()
         task = asyncio.create_task(client.call_tool("echo"))
         await asyncio.to_thread(held_refresh.is_spent.wait, 10)
         held_refresh.release.set()
-        time.sleep(0.05)  # so that the answer is there on the next turn
+        assert is_answered.wait(10)  # blocks the loop, so that the answer is there on its next step
         await end(count)
         return task
 
@@ -181,15 +196,18 @@ def test_a_store_that_fails_for_a_moment_gets_the_token_later(
     assert provider.reuses == 0
 
 
-def test_callers_that_cannot_log_in_share_a_failed_refresh(connect, target, server, provider):
+def test_callers_that_cannot_log_in_share_a_failed_refresh(connect, target, provider, monkeypatch):
+    def recover(*args, recover=TokenManager.recover, **options):
+        refusals.append(args)
+        return recover(*args, **options)
+
     def outage(_):
-        eventually(lambda: len(server.seen("/mcp")) == 10)
-        time.sleep(0.3)  # for the refusals to reach the client
+        eventually(lambda: len(refusals) >= 10)
         return 503, ""
 
-    client = connect(target)
+    client, refusals = connect(target), []
     client.list_tools()
-    del server.requests[:]
+    monkeypatch.setattr(TokenManager, "recover", recover)
     provider.access_tokens.clear()
     provider.routes["/token"] = outage
     for job in [client.start("call_tool", "echo") for _ in range(10)]:
