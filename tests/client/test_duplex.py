@@ -34,3 +34,15 @@ def test_a_lost_connection_fails_its_calls_and_is_opened_again(connect):
     with pytest.raises(TransportError, match="ConnectionError: reset") as caught:
         client.request("x/cut")
     assert (caught.value.may_have_run, client.request("x/again")["method"], socket.opened) == (True, "x/again", 2)
+
+
+def test_an_answer_with_only_an_id_is_an_empty_one(connect):
+    class Terse(Socket):
+        async def send(self, message):
+            if message["method"] != "x/empty":
+                return await super().send(message)
+            self.receive({"id": 12345})  # which nothing waits for
+            self.receive({"id": message["id"]})
+            return None
+
+    assert connect(Terse()).request("x/empty") is None

@@ -67,6 +67,8 @@ class AdapterChannel(TaskChannel):
         message = decode(frame)
         if (is_response := envelope.is_response(message)) and message.get("id") is None:
             message.pop("id", None)
+        if is_response and "error" not in message:  # or the peer would take a bare id for a request
+            message.setdefault("result", None)
         if is_response and len(frame) > self.peer.max_message_size:
             if exchange := origin or self.peer.awaiting(message.get("id")):
                 exchange.fail(self.too_large())
