@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from copy import copy
 
 from .._secrets import MASK, Secrets, public_url
 from ..errors import printable
@@ -55,37 +56,11 @@ def _one_line(text: str) -> str:
     return printable(text, len(text)).replace("\n", r"\n").replace("\t", r"\t")
 
 
-class _MasksSecrets:
-    """Makes a target also mask values that it cannot tell are secret, such as one in the path of its URL."""
-
-    hidden: list[str]
-
-    def secrets(self) -> Secrets:
-        secrets: Secrets = super().secrets()  # type: ignore[misc]
-        for value in self.hidden:
-            secrets.add(value)
-        return secrets
-
-    def __str__(self) -> str:
-        return self.secrets().mask(super().__str__())
-
-
-class MaskedStdio(_MasksSecrets, Stdio):
-    """A `Stdio` that masks further secrets."""
-
-
-class MaskedHttp(_MasksSecrets, Http):
-    """An `Http` that masks further secrets."""
-
-
 def mask_target(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
     """The target, made to hide these values and those that a display would."""
     line = target.url if isinstance(target, Http) else " ".join([target.command, *target.args])
     secrets = secrets + [found[2] or found[5] or "" for found in _SECRETS.finditer(line)]
     known = target.secrets()
-    hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]
-    if not hidden:
-        return target
-    masked = object.__new__(MaskedStdio) if isinstance(target, Stdio) else object.__new__(MaskedHttp)
-    vars(masked).update(vars(target), hidden=hidden)
+    masked = copy(target)
+    masked.hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]
     return masked

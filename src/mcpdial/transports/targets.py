@@ -25,6 +25,9 @@ AS_WORDS = Option("stdio", in_python="Stdio(command, *args)")
 class _Described:
     """Compared by its settings, and shown without its secrets."""
 
+    hidden: list[str]
+    """Secrets that the target could not tell by itself, such as one in the path of its URL."""
+
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
 
@@ -60,6 +63,7 @@ class Stdio(_Described):
         self.cwd = None if cwd is None else _process_text(cwd, "cwd")
         self.inherit_env = inherit_env
         self.per_user = per_user
+        self.hidden = []
         if not self.command:
             raise ConfigError("The command is empty.")
         for name in self.env:
@@ -69,14 +73,14 @@ class Stdio(_Described):
     def secrets(self) -> Secrets:
         words = "\0".join(self.args)
         in_urls = (secret for arg in self.args if "://" in arg for secret in url_secrets(arg))
-        in_json = _SECRET_MEMBER.findall(words)
-        return Secrets([*filter(None, self.env.values()), *in_urls, *_NAMED_SECRET.findall(words), *in_json])
+        named = [*_NAMED_SECRET.findall(words), *_SECRET_MEMBER.findall(words)]
+        return Secrets([*filter(None, self.env.values()), *in_urls, *named, *self.hidden])
 
     def __str__(self) -> str:
         secrets = self.secrets()
         words = [os.path.basename(self.command), *(public_url(a) if "://" in a else a for a in self.args)]
         line = shlex.join(secrets.mask(word) for word in words).replace(f"'{MASK}'", MASK)
-        return printable(" ".join(line.split()), 120)
+        return printable(Secrets(self.hidden).mask(" ".join(line.split())), 120)
 
 
 # The value in `--api-key VALUE`, `TOKEN=VALUE` or `Authorization: VALUE`.
@@ -120,15 +124,17 @@ class Http(_Described):
         self.auth = auth
         self.verify = verify
         self.cert = cert
+        self.hidden = []
         self.proxy = proxy and _checked_url(proxy, "The proxy must be one.")
         if auth is not None and not isinstance(auth, Auth):
             raise ConfigError(f"auth must come from mcpdial.auth; a {type(auth).__name__} will not do.")
 
     def secrets(self) -> Secrets:
-        return Secrets([*self.headers.values(), *url_secrets(self.url), *url_secrets(self.proxy or "")])
+        return Secrets([*self.headers.values(), *url_secrets(self.url), *url_secrets(self.proxy or ""), *self.hidden])
 
     def __str__(self) -> str:
-        return printable(public_url(self.url.replace(" ", "%20")), 200)
+        url = public_url(self.url.replace(" ", "%20"))
+        return printable(self.secrets().mask(url) if self.hidden else url, 200)
 
 
 def _checked_url(url: str, *hint: str | Option) -> str:
