@@ -41,7 +41,7 @@ def operation(body: F) -> F:
     """Run a method on the engine's loop, wherever it is called from."""
 
     @wraps(body)
-    async def method(self: BaseClient, /, *args: Any, **kwargs: Any) -> Any:
+    async def method(self: BaseClient[Any], /, *args: Any, **kwargs: Any) -> Any:
         engine_loop = self._engine_loop
         if _get_running_loop() is engine_loop.direct_loop:
             return await body(self, *args, **kwargs)
@@ -50,8 +50,10 @@ def operation(body: F) -> F:
     return cast(F, method)
 
 
-class AsyncClient(BaseClient, AsyncFacade):
+class AsyncClient(BaseClient[AsyncSubscription], AsyncFacade):
     """A client for one MCP server, under asyncio or trio. Any number of tasks may share it."""
+
+    _subscription_type = AsyncSubscription
 
     def for_user(self, name: str, **options: Unpack[UserOptions]) -> "AsyncClient":
         """This client for one user, with their credentials, headers and handlers. It needs no closing."""
@@ -135,18 +137,6 @@ class AsyncClient(BaseClient, AsyncFacade):
         if context:
             params["context"] = {"arguments": context}
         return await _ask(self, methods.COMPLETE, params, options)
-
-    def listen(
-        self,
-        *,
-        tools: bool = False,
-        prompts: bool = False,
-        resource_list: bool = False,
-        resources: Iterable[str] = (),
-        **options: Unpack[CallOptions],
-    ) -> AsyncSubscription:
-        """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
-        return AsyncSubscription(self, self._listener(tools, prompts, resource_list, resources, options))
 
     @operation
     async def request(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Json | None:
@@ -302,23 +292,23 @@ class AsyncClientView(BaseView, AsyncView, AsyncClient):
 # Functions rather than methods, because `Client` borrows the operations and has no others.
 
 
-async def _tell(client: BaseClient, method: Method, params: Json | None, options: CallOptions) -> None:
+async def _tell(client: BaseClient[Any], method: Method, params: Json | None, options: CallOptions) -> None:
     with await client._engine.begin(client._caller, options) as (session, call):
         await session.requests.result(method, params, call)
 
 
-async def _ask(client: BaseClient, method: Method, params: Json, options: CallOptions) -> Any:
+async def _ask(client: BaseClient[Any], method: Method, params: Json, options: CallOptions) -> Any:
     with await client._engine.begin(client._caller, options) as (session, call):
         return await session.requests.value(method, params, call)
 
 
-async def _list(client: BaseClient, method: Method, options: CallOptions, params: Json | None = None) -> list[Any]:
+async def _list(client: BaseClient[Any], method: Method, options: CallOptions, params: Json | None = None) -> list[Any]:
     with await client._engine.begin(client._caller, options) as (session, call):
         return await session.paginator.collect(method, call, params)
 
 
 async def _defer(
-    client: BaseClient, method: Method, params: Json, defer: Iterable[InputKind], options: CallOptions
+    client: BaseClient[Any], method: Method, params: Json, defer: Iterable[InputKind], options: CallOptions
 ) -> Any:
     kinds: list[Any] = [defer] if isinstance(defer, str) else list(defer)
     with await client._engine.begin(client._caller, options) as (session, call):

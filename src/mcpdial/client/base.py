@@ -1,7 +1,7 @@
 """What `Client` and `AsyncClient` share: options, properties, and the engine behind them."""
 
 from collections.abc import Callable, Iterable
-from typing import Unpack
+from typing import Any, Generic, TypeVar, Unpack
 
 from .._runtime import Engine, EngineLoop, Facade
 from ..errors import ConfigError, TransportError
@@ -11,14 +11,17 @@ from .call import Caller
 from .callers import own_caller, user_caller
 from .connection.eras import Era
 from .engine import ClientEngine
-from .listener import Listener
 from .options import CallOptions, ClientOptions, ClientSettings, UserOptions
+from .subscription import AsyncSubscription, Listener, Subscription
+
+S = TypeVar("S", AsyncSubscription, Subscription)
 
 
-class BaseClient(Facade):
+class BaseClient(Facade, Generic[S]):
     """Holds the target and the caller, and makes an engine on connecting."""
 
     _engine: ClientEngine
+    _subscription_type: type[S]
 
     def __init__(self, target: Target | str, **options: Unpack[ClientOptions]) -> None:
         self.target = as_target(target)
@@ -74,20 +77,27 @@ class BaseClient(Facade):
         """The server's advice to a model on how to use it."""
         return self._server.instructions
 
-    def _listener(
-        self, tools: bool, prompts: bool, resource_list: bool, resources: Iterable[str], options: CallOptions
-    ) -> Listener:
+    def listen(
+        self,
+        *,
+        tools: bool = False,
+        prompts: bool = False,
+        resource_list: bool = False,
+        resources: Iterable[str] = (),
+        **options: Unpack[CallOptions],
+    ) -> S:
+        """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
         uris = [resources] if isinstance(resources, str) else list(dict.fromkeys(map(str, resources)))
         if not (tools or prompts or resource_list or uris):
             raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
         wanted = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list, resources=uris)
-        return Listener(self._engine, self._caller, wanted, options)
+        return self._subscription_type(self, Listener(self._engine, self._caller, wanted, options))
 
 
 ViewParts = tuple[Facade, Callable[[], ClientEngine], Target, str, Caller, Caller]
 
 
-class BaseView(BaseClient):
+class BaseView(BaseClient[Any]):
     """A client on the engine of another, or of a hub. It keeps that `owner` alive, and closes with it."""
 
     def __init__(

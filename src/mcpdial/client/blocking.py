@@ -1,6 +1,6 @@
 """`Client`: the operations of `AsyncClient`, run on a private loop while the caller blocks."""
 
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine
 from functools import wraps
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, Unpack, overload
 
@@ -27,24 +27,14 @@ def blocking(operation: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]) -
     return method
 
 
-class Client(BaseClient, BlockingFacade):
+class Client(BaseClient[Subscription], BlockingFacade):
     """A blocking client for one MCP server. Any number of threads may share it."""
+
+    _subscription_type = Subscription
 
     def for_user(self, name: str, **options: Unpack[UserOptions]) -> "Client":
         """This client for one user, with their credentials, headers and handlers. It needs no closing."""
         return ClientView(*self._view_parts(name, options))
-
-    def listen(
-        self,
-        *,
-        tools: bool = False,
-        prompts: bool = False,
-        resource_list: bool = False,
-        resources: Iterable[str] = (),
-        **options: Unpack[CallOptions],
-    ) -> Subscription:
-        """Changes to the named lists and resources. Entering the block waits until the subscription is live."""
-        return Subscription(self, self._listener(tools, prompts, resource_list, resources, options))
 
     if TYPE_CHECKING:  # a ParamSpec cannot carry overloads
 

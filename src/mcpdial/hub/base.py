@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, lru_cache
-from typing import Any, NamedTuple, Self, TypeAlias, Unpack
+from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar, Unpack
 
 from .._logs import logger
 from .._runtime import EngineLoop, Facade
@@ -12,7 +12,7 @@ from ..client.base import ViewParts
 from ..client.call import Caller
 from ..client.callers import own_caller
 from ..client.engine import ClientEngine
-from ..client.options import ClientOptions, ClientSettings, check_positive
+from ..client.options import ClientSettings, check_positive
 from ..config.entries import ConfigEntry
 from ..config.files import read_config
 from ..config.setup import ServerSetup, take_patterns
@@ -30,14 +30,12 @@ from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
 from .values import HubTool, ServerStatus
 
 Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
+S = TypeVar("S")
 
 
-class HubOptions(ClientOptions, total=False):
+class HubOptions(ServerOptions, total=False):
     """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub.md."""
 
-    auth: Auth | None
-    allow: Iterable[str] | None
-    deny: Iterable[str]
     patience: float
     per_server: Mapping[str, ServerOptions]
     on_input: InputHandler | None
@@ -52,10 +50,11 @@ class _Prepared(NamedTuple):
     takes_shared_login: bool
 
 
-class BaseHub(Facade):
+class BaseHub(Facade, Generic[S]):
     """Holds the servers and their options, and makes an engine on connecting."""
 
     _engine: HubEngine
+    _subscription_type: Callable[..., S]
     _user: HubUser | None = None
 
     def __init__(self, servers: Mapping[str, Server], **options: Unpack[HubOptions]) -> None:
@@ -113,12 +112,17 @@ class BaseHub(Facade):
         engine = upstream.engine
         return self, lambda: engine, engine.target, engine.name, engine.caller, caller_of(self._user, upstream)
 
-    def _listener(
-        self, tools: bool, prompts: bool, resource_list: bool, resources: Mapping[str, Iterable[str]] | None
-    ) -> tuple[Any, Any]:
-        """What a subscription is made of."""
+    def listen(
+        self,
+        *,
+        tools: bool = False,
+        prompts: bool = False,
+        resource_list: bool = False,
+        resources: Mapping[str, Iterable[str]] | None = None,
+    ) -> S:
+        """Changes to the named lists, a server's coming or going included, and to resources, given by server."""
         lists = SubscriptionFilter(tools=tools, prompts=prompts, resource_list=resource_list)
-        return self, HubListener(self._engine, self._user, lists, resources or {})
+        return self._subscription_type(self, HubListener(self._engine, self._user, lists, resources or {}))
 
     def _new_engine(self, *, blocking: bool) -> HubEngine:
         # Before there is a loop to stop, since the user's on_input may raise.
@@ -159,11 +163,11 @@ class BaseHub(Facade):
             return ServerStatus("misconfigured", error.with_traceback(None))
 
 
-class BaseHubView(BaseHub):
+class BaseHubView(BaseHub[Any]):
     """A hub for one user, on the engine of the hub that it came from."""
 
-    def __init__(self, hub: BaseHub, name: str, options: HubUserOptions) -> None:
-        self._hub: BaseHub = hub._hub if isinstance(hub, BaseHubView) else hub
+    def __init__(self, hub: BaseHub[Any], name: str, options: HubUserOptions) -> None:
+        self._hub: BaseHub[Any] = hub._hub if isinstance(hub, BaseHubView) else hub
         self._name, self._servers = hub._name, hub._servers
         self._user = HubUser(name, options, self._hub._is_http, self._hub._settings)
 

@@ -2,7 +2,7 @@
 
 # mypy: warn-return-any=False
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack, overload
 
 from .._runtime import AsyncFacade, AsyncView, BlockingFacade, BlockingView
@@ -20,8 +20,10 @@ from .values import HubPrompt, HubResource, HubResourceTemplate, HubTool
 T = TypeVar("T")
 
 
-class AsyncHub(BaseHub, AsyncFacade):
+class AsyncHub(BaseHub[AsyncHubSubscription], AsyncFacade):
     """Several servers as one, under asyncio or trio. One that fails costs only what it offers itself."""
+
+    _subscription_type = AsyncHubSubscription
 
     def __getitem__(self, name: str) -> AsyncClient:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""
@@ -82,20 +84,11 @@ class AsyncHub(BaseHub, AsyncFacade):
         """As a client's `get_prompt`, with a name from `list_prompts()`."""
         return await self._engine.get_prompt(self._user, name, arguments, options)
 
-    def listen(
-        self,
-        *,
-        tools: bool = False,
-        prompts: bool = False,
-        resource_list: bool = False,
-        resources: Mapping[str, Iterable[str]] | None = None,
-    ) -> AsyncHubSubscription:
-        """Changes to the named lists, a server's coming or going included, and to resources, given by server."""
-        return AsyncHubSubscription(*self._listener(tools, prompts, resource_list, resources))
 
-
-class Hub(BaseHub, BlockingFacade):
+class Hub(BaseHub[HubSubscription], BlockingFacade):
     """Several servers as one, blocking. Any number of threads may share it."""
+
+    _subscription_type = HubSubscription
 
     def __getitem__(self, name: str) -> Client:
         """One server's client. It uses the server's own names, obeys the hub's patterns, and closes with the hub."""
@@ -104,17 +97,6 @@ class Hub(BaseHub, BlockingFacade):
     def for_user(self, name: str, **options: Unpack[HubUserOptions]) -> "Hub":
         """This hub for one user, with their credentials, headers and handlers. It needs no closing."""
         return HubView(self, name, options)
-
-    def listen(
-        self,
-        *,
-        tools: bool = False,
-        prompts: bool = False,
-        resource_list: bool = False,
-        resources: Mapping[str, Iterable[str]] | None = None,
-    ) -> HubSubscription:
-        """Changes to the named lists, a server's coming or going included, and to resources, given by server."""
-        return HubSubscription(*self._listener(tools, prompts, resource_list, resources))
 
     if TYPE_CHECKING:  # a ParamSpec cannot carry overloads
 

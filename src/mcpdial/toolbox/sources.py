@@ -1,7 +1,7 @@
 """The tools of a hub and of a client, as a toolbox needs them: listed, and called by the names that a model has."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from .._wire import methods
 from .._wire.codec import Json
@@ -20,7 +20,7 @@ RealNames: TypeAlias = Callable[[Json], dict[str, str]]
 class HubTools:
     """Calls through the hub's table of names."""
 
-    def __init__(self, hub: BaseHub) -> None:
+    def __init__(self, hub: BaseHub[Any]) -> None:
         self._hub = hub
 
     def check(self, options: CallOptions) -> None:
@@ -39,7 +39,7 @@ class HubTools:
 class ClientTools:
     """Finds a tool in its user's catalog."""
 
-    def __init__(self, client: BaseClient) -> None:
+    def __init__(self, client: BaseClient[Any]) -> None:
         self._client = client
 
     def check(self, options: CallOptions) -> None:
