@@ -48,13 +48,13 @@ class Session:
         self.user = user
         self.context = context
         self.cache = cache
-        self.connector = connector = Connector(context, self)
-        self.requests = requests = Requests(context, connector, cache)
-        self.paginator = Paginator(context, requests, cache)
-        self.catalog = ToolCatalog(context, connector, requests, self.paginator, cache, shared_tools)
-        self.tasks = Tasks(context, connector, requests)
-        self.tools = Tools(context, connector, requests, self.catalog, self.tasks)
-        self.subscriptions = Subscriptions(context, connector, requests, cache, self._forget)
+        self.connector = Connector(context, self)
+        self.requests = requests = Requests(context, self.connector, cache)
+        self.paginator = Paginator(requests)
+        self.catalog = ToolCatalog(requests, self.paginator, shared_tools)
+        self.tasks = Tasks(requests)
+        self.tools = Tools(requests, self.catalog, self.tasks)
+        self.subscriptions = Subscriptions(requests, self._forget)
         self.holds = 0
         self._allows = allows
         self._on_idle = on_idle

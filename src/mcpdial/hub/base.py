@@ -23,6 +23,7 @@ from ..transports.targets import Http, StrPath, Target, as_target, describe
 from ..types import SubscriptionFilter
 from .engine import HubEngine
 from .events import HubListener
+from .lists import Lists
 from .names import prefix_of
 from .setup import Rules, ServerOptions, has_credentials, with_auth
 from .upstream import Upstream
@@ -141,7 +142,7 @@ class BaseHub(Facade, Generic[S]):
         engine = ClientEngine(
             target, caller, engine_loop, name=f"{printable(name, 80)} ({describe(target)[0]})", allows=allows
         )
-        return Upstream(name, engine, allows, self._patience, takes_shared_login=takes_shared_login)
+        return Upstream(name, engine, Lists(name, allows), self._patience, takes_shared_login=takes_shared_login)
 
     def _prepare(self, name: str, on_input: InputHandler | None) -> _Prepared | ServerStatus:
         """Or why the server is left out."""

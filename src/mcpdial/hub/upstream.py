@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
 from time import monotonic
 
 from .._logs import logger
@@ -19,21 +18,15 @@ MAX_MONITORS_PER_USER = 16
 
 
 class Upstream:
-    """`takes_shared_login` is false if the server has credentials of its own."""
+    """One server of a hub. `takes_shared_login` is false if it has credentials of its own."""
 
     def __init__(
-        self,
-        name: str,
-        engine: ClientEngine,
-        allows: Callable[[str], bool],
-        patience: float,
-        *,
-        takes_shared_login: bool,
+        self, name: str, engine: ClientEngine, lists: Lists, patience: float, *, takes_shared_login: bool
     ) -> None:
         self.name = name
         self.engine = engine
         self.takes_shared_login = takes_shared_login
-        self._lists = Lists(name, allows)
+        self._lists = lists
         self._patience = patience
         self._monitors: dict[Session, dict[Headers, ServerMonitor]] = {}
         self._own: ServerMonitor | None = None

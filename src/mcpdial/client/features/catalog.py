@@ -14,12 +14,9 @@ from ..._wire.codec import dump
 from ...errors import AuthError, McpError, RequestTimeoutError, TransportError
 from ...types import Tool
 from ..call import Call, Headers, remember
-from ..connection.connector import Connector
-from ..context import ClientContext
 from . import paging
-from .cache import Cache
 from .definitions import UNLISTED, Definition, ToolSet
-from .requests import Requests
+from .requests import Feature, Requests
 
 # A call waits this long for the listing, or half of its timeout if that is less. Then it is sent, and its result waits.
 LISTING_WAIT = 10.0
@@ -60,23 +57,13 @@ class _Listed(Struct):
     """For the tools that the latest listing did not settle."""
 
 
-class ToolCatalog:
+class ToolCatalog(Feature):
     """Lists the tools when a call needs its definition."""
 
-    def __init__(
-        self,
-        context: ClientContext,
-        connector: Connector,
-        requests: Requests,
-        paginator: paging.Paginator,
-        cache: Cache,
-        shared: SharedTools,
-    ) -> None:
-        self._context = context
-        self._connector = connector
-        self._requests = requests
+    def __init__(self, requests: Requests, paginator: paging.Paginator, shared: SharedTools) -> None:
+        super().__init__(requests)
         self._paginator = paginator
-        self._public = cache.public
+        self._public = self._cache.public
         self._shared = shared
         self._variants: dict[Headers, _Listed] = {}
         self._generation = 0

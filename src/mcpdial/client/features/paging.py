@@ -8,9 +8,7 @@ from ..._wire.methods import Method
 from ...errors import ProtocolError, ServerError
 from ...types._value import TYPES
 from ..call import Call
-from ..context import ClientContext
-from .cache import Cache
-from .requests import Requests
+from .requests import Feature
 
 MAX_PAGES = 5000
 # All pages together may be this many times max_message_size.
@@ -26,13 +24,8 @@ class ListPass(NamedTuple):
     is_public: bool
 
 
-class Paginator:
+class Paginator(Feature):
     """Follows a list's cursors."""
-
-    def __init__(self, context: ClientContext, requests: Requests, cache: Cache) -> None:
-        self._context = context
-        self._requests = requests
-        self._cache = cache
 
     async def collect(self, listing: Method, call: Call, params: Json | None = None) -> list[Any]:
         return (await self.pages(listing, call, params)).items

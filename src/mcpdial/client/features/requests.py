@@ -208,3 +208,11 @@ class Requests:
         asked = {str(n): {"method": methods.ELICIT.name, "params": each} for n, each in enumerate(listed)}
         answers, _ = await self.answer(asked, request.call)
         return all(answer["action"] == "accept" for answer in answers.values())
+
+
+class Feature:
+    """A part of a session that is built on its requests."""
+
+    def __init__(self, requests: Requests) -> None:
+        self._requests = requests
+        self._context, self._connector, self._cache = requests._context, requests._connector, requests._cache

@@ -17,10 +17,7 @@ from ..._wire.templates import covering
 from ...errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ...types import Event, SubscriptionFilter
 from ..call import Call
-from ..connection.connector import Connector
-from ..context import ClientContext
-from .cache import Cache
-from .requests import Requests
+from .requests import Feature, Requests
 from .retries import Retries
 
 MISSED = Event("mcpdial/missed", missed=True)
@@ -28,22 +25,12 @@ BACKOFF = Backoff(0.05, 5)
 WARN_AFTER_FAILURES = 6
 
 
-class Subscriptions:
+class Subscriptions(Feature):
     """The feeds on one connection."""
 
-    def __init__(
-        self,
-        context: ClientContext,
-        connector: Connector,
-        requests: Requests,
-        cache: Cache,
-        on_missed: Callable[[], None],
-    ) -> None:
+    def __init__(self, requests: Requests, on_missed: Callable[[], None]) -> None:
+        super().__init__(requests)
         self.on_missed = on_missed
-        self.context = context
-        self.connector = connector
-        self.requests = requests
-        self.cache = cache
         self.feeds: set[Feed] = set()
         self.holders: Counter[str] = Counter()
         """How many feeds need each resource. A legacy session has one subscription for them all."""
@@ -51,8 +38,8 @@ class Subscriptions:
         """Unsubscriptions under way. Over HTTP, a later subscription could overtake one."""
 
     def unsubscribe(self, uri: str, call: Call) -> None:
-        era = self.connector.era
-        if era is not None and uri not in self.connector.subscribed and (task := era.unsubscribe(uri, call)):
+        era = self._connector.era
+        if era is not None and uri not in self._connector.subscribed and (task := era.unsubscribe(uri, call)):
             self.leaving[uri] = task
             task.add_done_callback(lambda _: self.leaving.get(uri) is task and self.leaving.pop(uri))
 
@@ -71,14 +58,14 @@ class Subscriptions:
             feed.interrupted.set()
 
 
-class Feed:
+class Feed(Feature):
     """One subscription. It starts at once, and gives its events to `on_event` until it fails or is stopped."""
 
     def __init__(
         self, all_feeds: Subscriptions, wanted: SubscriptionFilter, call: Call, on_event: Callable[[Event], None]
     ) -> None:
+        super().__init__(all_feeds._requests)
         self._all = all_feeds
-        self._context = all_feeds.context
         self._call = call
         self.wanted = wanted
         self.on_event = on_event
@@ -90,7 +77,7 @@ class Feed:
         self.interrupted = asyncio.Event()
         """Set when a legacy session or its stream ends."""
         self._held: set[str] = set()
-        self._retries = Retries(self._context, all_feeds.connector)
+        self._retries = Retries(self._context, self._connector)
         self._settled = asyncio.Event()
         all_feeds.feeds.add(self)
         self.runner = self._context.spawn(self._run())
@@ -108,7 +95,7 @@ class Feed:
             raise self.error or closed_error(self._context.name)
 
     async def _run(self) -> None:
-        connector, failures = self._all.connector, 0
+        connector, failures = self._connector, 0
         while not self._context.closing.is_set():
             since, era = monotonic(), None
             try:
@@ -134,15 +121,15 @@ class Feed:
             self._all.holders[uri] += 1
         if task := self._all.leaving.get(uri):
             await asyncio.wait([task])
-        await self._all.requests.result(methods.SUBSCRIBE, {"uri": uri}, self.call())
+        await self._requests.result(methods.SUBSCRIBE, {"uri": uri}, self.call())
 
     def go_live(self, agreed: SubscriptionFilter) -> None:
         if self.agreed is None:
-            self._all.cache.on_subscribed(agreed)
+            self._cache.on_subscribed(agreed)
         else:
             self._all.on_missed()
             self.on_event(MISSED)
-        self.agreed, self._retries = agreed, Retries(self._context, self._all.connector)
+        self.agreed, self._retries = agreed, Retries(self._context, self._connector)
         self._settled.set()
 
     def offer(self, method: str, params: Json) -> None:
@@ -168,5 +155,5 @@ class Feed:
     async def close(self) -> None:
         self.stop()
         await cancel_all([self.runner])
-        if (era := self._all.connector.era) is not None:
+        if (era := self._connector.era) is not None:
             await era.connection.flush()

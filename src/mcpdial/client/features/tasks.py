@@ -10,9 +10,7 @@ from ..._wire.codec import Json
 from ...errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
 from ...types import Task
 from ..call import Call
-from ..connection.connector import Connector
-from ..context import ClientContext
-from .requests import Requests
+from .requests import Feature
 
 DEFAULT_POLL_INTERVAL, MIN_POLL_INTERVAL = 0.5, 0.01
 
@@ -30,13 +28,8 @@ def created_task(params: Json, result: Json | None) -> Any:
     return result if result.get("resultType") == "task" else result.get("task") if "task" in params else None
 
 
-class Tasks:
+class Tasks(Feature):
     """Polls for, or waits on, a session's tasks."""
-
-    def __init__(self, context: ClientContext, connector: Connector, requests: Requests) -> None:
-        self._context = context
-        self._connector = connector
-        self._requests = requests
 
     async def get(self, task: Task | str, call: Call) -> Task:
         return await self._requests.value(methods.GET_TASK, {"taskId": id_of(task)}, call)  # type: ignore[no-any-return]

@@ -9,27 +9,21 @@ from ..._wire.headers import mirrored_headers
 from ...errors import Option, ServerError
 from ...types import CallToolResult, OutputValidationError, Task
 from ..call import Call
-from ..connection.connector import Connector
-from ..context import ClientContext
 from . import output
 from .catalog import ToolCatalog
 from .definitions import Definition
-from .requests import Requests
+from .requests import Feature, Requests
 from .tasks import Tasks, created_task
 
 T = TypeVar("T")
 _UNKNOWN_TOOL = re.compile(r"(unknown|no such) tool|\btool( \S*[^:\s])? not found", re.IGNORECASE)
 
 
-class Tools:
+class Tools(Feature):
     """Calls a session's tools."""
 
-    def __init__(
-        self, context: ClientContext, connector: Connector, requests: Requests, catalog: ToolCatalog, tasks: Tasks
-    ) -> None:
-        self._context = context
-        self._connector = connector
-        self._requests = requests
+    def __init__(self, requests: Requests, catalog: ToolCatalog, tasks: Tasks) -> None:
+        super().__init__(requests)
         self._catalog = catalog
         self._tasks = tasks
 
