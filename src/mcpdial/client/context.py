@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import math
-from collections.abc import Callable, Collection, Coroutine, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
 from time import monotonic
@@ -48,7 +48,7 @@ class ClientContext:
         self.request_ids: Iterator[int] = parent.request_ids if parent else itertools.count(1)
         self.is_shared = False
         """Other users than its own have made calls on its connection."""
-        self.on_token_replaced: Callable[[Hashable, Hashable], None] | None = None
+        self.token_replaced: Callable[..., None] = lambda old, new: None
         self.loop = engine_loop.loop
         self.engine_loop = engine_loop
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -81,10 +81,6 @@ class ClientContext:
         """Earlier ones too, if a call still has them: each may be saving a token."""
         for authorizer in list(self._authorizers):
             await authorizer.aclose()
-
-    def token_replaced(self, old: Hashable, new: Hashable) -> None:
-        if self.on_token_replaced is not None:
-            self.on_token_replaced(old, new)
 
     def timed_out(self, call: Call, what: str, *, may_have_run: bool = False) -> RequestTimeoutError:
         option, seconds = ("max_time", call.max_time) if monotonic() >= call.deadline else ("timeout", call.timeout)

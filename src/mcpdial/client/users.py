@@ -59,7 +59,7 @@ class Users:
         session = self.sessions[user] = Session(user, context, cache, self._shared_tools, self._allows, self._on_idle)
         if closer := self._ending.get(user):
             session.connector.open_after(closer)
-        context.on_token_replaced = partial(self._rename, session)
+        context.token_replaced = partial(self._rename, session)
         return session
 
     def _rename(self, session: Session, old: Hashable, new: Hashable) -> None:

@@ -201,12 +201,12 @@ class Connector(Engine):
         logger.log(level, "%s Starting it again.", str(death).partition("\n")[0])
         return None
 
-    def end_era(self, era: Era | None, version: str | None = None) -> None:
+    def end_era(self, era: EraRules | None, version: str | None = None) -> None:
         """Have the next request open again, with another version if one is given. Only the first caller counts."""
-        if era is not None and era is self.era:
+        if self.era is not None and era is self.era:
+            self.era.ended.set()
             self.era = None
             self._route.version = version or self._route.version
-            era.ended.set()
             self._observer.on_end()
 
     def forget_era(self, era: Era) -> None:
@@ -214,10 +214,6 @@ class Connector(Engine):
         if era is self.era:
             self._route.forget_version()
             self.end_era(era)
-
-    def on_expired(self, era: EraRules | None) -> None:
-        if era is self.era:
-            self.end_era(self.era)
 
     def on_lost(self, connection: Connection, error: TransportError, failure_kind: FailureKind | None) -> None:
         era = self.era

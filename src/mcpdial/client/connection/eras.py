@@ -113,16 +113,16 @@ class Era(ABC):
         """A stateless subscription ends with its own request, and needs none."""
         return self.connection.tell(self, methods.UNSUBSCRIBE, {"uri": uri}, call) if self.has_session else None
 
-    @abstractmethod
-    def _own_meta(self, call: Call) -> Json: ...
+    def _own_meta(self, call: Call) -> Json:
+        return {}
 
-    @abstractmethod
     def declares(self, offers: frozenset[str]) -> bool:
-        """Whether the server will know of these handlers."""
+        """Whether the server will know of these handlers. It will if each request declares them."""
+        return True
 
-    @abstractmethod
     async def discover(self, call: Call, ask: Callable[[], Awaitable[Json]]) -> Description:
         """What the server says of itself now. `ask` sends the request for that."""
+        return self.server  # a legacy one says so once, in the handshake
 
     async def request(self, method: Method, params: Json | None, call: Call) -> Any:
         """One request on this very connection, with no retry."""
@@ -131,17 +131,16 @@ class Era(ABC):
             raise request.error
         return request.result
 
-    @abstractmethod
-    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
-        """Tell a new connection what the user asked of the earlier ones."""
+    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:  # noqa: B027
+        """Tell a new session what the user asked of earlier ones. Stateless requests and feeds do so themselves."""
 
     @abstractmethod
     async def follow(self, feed: Subscriber) -> ClientRequest | None:
         """Keep a subscription live until it is dropped. Returns its request, if it took one."""
 
-    @abstractmethod
     def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
         """What a call adds to its parameters to be run as a task."""
+        return {}  # a stateless server decides by itself
 
 
 class Stateless(Era):
@@ -180,9 +179,6 @@ class Stateless(Era):
             )
         Era.check(self, method, call)
 
-    def declares(self, offers: frozenset[str]) -> bool:
-        return True  # each request does
-
     def _own_meta(self, call: Call) -> Json:
         caller = call.caller
         key = caller.offers, call.defer, (self.description(caller) or self.server).has_tasks
@@ -198,9 +194,6 @@ class Stateless(Era):
             if caller.settings.log_level is not None:
                 meta[names.LOG_LEVEL] = caller.settings.log_level
         return meta
-
-    async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
-        pass  # the level goes with every request, and subscriptions restore themselves
 
     async def follow(self, feed: Subscriber) -> ClientRequest:
         call = feed.call()
@@ -221,9 +214,6 @@ class Stateless(Era):
         request.on_event = on_event
         return await self.connection.finish(request)
 
-    def task_parameters(self, support: str | None, *, is_wanted: bool) -> Json:
-        return {}  # the server decides
-
 
 class Legacy(Era):
     """A session that a handshake opens."""
@@ -242,9 +232,6 @@ class Legacy(Era):
             declared["roots"] = {"listChanged": True}
         return {"protocolVersion": self.version, "capabilities": declared, "clientInfo": settings.client_info}
 
-    async def discover(self, call: Call, ask: Callable[[], Awaitable[Json]]) -> Description:
-        return self.server  # it says so once, in the handshake
-
     def check(self, method: Method, call: Call) -> None:
         if (
             call.user_key
@@ -259,9 +246,6 @@ class Legacy(Era):
 
     def declares(self, offers: frozenset[str]) -> bool:
         return offers <= self._offers
-
-    def _own_meta(self, call: Call) -> Json:
-        return {}
 
     async def restore(self, log_level: str | None, subscribed: Collection[str]) -> None:
         wishes = [(methods.SET_LEVEL, {"level": log_level})] if log_level else []
