@@ -87,7 +87,7 @@ def test_each_issuer_gets_only_its_own_tokens_and_secret(server, provider, site)
 )
 def test_a_failure_is_told_and_the_login_forgotten(server, provider, file, caplog, monkeypatch, answer, cause):
     if cause.startswith("no answer"):
-        monkeypatch.setattr("mcpdial.auth.revocation.REVOKE_TIMEOUT", 1)
+        monkeypatch.setattr("mcpdial.auth.commands.REVOKE_TIMEOUT", 1)
     provider.routes["/revoke"] = answer
     if answer is None:
         provider.close()
@@ -107,7 +107,7 @@ def test_a_name_that_never_resolves_does_not_hold_up_a_logout(server, provider, 
     provider.metadata["revocation_endpoint"] = "https://auth.example/revoke"
     login(server.url)
     monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
-    monkeypatch.setattr("mcpdial.auth.revocation.REVOKE_TIMEOUT", 0.5)
+    monkeypatch.setattr("mcpdial.auth.commands.REVOKE_TIMEOUT", 0.5)
     assert logout(server.url) and not is_over.is_set()
     has_returned.set()
     assert "no answer in 0.5 s" in caplog.text

@@ -4,20 +4,13 @@ A caller elsewhere submits its coroutine, and waits at a mailbox. The engine pos
 run in the caller's own thread or task, and the outcome.
 """
 
-from .engine import Engine
-from .facade import AsyncFacade, AsyncView, BlockingFacade, BlockingView, Facade
-from .handlers import HandlerCall, HandlerJob
-from .loop import EngineLoop, closed_error
-
-__all__ = [
-    "AsyncFacade",
-    "AsyncView",
-    "BlockingFacade",
-    "BlockingView",
-    "Engine",
-    "EngineLoop",
-    "Facade",
-    "HandlerCall",
-    "HandlerJob",
-    "closed_error",
-]
+from .engine import Engine as Engine
+from .facade import AsyncFacade as AsyncFacade
+from .facade import AsyncView as AsyncView
+from .facade import BlockingFacade as BlockingFacade
+from .facade import BlockingView as BlockingView
+from .facade import Facade as Facade
+from .handlers import HandlerCall as HandlerCall
+from .handlers import HandlerJob as HandlerJob
+from .loop import EngineLoop as EngineLoop
+from .loop import closed_error as closed_error

@@ -1,5 +1,6 @@
 """Logging in and out on demand. A server is its URL, or an `Http` whose `auth` is an `OAuth` or nothing."""
 
+import asyncio
 from copy import copy
 from dataclasses import replace
 from typing import Unpack
@@ -10,14 +11,19 @@ from ..client.async_client import AsyncClient
 from ..client.blocking import Client
 from ..client.context import ClientContext
 from ..client.options import ClientOptions, ClientSettings
-from ..errors import AuthError, ConfigError
+from ..errors import AuthError, ConfigError, McpError
 from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http, as_target
+from .context import auth_error, with_cause
+from .discovery import find_provider
 from .manager import TokenManager
 from .network import Network
 from .oauth import OAuth
-from .revocation import revoke_all
+from .records import Login, ProviderMetadata
 from .tokens import TokenEndpoint
+
+# For all of a logout's requests together.
+REVOKE_TIMEOUT = 5.0
 
 
 def login(server: str | Http, **options: Unpack[ClientOptions]) -> None:
@@ -72,6 +78,42 @@ async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: b
         return bool(logins), await revoke_all(endpoint, logins) if revoke else []
     finally:
         engine_loop.stop()
+
+
+async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[AuthError]:
+    """Gives an error for each login of which a token may still work. See RFC 7009."""
+    return [problem for problem in await asyncio.gather(*(_revoke(endpoint, each) for each in logins)) if problem]
+
+
+async def _revoke(endpoint: TokenEndpoint, login: Login) -> AuthError | None:
+    context, issuer = endpoint.context, login.provider.issuer
+    for secret in login.secrets:
+        context.secrets.add(secret)
+    # The refresh token goes first: it lives longest, and many providers end the access token with it.
+    left = {"refresh_token": login.refresh_token} if login.refresh_token else {}
+    if not login.is_expired:
+        left["access_token"] = login.access_token
+    if not left:
+        return None
+    cause = McpError("it lists no revocation endpoint.")
+    try:
+        async with asyncio.timeout(REVOKE_TIMEOUT):
+            provider: ProviderMetadata | None = login.provider
+            # An older login lacks the address, so the issuer is asked. The server has no say in where tokens go.
+            if not login.provider.revocation_endpoint:
+                provider = await find_provider(endpoint.network, issuer)
+            if provider and provider.revocation_endpoint:
+                for kind, token in list(left.items()):
+                    await endpoint.revoke(login, provider.revocation_endpoint, token, kind)
+                    del left[kind]
+                return None
+    except TimeoutError:
+        cause = McpError(f"it gave no answer in {REVOKE_TIMEOUT:g} s.")
+    except McpError as error:
+        cause = error
+    what = " and ".join(f"the {kind.replace('_', ' ')}" for kind in left)
+    text = f"the login is forgotten, but {issuer} has not revoked {what}, which may still work."
+    return with_cause(context, auth_error(context, text), cause)
 
 
 def _resolve(server: str | Http) -> tuple[Http, OAuth]:

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias, TypedDict, TypeVar
 
 from msgspec import Struct
 
+from .. import types
 from .._version import __version__
 from .._wire.codec import Json
 from .._wire.names import LOG_LEVELS
@@ -14,36 +15,23 @@ from .._wire.versions import SUPPORTED
 from ..errors import ConfigError, Option
 from ..transports.auth import Auth
 from ..transports.targets import StrPath
-from ..types import (
-    CreateMessageParams,
-    CreateMessageResult,
-    ElicitParams,
-    ElicitResult,
-    Implementation,
-    LogLevel,
-    LogMessage,
-    Notification,
-    Progress,
-    Root,
-    WireMessage,
-)
 
 A = TypeVar("A")
 R = TypeVar("R")
 Handler: TypeAlias = Callable[[A], R | Awaitable[R]]
-Roots: TypeAlias = Iterable[StrPath | Root | Json]
+Roots: TypeAlias = Iterable[StrPath | types.Root | Json]
 
 
 class HandlerOptions(TypedDict, total=False):
     """What a server may ask of or tell to a client, and so also one of its users."""
 
-    on_elicitation: Handler[ElicitParams, ElicitResult | Json] | None
+    on_elicitation: Handler[types.ElicitParams, types.ElicitResult | Json] | None
     url_elicitation: bool
-    on_sampling: Handler[CreateMessageParams, CreateMessageResult | Json] | None
+    on_sampling: Handler[types.CreateMessageParams, types.CreateMessageResult | Json] | None
     sampling_tools: bool
     roots: Roots | Callable[[], Roots | Awaitable[Roots]] | None
-    on_log: Callable[[LogMessage], object] | None
-    on_notification: Callable[[Notification], object] | None
+    on_log: Callable[[types.LogMessage], object] | None
+    on_notification: Callable[[types.Notification], object] | None
 
 
 class UserOptions(HandlerOptions, total=False):
@@ -57,8 +45,8 @@ class ClientOptions(HandlerOptions, total=False):
     """The keyword arguments of `Client` and `AsyncClient`. See docs/client/options.md."""
 
     protocol_version: str
-    client_info: Implementation | Json | None
-    log_level: LogLevel | None
+    client_info: types.Implementation | Json | None
+    log_level: types.LogLevel | None
     timeout: float
     max_time: float
     connect_timeout: float
@@ -69,7 +57,7 @@ class ClientOptions(HandlerOptions, total=False):
     restart: bool
     max_users: int | None
     max_idle: float
-    on_message: Callable[[WireMessage], object] | None
+    on_message: Callable[[types.WireMessage], object] | None
     extensions: Mapping[str, Json] | None
 
 
@@ -116,7 +104,7 @@ class ClientSettings(Struct, kw_only=True):
             check_positive("cache_size", self.cache_size)
         info = self.client_info or {"name": "mcpdial", "version": __version__}
         try:
-            info = info if isinstance(info, Implementation) else Implementation.from_dict(info)
+            info = info if isinstance(info, types.Implementation) else types.Implementation.from_dict(info)
         except ValueError as error:
             raise ConfigError(f"client_info needs a name and a version: {error}") from None
         self.client_info = info.to_dict() | {"version": info.version}
@@ -163,7 +151,7 @@ class CallOptions(TypedDict, total=False):
 
     timeout: float | None
     max_time: float | None
-    on_progress: Callable[[Progress], object] | None
+    on_progress: Callable[[types.Progress], object] | None
     meta: Mapping[str, Any] | None
     headers: Mapping[str, str] | None
     fresh: bool

@@ -7,15 +7,7 @@ from typing import Any
 from .._wire import methods
 from .._wire.codec import Json
 from ..errors import ConfigError, printable
-from ..types import (
-    CallToolResult,
-    Event,
-    InputKind,
-    PendingInput,
-    SubscriptionFilter,
-    Task,
-    Tool,
-)
+from ..types import CallToolResult, Event, InputKind, PendingInput, SubscriptionFilter, Task, Tool
 from . import inputs
 from .call import Call, UserKey
 from .connection.connector import Connector

@@ -1,24 +1,15 @@
 """Many servers as one. `hub` has the two interfaces, and `engine` finds the server for each operation."""
 
-from .base import HubOptions
-from .events import AsyncHubSubscription, HubSubscription
-from .hub import AsyncHub, Hub
-from .setup import ServerOptions
-from .users import HubUserOptions
-from .values import HubEvent, HubPrompt, HubResource, HubResourceTemplate, HubTool, ServerStatus
-
-__all__ = [
-    "AsyncHub",
-    "AsyncHubSubscription",
-    "Hub",
-    "HubEvent",
-    "HubOptions",
-    "HubPrompt",
-    "HubResource",
-    "HubResourceTemplate",
-    "HubSubscription",
-    "HubTool",
-    "HubUserOptions",
-    "ServerOptions",
-    "ServerStatus",
-]
+from .base import HubOptions as HubOptions
+from .events import AsyncHubSubscription as AsyncHubSubscription
+from .events import HubSubscription as HubSubscription
+from .hub import AsyncHub as AsyncHub
+from .hub import Hub as Hub
+from .setup import ServerOptions as ServerOptions
+from .users import HubUserOptions as HubUserOptions
+from .values import HubEvent as HubEvent
+from .values import HubPrompt as HubPrompt
+from .values import HubResource as HubResource
+from .values import HubResourceTemplate as HubResourceTemplate
+from .values import HubTool as HubTool
+from .values import ServerStatus as ServerStatus

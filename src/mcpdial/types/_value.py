@@ -9,17 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from operator import or_
 from types import NoneType, UnionType
-from typing import (
-    Any,
-    ClassVar,
-    Literal,
-    Self,
-    Union,
-    dataclass_transform,
-    get_args,
-    get_origin,
-    get_type_hints,
-)
+from typing import Any, ClassVar, Literal, Self, Union, dataclass_transform, get_args, get_origin, get_type_hints
 
 import msgspec
 

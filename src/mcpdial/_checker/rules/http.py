@@ -8,20 +8,9 @@ from urllib.parse import urlsplit
 from ..._wire import headers, methods, names
 from ..._wire.codec import Json
 from ..._wire.methods import Method
+from ..._wire.versions import NEWEST_LEGACY, STATELESS
 from ..opening import agreed_version
-from ..rule import (
-    JUNE_2025,
-    NEWEST_LEGACY,
-    OLDEST,
-    STATELESS,
-    STREAMABLE,
-    Violations,
-    must,
-    refused,
-    rule,
-    should,
-    transport_place,
-)
+from ..rule import JUNE_2025, OLDEST, STREAMABLE, Violations, must, refused, rule, should, transport_place
 from ..server import ServerUnderTest, SkipError
 from .requests import NO_SUCH_PROMPT, NO_SUCH_RESOURCE
 from .versions import LEGACY_UNKNOWN, STATELESS_UNKNOWN
