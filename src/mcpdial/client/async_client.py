@@ -312,4 +312,4 @@ async def _defer(
 ) -> Any:
     kinds: list[Any] = [defer] if isinstance(defer, str) else list(defer)
     with await client._engine.begin(client._caller, options) as (session, call):
-        return await session.deferring(method.name, params, kinds, call)
+        return await session.call_deferring(method.name, params, kinds, call)

@@ -33,7 +33,7 @@ class HandlerError(Exception):
 
 
 class ClientContext:
-    """A user's has the client's as its `parent`."""
+    """Secrets, tasks and handlers, of a client or of one user. A user's context has the client's as its `parent`."""
 
     def __init__(
         self, target: Target, settings: ClientSettings, engine_loop: EngineLoop, parent: "ClientContext | None" = None
@@ -162,7 +162,9 @@ class ClientContext:
     async def _work(self) -> None:
         try:
             while self._handler_calls:
-                await self.engine_loop.run_handlers(HandlerJob(self.take(self._handler_calls), logs_errors=True))
+                await self.engine_loop.run_handlers(
+                    HandlerJob(self.take_handler_calls(self._handler_calls), logs_errors=True)
+                )
         finally:
             self._worker = None
 
@@ -170,7 +172,7 @@ class ClientContext:
         if self._worker is not None:
             await asyncio.wait([self._worker], timeout=seconds)
 
-    def take(self, handler_calls: BoundedQueue[HandlerCall]) -> list[HandlerCall]:
+    def take_handler_calls(self, handler_calls: BoundedQueue[HandlerCall]) -> list[HandlerCall]:
         calls, dropped = handler_calls.take()
         if dropped:
             logger.warning("%s: a handler is too slow, so %d notifications were dropped", self.name, dropped)

@@ -39,7 +39,7 @@ class Operation(Struct):
 
 
 class ClientEngine(Engine):
-    """`name` is for errors and logs, and `allows` says which tools may be used."""
+    """Gives each call its user's session. `name` is for errors and logs; `allows` says which tools may be used."""
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class ClientEngine(Engine):
             self.own.connector.offer(caller.offers)
 
     async def begin(self, caller: Caller, options: CallOptions) -> Operation:
-        """To be used in a `with` at once."""
+        """Make a call and hold its user's session. Enter the result at once, or the session is never released."""
         call = new_call(caller, options)
         caller = call.caller
         auth, user = caller.auth, caller.user

@@ -26,7 +26,7 @@ MAX_OPEN_TASKS = 1000
 
 
 class Session:
-    """It is idle, and tells `on_idle` so, when nothing holds it. `allows` says which tools may be used."""
+    """One user's connection and features. Calls `on_idle` when nothing holds it. `allows` filters the tools."""
 
     def __init__(
         self,
@@ -85,7 +85,7 @@ class Session:
         self._forget()
         self.subscriptions.on_gap()
 
-    def on_stream_end(self) -> None:
+    def on_stream_refused(self) -> None:
         self.subscriptions.interrupt()
 
     def _forget(self) -> None:
@@ -177,7 +177,7 @@ class Session:
 
     # Input that the caller answers later.
 
-    async def deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
+    async def call_deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
         """A result, or the input that is pending if it is of the deferred kinds."""
         self._check_allowed(name, params)
         kinds = [each.capability for each in methods.INPUTS.values()]
@@ -204,4 +204,4 @@ class Session:
             raise ConfigError(f"resume() needs an answer for each of {list(asked)}, but got {list(answers)}.")
         given = {key: inputs.wire_answer(asked[key], answer) for key, answer in answers.items()}
         params = pending.params | {"inputResponses": pending.params.get("inputResponses", {}) | given}
-        return await self.deferring(pending.method, params, pending.defer, call)
+        return await self.call_deferring(pending.method, params, pending.defer, call)

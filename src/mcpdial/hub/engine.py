@@ -26,7 +26,7 @@ V = TypeVar("V", bound=Value)
 
 
 class HubEngine(Engine):
-    """In each operation `user` is whom it is for, and None stands for the hub itself."""
+    """Routes each operation to a server. `user` is whom it is for, and None stands for the hub itself."""
 
     def __init__(self, engine_loop: EngineLoop, servers: dict[str, Upstream | ServerStatus], patience: float) -> None:
         super().__init__(engine_loop, asyncio.Event())

@@ -38,7 +38,7 @@ class Observer(Protocol):
     def on_end(self) -> None: ...
     def on_change(self, method: str, params: Json) -> None: ...
     def on_gap(self) -> None: ...
-    def on_stream_end(self) -> None: ...
+    def on_stream_refused(self) -> None: ...
     def public_opening(self) -> Opening | None: ...
 
 
@@ -49,7 +49,11 @@ class Connector(Engine):
         super().__init__(context.engine_loop, context.closing)
         self._context = context
         self._observer = observer
-        self.on_change, self.on_gap, self.on_stream_end = observer.on_change, observer.on_gap, observer.on_stream_end
+        self.on_change, self.on_gap, self.on_stream_refused = (
+            observer.on_change,
+            observer.on_gap,
+            observer.on_stream_refused,
+        )
         self.era: Era | None = None
         """Set while requests can be sent."""
         self.last_era: Era | None = None

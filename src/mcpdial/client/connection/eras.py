@@ -111,7 +111,9 @@ class Era(ABC):
 
     def unsubscribe(self, uri: str, call: Call) -> asyncio.Task[None] | None:
         """A stateless subscription ends with its own request, and needs none."""
-        return self.connection.tell(self, methods.UNSUBSCRIBE, {"uri": uri}, call) if self.has_session else None
+        return (
+            self.connection.send_unawaited(self, methods.UNSUBSCRIBE, {"uri": uri}, call) if self.has_session else None
+        )
 
     def _own_meta(self, call: Call) -> Json:
         return {}

@@ -143,14 +143,18 @@ class Sender(ChannelPeer[ClientRequest]):
         try:
             if request.handler_calls:
                 with request.held():
-                    await self.context.run_handlers(self.context.take(request.handler_calls), request.call)
+                    await self.context.run_handlers(
+                        self.context.take_handler_calls(request.handler_calls), request.call
+                    )
             elif request.questions:
                 await request.questions.pop(0)(request.call)
         except McpError as error:
             if error is not request.error:  # which interrupts a handler, and is for the retries to judge
                 raise
 
-    def tell(self, era: EraRules, method: Method, params: Json, call: Call | None = None) -> asyncio.Task[None] | None:
+    def send_unawaited(
+        self, era: EraRules, method: Method, params: Json, call: Call | None = None
+    ) -> asyncio.Task[None] | None:
         """Send something whose outcome nobody needs. The task ends when the server has dealt with it."""
         if self.failure is not None:
             return None
@@ -159,10 +163,10 @@ class Sender(ChannelPeer[ClientRequest]):
     def respond(self, response: Json, served: ClientRequest | None = None) -> None:
         """`served` is the request that cannot go on without it, if that is known."""
         if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
-            call = self._after(served.call) if served else self.context.background_call()
+            call = self._cleanup_call(served.call) if served else self.context.background_call()
             self._follow_up(self._send(next(self.ids), RESPONSE, response, self.version, call), served)
 
-    def _after(self, call: Call) -> Call:
+    def _cleanup_call(self, call: Call) -> Call:
         """For what must still be sent when a call has run out of time."""
         return call.background_copy(self.context.settings.timeout, math.inf)
 
@@ -197,7 +201,9 @@ class Sender(ChannelPeer[ClientRequest]):
                 del self._abandoned[next(iter(self._abandoned))]
         is_opening = method is INITIALIZE or (method is DISCOVER and request.call.is_background)
         if era and era.cancels_by_notification and request.sent and not (method.is_notification or is_opening):
-            self.tell(era, CANCELLED, {"requestId": request.key, "reason": reason}, self._after(request.call))
+            self.send_unawaited(
+                era, CANCELLED, {"requestId": request.key, "reason": reason}, self._cleanup_call(request.call)
+            )
 
     def _set_timer(self, due: float) -> None:
         """One timer serves all requests: a timer for each would cost a tenth of a call."""
@@ -280,7 +286,7 @@ class Sender(ChannelPeer[ClientRequest]):
 
     async def close(self) -> None:
         try:
-            await asyncio.sleep(0)  # primed
+            await asyncio.sleep(0)  # `primed` runs it this far, so that the `finally` is always reached
             await self.flush()
         finally:
             if self.failure is None and self.context.closing.is_set():

@@ -18,7 +18,7 @@ from ..context import ClientContext
 
 
 class ClientRequest(Exchange, eq=False, kw_only=True):
-    """One request of a call."""
+    """One request of a call, which may take several: retries, pages and rounds of input."""
 
     call: Call
     waiting_since: float

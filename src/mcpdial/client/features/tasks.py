@@ -51,7 +51,7 @@ class Tasks(Feature):
                 error.with_hint(f"The task's id is {printable(task.task_id, 200)!r}.")
             elif not isinstance(error, ServerError) and (era := self._connector.era):
                 cancelling = call.background_copy(self._context.settings.timeout, math.inf)
-                era.connection.tell(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
+                era.connection.send_unawaited(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
             raise
 
     async def _get_patiently(self, task_id: str, call: Call) -> Task:
