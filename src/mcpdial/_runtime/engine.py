@@ -46,7 +46,7 @@ class Engine(ABC):
 
     async def _close_when_told(self) -> None:
         try:
-            await asyncio.sleep(0)  # primed
+            await asyncio.sleep(0)  # `primed` runs it this far, so that the clauses below are always reached
             await self.closing.wait()
             await self._shut_down()
         except asyncio.CancelledError:

@@ -1,16 +1,19 @@
-"""What `Client` and `AsyncClient` share: options, properties, and the engine behind them."""
+"""What `Client` and `AsyncClient` share: options, properties, callers, and the engine behind them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar, Unpack
+
+from msgspec.structs import replace
 
 from .._runtime import Engine, EngineLoop, Facade
 from ..errors import ConfigError, TransportError
-from ..transports.targets import Target, as_target, describe
+from ..transports.auth import Auth
+from ..transports.targets import Http, Target, as_target, describe
 from ..types import DiscoverResult, Implementation, ServerCapabilities, SubscriptionFilter
-from .call import Caller
-from .callers import own_caller, user_caller
+from .call import Caller, UserKey
 from .connection.eras import Era
 from .engine import ClientEngine
+from .inputs import root_list
 from .options import CallOptions, ClientOptions, ClientSettings, UserOptions
 from .subscription import AsyncSubscription, Listener, Subscription
 
@@ -118,3 +121,37 @@ class BaseView(BaseClient[Any]):
         timeout = self._caller.settings.connect_timeout
         with await self._engine.begin(self._caller, {"timeout": timeout}) as (session, call):
             await session.requests.description(call)
+
+
+def own_caller(target: Target, settings: ClientSettings) -> Caller:
+    _fix_roots(settings)
+    is_http = isinstance(target, Http)
+    return Caller(settings, settings.offers, target.auth if isinstance(target, Http) else None, is_http)
+
+
+def user_caller(base: Caller, name: str, options: Mapping[str, Any]) -> Caller:
+    """`options` are those of `for_user`, and go on top of `base`."""
+    check_user_name(name)
+    handlers = dict(options)
+    auth, headers = handlers.pop("auth", base.auth), handlers.pop("headers", None)
+    if auth is not None and not isinstance(auth, Auth):
+        raise ConfigError(f"auth must come from mcpdial.auth; a {type(auth).__name__} will not do.")
+    if auth is not None and not base.is_http:
+        raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
+    caller = replace(base, auth=auth, has_own_auth="auth" in options, user=UserKey(name), last_token=None)
+    if handlers:
+        caller.settings = settings = base.settings.with_handlers(handlers)
+        caller.offers = settings.offers
+        if "roots" in handlers:
+            _fix_roots(settings)
+    return caller if headers is None else caller.with_headers(headers, are_per_call=False)
+
+
+def check_user_name(name: str) -> None:
+    if not isinstance(name, str) or not name:  # an empty one would make all who lack a name the same user
+        raise ConfigError(f"A user's name must be text that is not empty, not {name!r:.40}.")
+
+
+def _fix_roots(settings: ClientSettings) -> None:
+    if settings.roots is not None and not callable(settings.roots):
+        settings.roots = root_list(settings.roots)

@@ -1,11 +1,11 @@
 """Many servers as one. `hub` has the two interfaces, and `engine` finds the server for each operation."""
 
 from .base import HubOptions as HubOptions
+from .base import ServerOptions as ServerOptions
 from .events import AsyncHubSubscription as AsyncHubSubscription
 from .events import HubSubscription as HubSubscription
 from .hub import AsyncHub as AsyncHub
 from .hub import Hub as Hub
-from .setup import ServerOptions as ServerOptions
 from .users import HubUserOptions as HubUserOptions
 from .values import HubEvent as HubEvent
 from .values import HubPrompt as HubPrompt

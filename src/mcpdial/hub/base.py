@@ -2,20 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import copy
 from functools import cache, lru_cache
-from typing import Any, Generic, NamedTuple, Self, TypeAlias, TypeVar, Unpack
+from typing import Any, Generic, Self, TypeAlias, TypeVar, Unpack
 
 from .._logs import logger
 from .._runtime import EngineLoop, Facade
 from .._wire import methods
-from ..client.base import ViewParts
-from ..client.call import Caller
-from ..client.callers import own_caller
+from ..client.base import ViewParts, own_caller
 from ..client.engine import ClientEngine
-from ..client.options import ClientSettings, check_positive
+from ..client.options import ClientOptions, ClientSettings, check_positive
 from ..config.entries import ConfigEntry
 from ..config.files import read_config
-from ..config.setup import ServerSetup, take_patterns
+from ..config.setup import ServerSetup, matches, take_patterns
 from ..config.variables import InputHandler
 from ..errors import ConfigError, printable
 from ..transports.auth import Auth
@@ -23,9 +22,8 @@ from ..transports.targets import Http, StrPath, Target, as_target, describe
 from ..types import SubscriptionFilter
 from .engine import HubEngine
 from .events import HubListener
-from .lists import Lists
-from .names import prefix_of
-from .setup import Rules, ServerOptions, has_credentials, with_auth
+from .monitor import Lists
+from .names import SEPARATOR, prefix_of, public_names
 from .upstream import Upstream
 from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
 from .values import HubTool, ServerStatus
@@ -34,21 +32,57 @@ Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
 S = TypeVar("S")
 
 
+class ServerOptions(ClientOptions, total=False):
+    """One server's own options in a hub: those of a client, its credentials, and patterns of its tools' names."""
+
+    auth: Auth | None
+    allow: Iterable[str] | None
+    deny: Iterable[str]
+
+
+def has_credentials(target: Http) -> bool:
+    return target.auth is not None or "authorization" in map(str.lower, target.headers)
+
+
+def with_auth(target: Target, auth: Auth | None) -> Target:
+    if auth is None:
+        return target
+    if not isinstance(target, Http):
+        raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
+    target = copy(target)
+    target.auth = auth
+    return target
+
+
+class Rules:
+    """All the patterns that apply to one server. A tool must pass each set."""
+
+    def __init__(
+        self, server: str, setups: list[ServerSetup], allow: tuple[str, ...] | None, deny: tuple[str, ...]
+    ) -> None:
+        self._server, self._prefix = server, prefix_of(server)
+        self._setups = [setup for setup in setups if setup.allow is not None or setup.deny]
+        self._allow, self._deny = allow, deny
+        self._allow_own = tuple(each for each in allow or () if SEPARATOR not in each)
+        self._allow_full = tuple(each for each in allow or () if SEPARATOR in each)
+
+    def allows(self, tool: str) -> bool:
+        if self._setups and not all(setup.allows(tool) for setup in self._setups):
+            return False
+        if self._allow is None and not self._deny:
+            return True
+        full = self._server + SEPARATOR + tool, public_names(self._prefix, [tool])[tool]
+        # A tool cannot pass for another server's by calling itself `other__tool`.
+        is_allowed = self._allow is None or matches(self._allow_own, tool) or matches(self._allow_full, *full)
+        return is_allowed and not matches(self._deny, tool, *full)
+
+
 class HubOptions(ServerOptions, total=False):
     """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub.md."""
 
     patience: float
     per_server: Mapping[str, ServerOptions]
     on_input: InputHandler | None
-
-
-class _Prepared(NamedTuple):
-    """What it takes to make one server's engine."""
-
-    target: Target
-    caller: Caller
-    allows: Callable[[str], bool]
-    takes_shared_login: bool
 
 
 class BaseHub(Facade, Generic[S]):
@@ -131,21 +165,13 @@ class BaseHub(Facade, Generic[S]):
         prepared = {name: self._prepare(name, on_input) for name in self._servers}
         engine_loop = EngineLoop("hub", blocking=blocking)
         servers = {
-            name: each if isinstance(each, ServerStatus) else self._upstream(name, each, engine_loop)
-            for name, each in prepared.items()
+            name: each if isinstance(each, ServerStatus) else each(engine_loop) for name, each in prepared.items()
         }
         self._engine = HubEngine(engine_loop, servers, self._patience)
         return self._engine
 
-    def _upstream(self, name: str, prepared: _Prepared, engine_loop: EngineLoop) -> Upstream:
-        target, caller, allows, takes_shared_login = prepared
-        engine = ClientEngine(
-            target, caller, engine_loop, name=f"{printable(name, 80)} ({describe(target)[0]})", allows=allows
-        )
-        return Upstream(name, engine, Lists(name, allows), self._patience, takes_shared_login=takes_shared_login)
-
-    def _prepare(self, name: str, on_input: InputHandler | None) -> _Prepared | ServerStatus:
-        """Or why the server is left out."""
+    def _prepare(self, name: str, on_input: InputHandler | None) -> Callable[[EngineLoop], Upstream] | ServerStatus:
+        """A function that makes the server's upstream once there is a loop, or why the server is left out."""
         server = self._servers[name]
         try:
             setup = server.resolve(on_input) if isinstance(server, ConfigEntry) else server
@@ -156,12 +182,19 @@ class BaseHub(Facade, Generic[S]):
             takes_shared_login = isinstance(target, Http) and not ("auth" in options or has_credentials(target))
             target = with_auth(target, options.pop("auth", self._auth if takes_shared_login else None))
             allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
-            return _Prepared(target, own_caller(target, ClientSettings(**options)), allows, takes_shared_login)
+            caller = own_caller(target, ClientSettings(**options))
         except ConfigError as error:
             if isinstance(server, ConfigEntry) and server.is_disabled:
                 return ServerStatus("disabled", error.with_traceback(None))
             logger.warning("The hub leaves out %r: %s", name, error)
             return ServerStatus("misconfigured", error.with_traceback(None))
+
+        def upstream(engine_loop: EngineLoop) -> Upstream:
+            label = f"{printable(name, 80)} ({describe(target)[0]})"
+            engine = ClientEngine(target, caller, engine_loop, name=label, allows=allows)
+            return Upstream(name, engine, Lists(name, allows), self._patience, takes_shared_login=takes_shared_login)
+
+        return upstream
 
 
 class BaseHubView(BaseHub[Any]):

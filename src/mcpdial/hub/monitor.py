@@ -12,18 +12,56 @@ from .._logs import logger
 from .._runtime.backoff import Backoff
 from .._runtime.cancellation import cancel_all
 from .._wire import methods
-from .._wire.codec import Json, decode
+from .._wire.codec import Json, decode, dump
 from .._wire.methods import Method
 from .._wire.names import METHOD_NOT_FOUND
 from ..client.call import Call
 from ..client.session import Session
 from ..errors import AuthError, McpError, ServerError
-from .lists import HubList, Lists
-from .values import ServerStatus, State
+from .names import prefix_of, public_names
+from .values import OWN_NAME, SERVER, ServerStatus, State
 
 BACKOFF = Backoff(0.25, 30)
 # The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
 BRIEF_WAIT = 1.0
+
+
+class HubList(NamedTuple):
+    """One list of one server."""
+
+    frame: bytes
+    """As bytes, so that each caller gets its own copy."""
+    length: int
+    routes: dict[str, str]
+    """The server's own name for each public one, of the tools that are not allowed too."""
+
+
+class Lists:
+    """Makes one server's lists. Users who are given the same one share it."""
+
+    def __init__(self, server: str, allows: Callable[[str], bool]) -> None:
+        self._server, self._prefix = server, prefix_of(server)
+        self._allows = allows
+        self._latest: dict[str, HubList] = {}
+
+    def relabel(self, listing: Method, wires: list[Json]) -> tuple[list[Json], HubList]:
+        """In place, since a session keeps no part of a list that it returns."""
+        latest = self._latest.get(listing.items)
+        routes = latest.routes if latest else {}
+        if listing in (methods.LIST_TOOLS, methods.LIST_PROMPTS):
+            by_name = {wire["name"]: wire for wire in wires}
+            if list(by_name) != list(routes.values()):
+                routes = {name: own for own, name in public_names(self._prefix, by_name).items()}
+            wires = []
+            for name, own in routes.items():
+                if listing is not methods.LIST_TOOLS or self._allows(own):
+                    wires.append(wire := by_name[own])
+                    wire["name"], wire[OWN_NAME] = name, own
+        for wire in wires:
+            wire[SERVER] = self._server
+        made = HubList(dump(wires), len(wires), routes)
+        self._latest[listing.items] = made = latest if latest is not None and latest == made else made
+        return wires, made
 
 
 class _Stored(NamedTuple):

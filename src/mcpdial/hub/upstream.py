@@ -9,8 +9,7 @@ from ..client.call import Call, Caller, Headers
 from ..client.engine import ClientEngine
 from ..client.session import Session
 from ..errors import McpError
-from .lists import Lists
-from .monitor import BACKOFF, ServerMonitor, wait_for
+from .monitor import BACKOFF, Lists, ServerMonitor, wait_for
 from .values import ServerStatus
 
 # For one user, each set of headers has lists of its own.

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._wire.headers import purpose
+from ..client.base import check_user_name, user_caller
 from ..client.call import Caller
-from ..client.callers import check_user_name, user_caller
 from ..client.options import ClientSettings, UserOptions
 from ..errors import ConfigError
 from ..transports.auth import Auth
@@ -19,7 +19,7 @@ class HubUserOptions(UserOptions, total=False):
 
 
 class HubUser:
-    """`is_http` has each of the hub's servers, and says whether it is at a URL."""
+    """A user's options, and a caller for each server. `is_http` says of each server whether it is at a URL."""
 
     def __init__(
         self, name: str, options: Mapping[str, Any], is_http: Mapping[str, bool], settings: ClientSettings

@@ -95,8 +95,8 @@ _SECRET_MEMBER = re.compile(r'(?:key|token|secret|password|authorization)\\?"\s*
 def _process_text(value: Any, what: str) -> str:
     text = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(text, str):
-        hint = " Give each word separately: Stdio(command, *args)." if isinstance(text, list | tuple) else ""
-        raise ConfigError(f"{what} must be text or a path, not {type(value).__name__}.{hint}")
+        error = ConfigError(f"{what} must be text or a path, not {type(value).__name__}.")
+        raise error.with_hint("Give each word separately: ", AS_WORDS, ".") if isinstance(text, list | tuple) else error
     if "\0" in text:
         raise ConfigError(f"{what} holds a NUL character.")
     return text
