@@ -12,10 +12,10 @@ from contextlib import suppress
 
 import pytest
 import trio
+from mcpdial.testing.local import InProcess
 
 from mcpdial import AsyncClient, AsyncHub, Client, McpError, RequestTimeoutError, TransportError
 from mcpdial.testing import Server
-from mcpdial.testing.local import InProcess
 from tests.support import LEGACY, eventually
 from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 from tests.support.processes import faulty_server, is_alive

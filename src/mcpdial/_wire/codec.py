@@ -27,7 +27,7 @@ class NotJsonError(ValueError):
     """The text names the cause."""
 
 
-def _refuse_nan(value: Any) -> None:
+def refuse_nan(value: Any) -> None:
     try:
         json.dumps(value, allow_nan=False, skipkeys=True, default=str)
     except ValueError:
@@ -38,7 +38,7 @@ def _convert(value: Any) -> Any:
     if hasattr(value, "__wire__"):
         return value.__wire__()
     if hasattr(value, "model_dump"):
-        _refuse_nan(value.model_dump())  # Pydantic too writes some as null
+        refuse_nan(value.model_dump())  # Pydantic too writes some as null
         return value.model_dump(mode="json", by_alias=True)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
@@ -73,7 +73,7 @@ def encode(value: Any) -> bytes:
         frame = dump(value)
         # msgspec writes NaN and infinity as null, so only a frame with a null can hide one.
         if b"null" in frame and _may_hold_nan(value):
-            _refuse_nan(plain(value))
+            refuse_nan(plain(value))
     except RecursionError:
         raise NotJsonError("it is nested too deeply, or contains itself") from None
     except (TypeError, ValueError) as error:
@@ -82,7 +82,7 @@ def encode(value: Any) -> bytes:
 
 
 def _may_hold_nan(value: Any) -> bool:
-    """Searches the value's MessagePack form, which keeps a float's bits, so that `_refuse_nan` seldom has to run.
+    """Searches the value's MessagePack form, which keeps a float's bits, so that `refuse_nan` seldom has to run.
 
     Without this, the benchmark's call with 10,000 rows of arguments takes four times as long.
     """

@@ -20,6 +20,7 @@ Mirrors: TypeAlias = dict[str, tuple[str, ...]]
 
 TOKEN = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _PREFIX, _SUFFIX = "=?base64?", "?="
+_NUMBER = re.compile(r"-?[0-9]+(\.0+)?")
 _PRIMITIVES = ("string", "integer", "boolean")
 _NAMED_SUBSCHEMAS = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
 _INSTANCES = ("const", "default", "enum", "examples")
@@ -51,6 +52,23 @@ def decode_value(text: str) -> str:
     if not (text.startswith(_PREFIX) and text.endswith(_SUFFIX)):
         return text
     return binascii.a2b_base64(text[len(_PREFIX) : -len(_SUFFIX)], strict_mode=True).decode()
+
+
+def agrees(received: str | None, expected: str | None) -> bool:
+    """Whether a header says what the body does. `expected` is as a client would write it."""
+    if received is None or expected is None or received == expected:
+        return received == expected
+    try:
+        said, meant = decode_value(received.strip()), decode_value(expected)
+    except ValueError:
+        return False
+    return received.isascii() and (
+        said == meant or (_NUMBER.fullmatch(said) is not None and _whole(said) == _whole(meant))
+    )
+
+
+def _whole(number: str) -> str:
+    return re.sub(r"\.0+\Z", "", number)
 
 
 def routing_headers(method: Method, params: Json) -> dict[str, str]:

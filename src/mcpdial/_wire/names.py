@@ -20,6 +20,8 @@ HEADER_MISMATCH = -32020
 MISSING_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
+# mcpdial's own, outside the ranges that JSON-RPC and the specification reserve.
+SERVER_BUSY = -31429
 
 # Only a stateless server sends these, so they reveal its era.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CLIENT_CAPABILITY, UNSUPPORTED_VERSION)

@@ -1,6 +1,6 @@
-"""A compact MCP server for tests. See docs/testing.md."""
+"""A server for testing programs that use a client. See docs/testing.md."""
 
-from .context import Context
+from ..server import Context
 from .server import Server
 
 __all__ = ["Context", "Server"]

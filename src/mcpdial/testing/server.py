@@ -1,37 +1,57 @@
-"""The test server, and the ways to run it."""
+"""The framework's server, with a record of what it was sent and with settings that suit tests."""
 
-import asyncio
-import sys
-from contextlib import AbstractContextManager, redirect_stdout
-from typing import IO
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import IO, Any
 
-from ..transports.custom import Transport, TransportFactory
-from .local import InProcess, serve_lines
-from .offerings import Offerings
+from .. import server
+from ..errors import ServerError
+from ..server import Limits, RpcError, ToolFailure, stdio
 
 
-class Server(Offerings, TransportFactory):
-    """A test aid, not a server framework. Hand it to a client as its target, or run it over stdio or HTTP.
+class Server(server.Server):
+    """`received` has every message that it was sent, and `received_headers` the headers of every HTTP request.
 
-    `versions` are the protocol versions that it speaks, all of them by default. `received` has every message
-    that it was sent, and `received_headers` the headers of every HTTP request.
+    It shows callers the text of any exception, so it is not for production.
     """
 
-    def transport(self) -> Transport:
-        return InProcess(self)
+    def __init__(self, name: str = "test", version: str = "1.0", *, records: bool = True, **options: Any) -> None:
+        self.records = records
+        self.received: list[Any] = []
+        self.received_headers: list[dict[str, str]] = []
+        defaults = {
+            "declares": ["tools", "resources", "prompts", "completions", "logging"],
+            "replay": True,
+            "objects_only": True,
+            "limits": Limits(shutdown_time=0.5, message_size=256 << 20),
+            "on_crash": _show_to_caller,
+            "on_message": self.received.append if records else None,
+        }
+        super().__init__(name, version, **defaults | options)
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if self.records and scope["type"] == "http":
+            self.received_headers.append({name.decode(): text.decode("latin-1") for name, text in scope["headers"]})
+        await super().__call__(scope, receive, send)
 
     def run_stdio(self, input: IO[bytes] | None = None, output: IO[bytes] | None = None) -> None:
         """Serve on stdin and stdout, or on the given streams, until the input ends."""
-        if input is not None and output is not None:
-            asyncio.run(serve_lines(self, input, output))
-            return
-        # A reader of its own: Python aborts at exit if a daemon thread is still reading sys.stdin.
-        stdin, stdout = open(sys.stdin.fileno(), "rb", closefd=False), sys.stdout.buffer  # noqa: SIM115
-        with redirect_stdout(sys.stderr):  # a print() in a tool must not end up among the messages
-            asyncio.run(serve_lines(self, stdin, stdout))
+        if input is None or output is None:
+            self.run()
+        else:
+            self._host.run(lambda engine, stop: stdio.serve(engine, input, output, stop, owns_files=False))
 
-    def serve_http(self, port: int = 0) -> AbstractContextManager[str]:
+    @contextmanager
+    def serve_http(self, port: int = 0) -> Iterator[str]:
         """Serve on loopback, in a thread, for the length of a `with` block. It gives the URL."""
-        from .http import serving  # which loads aiohttp
+        from ..server.http import runner
 
-        return serving(self, port)
+        with runner.listen("127.0.0.1", port) as listener, self._host.in_thread(partial(runner.serve, self, listener)):
+            yield runner.url_of(listener)
+
+
+def _show_to_caller(error: BaseException) -> ToolFailure | RpcError:
+    if type(error) is ServerError:
+        return RpcError(error.code, error.message, error.data)
+    return ToolFailure(str(error) or type(error).__name__)

@@ -6,6 +6,7 @@ from functools import partial
 from time import monotonic
 from typing import Any
 
+from ..._runtime import telemetry
 from ..._runtime.backoff import Backoff
 from ..._wire import methods, names
 from ..._wire.codec import Json, plain
@@ -19,8 +20,7 @@ from ..call import Call
 from ..connection.connector import Connector
 from ..connection.description import Description
 from ..connection.request import ClientRequest, result_type
-from ..context import ClientContext
-from . import telemetry
+from ..context import ClientContext, HandlerError
 from .cache import Cache
 from .retries import Retries
 
@@ -142,16 +142,19 @@ class Requests:
 
     async def _send_in_span(self, method: Method, params: Json | None, call: Call) -> ClientRequest:
         era = self._connector.last_era
-        deferred = None
-        with telemetry.span(method, params, call, era.version if era else None) as fail:
+        with telemetry.span(method, params, era.version if era else None) as span:
+            call.trace_context = span.carrier
             try:
                 request = await self.send(method, params, call, is_traced=True)
-                if request.result and request.result.get("isError") is True:
-                    fail("tool_error")
-                return request
-            except Deferred as stop:  # not a failure
-                deferred = stop
-        raise deferred
+            except Deferred:  # not a failure
+                raise
+            except Exception as raised:
+                error = raised.error if isinstance(raised, HandlerError) else raised
+                span.fail(str(error.code) if isinstance(error, ServerError) else type(error).__name__)
+                raise
+            if request.result and request.result.get("isError") is True:
+                span.fail("tool_error")
+            return request
 
     async def _answer_round(self, method: Method, params: Json, result: Json, call: Call, rounds: int) -> Json:
         """The parameters for the next round."""

@@ -1,0 +1,189 @@
+"""What a function can do besides returning."""
+
+import asyncio
+import math
+import secrets
+from collections.abc import Coroutine, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar, overload
+
+from .._wire import methods, names
+from .._wire.codec import Json, decode, encode, plain
+from .._wire.envelope import notification
+from ..errors import ConfigError
+from ..types import CreateMessageResult, ElicitResult, Implementation, LogLevel, Root, SamplingMessage, Value
+from .errors import invalid_params
+from .functions import forms
+from .questions import Call
+
+T = TypeVar("T")
+V = TypeVar("V", bound=Value)
+_LEVELS = list(names.LOG_LEVELS)
+
+
+class Context:
+    """Given to a parameter that is annotated with it. A plain function passes a question to `wait`."""
+
+    def __init__(self, call: Call, lifespan: Any) -> None:
+        self._call = call
+        self._loop = asyncio.get_running_loop()
+        self._progress = -math.inf
+        self.lifespan = lifespan
+        """What the server's `lifespan` yielded."""
+
+    @property
+    def meta(self) -> Json:
+        """The request's `_meta`."""
+        return self._call.request.meta
+
+    @property
+    def headers(self) -> Mapping[str, str]:
+        """With names in lower case. Empty unless the request came over HTTP."""
+        return self._call.request.headers
+
+    @property
+    def user(self) -> str | None:
+        """Whom middleware has said that the request is from."""
+        return self._call.request.user
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What middleware has left for the function."""
+        return self._call.request.state
+
+    @property
+    def protocol_version(self) -> str:
+        return self._call.request.client.version
+
+    @property
+    def client_info(self) -> Implementation | None:
+        """The client's own word for what it is, which nothing has checked."""
+        with suppress(ValueError):
+            return Implementation.from_dict(plain(self._call.request.client.info))
+        return None
+
+    @property
+    def client_capabilities(self) -> Json:
+        return self._call.request.client.capabilities
+
+    @property
+    def is_cancelled(self) -> bool:
+        """For a plain function to look at now and then. An async one is cancelled as any task is."""
+        return self._call.is_cancelled
+
+    # Telling the client.
+
+    def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        """A report that is no further than the last one is not sent."""
+        token = self.meta.get("progressToken")
+        if type(token) in (str, int) and progress > self._progress:
+            self._progress = progress
+            params = {"progressToken": token, "progress": progress, "total": total, "message": message}
+            self._notify(methods.PROGRESS.name, {key: each for key, each in params.items() if each is not None})
+
+    def log(self, level: LogLevel, data: Any, logger: str | None = None) -> None:
+        """Sent if the client has asked for this level."""
+        if level not in _LEVELS:
+            raise ConfigError(f"{level!r} is not a log level. Use one of {', '.join(_LEVELS)}.")
+        wanted = self._call.request.client.log_level
+        if wanted is not None and _LEVELS.index(level) >= _LEVELS.index(wanted):
+            self._notify(methods.LOG.name, {"level": level, "data": data} | ({"logger": logger} if logger else {}))
+
+    def disconnect(self) -> None:
+        """Close a legacy HTTP call's connection. The call goes on, and its client comes back for the rest."""
+        self._on_loop(lambda: self._call.request.output.disconnect())
+
+    def _notify(self, method: str, params: Json) -> None:
+        self._on_loop(partial(self._send, encode(notification(method, params))))
+
+    def _send(self, frame: bytes) -> None:
+        if not (request := self._call.request).is_over:
+            request.output.send(frame, is_optional=True)
+
+    def _on_loop(self, action: Any) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            action()
+        else:
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(action)
+
+    # Asking it.
+
+    def wait(self, work: Coroutine[Any, Any, T]) -> T:
+        """In a plain function, do what `await` would. It raises if the call is cancelled meanwhile."""
+        if asyncio._get_running_loop() is self._loop:
+            work.close()
+            raise ConfigError("wait() would block the loop. In an async function, use await.")
+        return asyncio.run_coroutine_threadsafe(self._unless_cancelled(work), self._loop).result()
+
+    async def _unless_cancelled(self, work: Coroutine[Any, Any, T]) -> T:
+        if self.is_cancelled or (task := asyncio.current_task()) is None:
+            work.close()
+            raise asyncio.CancelledError
+        self._call.waits.add(task)
+        task.add_done_callback(self._call.waits.discard)
+        return await work
+
+    @overload
+    async def elicit(self, message: str, *, into: type[T], key: str | None = None) -> T | None: ...
+    @overload
+    async def elicit(self, message: str, form: Json | None = None, *, key: str | None = None) -> ElicitResult: ...
+    async def elicit(self, message: str, form: Json | None = None, *, into: Any = None, key: str | None = None) -> Any:
+        """Ask the user to fill in a form. With `into`, return it as that type, or None if the user would not.
+
+        `form` is the JSON Schema of an object, or of each field by its name.
+        """
+        shape = forms.from_schema(form or {}) if into is None else forms.from_type(into)
+        params = {"message": message, "requestedSchema": shape.schema}
+        answer = _checked(ElicitResult, await self.ask(methods.ELICIT.name, params, key=key))
+        if answer.action != "accept":
+            answer.content = None
+            return answer if into is None else None
+        try:
+            value = shape.read(answer.content or {})
+        except ValueError as error:
+            raise invalid_params(f"The answer does not fit the form: {error}") from None
+        return answer if into is None else value
+
+    async def visit(self, message: str, url: str, *, key: str | None = None) -> bool:
+        """Ask the user to go to a page, for what must not pass through the client. Says whether they agreed to."""
+        params = {"mode": "url", "message": message, "url": url}
+        if not self._call.request.is_stateless:
+            params["elicitationId"] = secrets.token_urlsafe(16)
+        return _checked(ElicitResult, await self.ask(methods.ELICIT.name, params, key=key)).action == "accept"
+
+    async def sample(
+        self,
+        messages: str | Sequence[SamplingMessage | Json],
+        max_tokens: int = 1000,
+        *,
+        key: str | None = None,
+        **members: Any,
+    ) -> CreateMessageResult:
+        """Ask the client's model. `members` go into the request under their wire names, such as `systemPrompt`."""
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": {"type": "text", "text": messages}}]
+        params = {"messages": messages, "maxTokens": max_tokens} | members
+        return _checked(CreateMessageResult, await self.ask(methods.SAMPLE.name, params, key=key))
+
+    async def roots(self, *, key: str | None = None) -> list[Root]:
+        """Ask for the folders that the server may work in."""
+        roots = (await self.ask(methods.LIST_ROOTS.name, {}, key=key)).get("roots")
+        return [_checked(Root, root) for root in (roots if isinstance(roots, list) else [None])]
+
+    async def ask(self, method: str, params: Json, *, key: str | None = None) -> Json:
+        """Any request for input, in its wire form. A client may send the answer to one with a `key` ahead."""
+        if method not in methods.INPUTS:
+            raise ConfigError(f"{method!r} is not a request for input. Use one of {', '.join(methods.INPUTS)}.")
+        return await self._call.ask(method, decode(encode(params)), key)
+
+
+def _checked(kind: type[V], answer: Any) -> V:
+    try:
+        value = kind.from_dict(answer)
+    except ValueError as error:
+        raise invalid_params(f"The answer is malformed: {error}") from None
+    if isinstance(value, ElicitResult) and value.action not in ("accept", "decline", "cancel"):
+        raise invalid_params("The answer's action is not accept, decline or cancel")
+    return value

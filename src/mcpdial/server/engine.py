@@ -1,0 +1,136 @@
+"""One server at work on one event loop: its requests in flight, its listeners, and its end."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+
+from .._runtime import telemetry
+from .._runtime.cancellation import cancel_all
+from .._wire import methods, names
+from .._wire.codec import Json
+from .errors import OnCrash, RpcError
+from .limits import Limits
+from .questions import Rounds
+from .request import Handler, Middleware, Request, wrap
+from .services import Lifespans, Offerings, Services
+from .signing import Signer
+from .threads import ThreadPool
+
+
+@dataclass(kw_only=True, repr=False)
+class ServerSettings:
+    """What the engine and the transports need of a server's options."""
+
+    info: Json
+    instructions: str | None
+    versions: list[str]
+    url: str | None
+    origins: Sequence[str]
+    middleware: Sequence[Middleware]
+    cache_hints: Json
+    limits: Limits
+    signer: Signer
+    on_crash: OnCrash | None
+    on_message: Callable[[object], object] | None
+
+
+class BusyError(RpcError):
+    """Nothing was run, so over HTTP the caller is told when to come back."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(names.SERVER_BUSY, message)
+
+
+class ServerEngine:
+    """Every transport hands its requests to `serve`."""
+
+    def __init__(self, settings: ServerSettings, offerings: Offerings) -> None:
+        self.settings = settings
+        self.limits = limits = settings.limits
+        self.offerings = offerings
+        self.loop = asyncio.get_running_loop()
+        rounds = Rounds(settings.signer, limits)
+        self.services = Services(limits, settings.signer, settings.on_crash, rounds, ThreadPool(limits), Lifespans())
+        self.listeners: set[Callable[[str, Json], None]] = set()
+        """Each is told of every change, and picks its own."""
+        self.on_closing: set[Callable[[], None]] = set()
+        """Each ends a stream."""
+        self.streams = 0
+        self.is_closing = False
+        self._has_started = False
+        self._calls = 0
+        self._running: set[Request] = set()
+        self._by_address: Counter[Hashable] = Counter()
+
+    async def start(self) -> None:
+        if not self._has_started:
+            for lifespan in self.offerings.lifespans():
+                await self.services.lifespans.value_of(lifespan)
+            self._has_started = True
+
+    def announce(self, method: str, params: Json) -> None:
+        for listener in list(self.listeners):
+            listener(method, params)
+
+    def check_room_for_stream(self) -> None:
+        if self.is_closing or self.streams >= self.limits.streams:
+            raise BusyError("The server cannot take another stream now.")
+
+    async def serve(self, request: Request, handler: Handler) -> Json:
+        """Admit a request, and take it through the middleware to the handler."""
+        address, is_call = request.address, request.method != methods.LISTEN.name
+        if self.is_closing:
+            raise BusyError("The server is shutting down. Nothing was run.")
+        calls = self._by_address[address]
+        if is_call and (self._calls >= self.limits.calls or calls >= self.limits.calls_per_caller):
+            raise BusyError("Too many requests are under way. Nothing was run.")
+        self._running.add(request)
+        self._count(address, is_call)
+        try:
+            if not self._has_started:
+                await self.start()
+            if self.settings.middleware:
+                handler = wrap(handler, self.settings.middleware)
+            return await (_in_span(handler, request) if telemetry.is_set_up() else handler(request))
+        finally:
+            self._running.discard(request)
+            self._count(address, -is_call)
+
+    def _count(self, address: Hashable, change: int) -> None:
+        self._calls += change
+        self._by_address[address] += change
+        if not self._by_address[address]:
+            del self._by_address[address]
+
+    async def finish_calls(self) -> None:
+        """Refuse new requests, end the streams, and give the calls under way `shutdown_time`."""
+        self.is_closing = True
+        for end_stream in list(self.on_closing):
+            end_stream()
+        tasks = [request.task for request in self._running if request.task is not None]
+        try:
+            if tasks:
+                await asyncio.wait(tasks, timeout=min(self.limits.shutdown_time, 1e9))
+        finally:
+            await cancel_all([*tasks, *self.services.rounds.cancel_all()])
+
+    async def close(self) -> None:
+        try:
+            await self.finish_calls()
+        finally:
+            self.services.threads.close()
+            await self.services.lifespans.close(min(self.limits.shutdown_time, 1e9))
+
+
+async def _in_span(handler: Handler, request: Request) -> Json:
+    method, version = methods.named(request.method), request.client.version
+    with telemetry.span(method, request.params, version, parent=request.meta) as span:
+        try:
+            result = await handler(request)
+        except Exception as error:
+            span.fail(str(error.code) if isinstance(error, RpcError) else type(error).__name__)
+            raise
+        if result.get("isError"):
+            span.fail("tool_error")
+        return result

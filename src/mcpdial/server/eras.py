@@ -1,0 +1,169 @@
+"""The two eras, as a server speaks them. `ServerPeer` picks one for each request."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+from .._wire import methods, names, versions
+from .._wire.codec import Json, dump
+from .._wire.envelope import meta_of, notification
+from .engine import ServerEngine
+from .errors import RpcError, invalid_params, method_not_found
+from .request import Client, Request
+
+# Of what a client makes the server remember.
+MAX_SUBSCRIBED, MAX_SUBSCRIBED_URI, MAX_HANDSHAKE = 1000, 8192, 16 << 10
+
+
+def unsupported(engine: ServerEngine, requested: Any) -> RpcError:
+    data = {"supported": engine.settings.versions, "requested": str(requested)[:100]}
+    return RpcError(
+        names.UNSUPPORTED_VERSION, f"Unsupported protocol version. Use {', '.join(data['supported'])}.", data
+    )
+
+
+def _introduction(engine: ServerEngine) -> Json:
+    instructions = engine.settings.instructions
+    return {"capabilities": engine.offerings.capabilities()} | ({"instructions": instructions} if instructions else {})
+
+
+def _checked_level(level: Any) -> str:
+    if not isinstance(level, str) or level not in names.LOG_LEVELS:
+        raise invalid_params("Invalid log level")
+    return level
+
+
+def _checked_uris(uris: Any) -> set[str]:
+    if not (isinstance(uris, list) and all(isinstance(uri, str) and len(uri) <= MAX_SUBSCRIBED_URI for uri in uris)):
+        raise invalid_params(f"A resource to subscribe to is a URI of at most {MAX_SUBSCRIBED_URI} characters")
+    if len(uris) > MAX_SUBSCRIBED:
+        raise invalid_params(f"A client may subscribe to {MAX_SUBSCRIBED} resources")
+    return set(uris)
+
+
+class Stateless:
+    """Each request says who the client is."""
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self._engine = engine
+
+    def client_of(self, method: str, meta: Json) -> Client:
+        version, capabilities = meta.get(names.PROTOCOL_VERSION), meta.get(names.CLIENT_CAPABILITIES)
+        if not isinstance(version, str) or not isinstance(capabilities, dict):
+            raise invalid_params("_meta must have the protocol version and the client's capabilities")
+        if version not in self._engine.settings.versions or not versions.is_stateless(version):
+            raise unsupported(self._engine, version)
+        level = _checked_level(meta[names.LOG_LEVEL]) if names.LOG_LEVEL in meta else None
+        return Client(version, capabilities, meta.get(names.CLIENT_INFO), level)
+
+    async def answer(self, request: Request) -> Json:
+        engine = self._engine
+        if request.method == methods.DISCOVER.name:
+            return _introduction(engine) | {"supportedVersions": list(engine.settings.versions)}
+        if request.method == methods.LISTEN.name:
+            return await self._listen(request)
+        return await engine.offerings.answer(request, engine.services)
+
+    def finish(self, request: Request, result: Json) -> Json:
+        """Add what every result has, also one that middleware has made."""
+        settings = self._engine.settings
+        result = {"resultType": "complete", **result, "_meta": meta_of(result) | {names.SERVER_INFO: settings.info}}
+        if result["resultType"] == "complete" and methods.named(request.method).cacheable:
+            return settings.cache_hints | result
+        return result
+
+    async def _listen(self, request: Request) -> Json:
+        engine, wanted = self._engine, request.params.get("notifications")
+        if not isinstance(wanted, dict):
+            raise invalid_params("notifications is required")
+        engine.check_room_for_stream()
+        declared = engine.offerings.capabilities()
+        changes = [each for each in methods.LIST_CHANGES.values() if each.outdates[0].capability in declared]
+        agreed: Json = {each.filter_key: True for each in changes if wanted.get(each.filter_key) is True}
+        uris = _checked_uris(wanted.get("resourceSubscriptions") or [])
+        if uris and "resources" in declared:
+            agreed["resourceSubscriptions"] = wanted["resourceSubscriptions"]
+        tag = {"_meta": {names.SUBSCRIPTION_ID: request.id}}
+
+        def on_change(method: str, params: Json) -> None:
+            if methods.named(method).filter_key in agreed or params.get("uri") in uris:
+                request.output.send(dump(notification(method, params | tag)))
+
+        ended = asyncio.Event()
+        engine.listeners.add(on_change)
+        engine.on_closing.add(ended.set)
+        engine.streams += 1
+        try:
+            request.output.send(dump(notification(methods.ACKNOWLEDGED.name, {"notifications": agreed} | tag)))
+            await ended.wait()
+            return tag
+        finally:
+            engine.listeners.discard(on_change)
+            engine.on_closing.discard(ended.set)
+            engine.streams -= 1
+
+
+class Legacy:
+    """A session, from its handshake on."""
+
+    __slots__ = ("_engine", "_subscribed", "client")
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self._engine = engine
+        self.client: Client | None = None
+        self._subscribed: frozenset[str] = frozenset()
+
+    def client_of(self, method: str, meta: Json) -> Client:
+        if self.client is not None:
+            return self.client
+        if method == methods.DISCOVER.name:
+            raise method_not_found(method)
+        if method not in (methods.INITIALIZE.name, methods.PING.name):
+            raise RpcError(names.INVALID_REQUEST, "Send initialize first")
+        return Client(versions.NEWEST_LEGACY, {})
+
+    async def answer(self, request: Request) -> Json:
+        engine, method, params = self._engine, methods.named(request.method), request.params
+        if method is methods.INITIALIZE:
+            return self._handshake(params)
+        if method.instead is None or method.is_notification:
+            return await engine.offerings.answer(request, engine.services)
+        if method.capability and method.capability.partition(".")[0] not in engine.offerings.capabilities():
+            raise method_not_found(method.name)
+        if method is methods.SET_LEVEL:
+            request.client.log_level = _checked_level(params.get("level"))
+        elif method is methods.SUBSCRIBE:
+            self._subscribed = frozenset(
+                _checked_uris([*self._subscribed - _checked_uris([params.get("uri")]), params["uri"]])
+            )
+        elif method is methods.UNSUBSCRIBE:
+            self._subscribed -= _checked_uris([params.get("uri")])
+        return {}
+
+    def finish(self, request: Request, result: Json) -> Json:
+        return result
+
+    def _handshake(self, params: Json) -> Json:
+        spoken = [each for each in self._engine.settings.versions if not versions.is_stateless(each)]
+        wanted, capabilities = params.get("protocolVersion"), params.get("capabilities") or {}
+        if not isinstance(wanted, str) or not isinstance(capabilities, dict):
+            raise invalid_params("initialize needs a protocolVersion and the client's capabilities")
+        info = params.get("clientInfo")
+        if len(dump([capabilities, info])) > MAX_HANDSHAKE:  # icons may be large
+            info = {key: str(info.get(key))[:200] for key in ("name", "version")} if isinstance(info, dict) else None
+            if len(dump(capabilities)) > MAX_HANDSHAKE:
+                raise invalid_params(f"The client's capabilities may be {MAX_HANDSHAKE} bytes")
+        self.client = Client(wanted if wanted in spoken else spoken[0], capabilities, info)
+        return _introduction(self._engine) | {
+            "protocolVersion": self.client.version,
+            "serverInfo": self._engine.settings.info,
+        }
+
+    def listener(self, send: Callable[[bytes], None]) -> Callable[[str, Json], None]:
+        """For the engine to tell of changes."""
+
+        def on_change(method: str, params: Json) -> None:
+            if self.client is not None and (method in methods.LIST_CHANGES or params.get("uri") in self._subscribed):
+                send(dump(notification(method, params)))
+
+        return on_change

@@ -1,0 +1,1 @@
+"""Turns plain typed functions into tools, resources and prompts."""

@@ -1,0 +1,312 @@
+"""A function that is on offer: its definition, and the running of one call."""
+
+import asyncio
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, ClassVar, Literal, TypeAlias
+
+from ..._wire import headers, methods, names
+from ..._wire.codec import Json, decode, encode
+from ..._wire.methods import Method
+from ..._wire.templates import UriTemplate
+from ...errors import ConfigError, printable
+from ...schemas import Validator
+from ...schemas.coercion import allows_string, from_text
+from ...types import Prompt, Resource, ResourceTemplate, Tool
+from ..context import Context
+from ..errors import RpcError, ToolFailure, invalid_params, report_crash
+from ..questions import Call
+from ..request import Request
+from ..services import Lifespan, Services
+from . import results
+from .signature import Signature
+
+RunOn: TypeAlias = Literal["pool", "main", "loop"]
+Completer: TypeAlias = Callable[..., Any] | Iterable[str]
+MAX_COMPLETIONS = 100
+
+
+class Function:
+    """Runs a function where it asks to be run, within its time, and contains its crashes."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        lifespan: Lifespan | None,
+        *,
+        timeout: float | None = None,
+        replay: bool = False,
+        run_on: RunOn = "pool",
+    ) -> None:
+        self.function = function
+        self.signature = Signature(function)
+        self._lifespan, self._timeout, self._replay, self._run_on = lifespan, timeout, replay, run_on
+        if run_on not in ("pool", "main", "loop") or (self.signature.is_async and run_on == "main"):
+            raise ConfigError(f"run_on must be 'pool', 'main' or 'loop', and {self.signature.name} a plain function.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}.")
+
+    async def run(
+        self, named: dict[str, Any], request: Request, services: Services, to_result: Callable[[Any], Json]
+    ) -> Json:
+        """Raises only ToolFailure and RpcError."""
+        if not self.signature.context_names:
+            return await self._run(named, request, services, to_result, None)
+        return await services.rounds.run(
+            request, partial(self._run, named, request, services, to_result), replay=self._replay
+        )
+
+    async def _run(
+        self,
+        named: dict[str, Any],
+        request: Request,
+        services: Services,
+        to_result: Callable[[Any], Json],
+        call: Call | None,
+    ) -> Json:
+        seconds, has_returned = self._timeout or services.limits.call_time, False
+        limit = asyncio.timeout(min(seconds, 1e9))
+        try:
+            async with limit:
+                if call is not None:
+                    call.time_limit = limit
+                    context = Context(call, await services.lifespans.value_of(self._lifespan))
+                    named = named | dict.fromkeys(self.signature.context_names, context)
+                if self.signature.is_async or self._run_on == "loop":
+                    value = self.function(**named)
+                else:
+                    work = partial(self.function, **named)
+                    value = await services.threads.run(work, request.caller, on_main=self._run_on == "main")
+                if inspect.isawaitable(value):
+                    value = await value
+            has_returned = True
+            return to_result(value)
+        except BaseException as error:
+            raise self._told(error, limit, seconds, services) from None
+        finally:
+            if call is not None:
+                call.end(is_cancelled=not has_returned)
+
+    def _told(self, error: BaseException, limit: asyncio.Timeout, seconds: float, services: Services) -> BaseException:
+        task = asyncio.current_task()
+        if isinstance(error, GeneratorExit) or (
+            isinstance(error, asyncio.CancelledError) and task and task.cancelling()
+        ):
+            return error
+        if limit.expired():
+            return ToolFailure(f"It took more than {seconds:g} s and was given up. It may have done part of its work.")
+        while isinstance(error, BaseExceptionGroup) and all(
+            isinstance(e, ToolFailure | RpcError) for e in error.exceptions
+        ):
+            error = error.exceptions[0]  # from a TaskGroup
+        if isinstance(error, ToolFailure | RpcError):
+            return error
+        return report_crash(error, self.signature.name, services.on_crash)
+
+
+class Entry(ABC):
+    """One item of a list. `members` go into its definition under their wire names."""
+
+    listing: Method
+    kind: ClassVar[str]
+
+    def __init__(
+        self, function: Function, name: str | None, members: Json, completers: Mapping[str, Any] | None = None
+    ) -> None:
+        self.function = function
+        self.signature = signature = function.signature
+        description = {"description": signature.description} if signature.description else {}
+        self.definition: Json = {"name": name or signature.name} | description | decode(encode(members))
+        self.completers: dict[str, Function | list[str]] = dict(completers or {})
+        for argument in self.completers.keys() - signature.parameters.keys():
+            raise ConfigError(f"complete names {argument!r}, which is not a parameter of {signature.name}.")
+        for argument, parameter in signature.parameters.items():
+            if completers is not None and (choices := _choices(parameter.shape.schema)):
+                self.completers.setdefault(argument, choices)
+
+    def _check_definition(self, kind: Any) -> None:
+        try:
+            kind.from_dict(self.definition)
+        except ValueError as error:
+            raise ConfigError(f"The definition of {self.signature.name} is malformed: {error}") from None
+        for member in self.definition:
+            if "_" in member[1:]:
+                raise ConfigError(
+                    f"{member!r} is no option, and a definition's members have wire names, as mimeType does."
+                )
+
+    def listed(self, request: Request) -> Json:
+        return self.definition
+
+    @abstractmethod
+    async def answer(self, request: Request, services: Services) -> Json: ...
+
+    def _read(self, arguments: Any) -> dict[str, Any]:
+        try:
+            return self.signature.read(arguments)
+        except ValueError as error:
+            raise invalid_params(str(error)) from None
+
+    async def complete(self, request: Request, services: Services) -> Json:
+        argument, context = request.params["argument"], request.params.get("context")
+        completer, start = self.completers.get(argument["name"], []), argument["value"]
+        if isinstance(completer, list):
+            return _completion([each for each in completer if each.lower().startswith(start.lower())])
+        chosen = context.get("arguments") if isinstance(context, dict) else None
+        given = [start, chosen if isinstance(chosen, dict) else {}]
+        return await completer.run(
+            dict(zip(completer.signature.parameters, given, strict=False)), request, services, _completion
+        )
+
+
+def _choices(schema: Json) -> list[str]:
+    listed = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
+    own = [each if isinstance(each, str) else encode(each).decode() for each in listed if each is not None]
+    return own + [each for branch in schema.get("anyOf", ()) for each in _choices(branch)]
+
+
+def _completion(found: Iterable[Any]) -> Json:
+    values = list(map(str, found or ()))
+    return {
+        "completion": {
+            "values": values[:MAX_COMPLETIONS],
+            "total": len(values),
+            "hasMore": len(values) > MAX_COMPLETIONS,
+        }
+    }
+
+
+def _arguments(request: Request) -> Json:
+    arguments = request.params.get("arguments")
+    if not isinstance(arguments, dict | None):
+        raise invalid_params("arguments must be an object")
+    return arguments or {}
+
+
+class ToolEntry(Entry):
+    """A function that a model calls."""
+
+    listing, kind = methods.LIST_TOOLS, "tool"
+
+    def __init__(self, function: Function, name: str | None, members: Json, *, objects_only: bool) -> None:
+        super().__init__(function, name, members)
+        own_schema = self.definition.get("inputSchema")
+        try:
+            self._validator = None if own_schema is None else Validator(own_schema)
+            schema = self.definition.setdefault("inputSchema", self.signature.input_schema())
+            self._mirrors = headers.find_mirrors(schema)
+            if schema.get("type") != "object":
+                raise ValueError('its "type" must be "object"')
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"The inputSchema of {self.signature.name} cannot be used: {error}") from None
+        try:
+            own_schema = self.definition.pop("outputSchema", None)
+            self._output = output = results.ToolOutput(self.signature.returned, own_schema, objects_only=objects_only)
+        except (TypeError, NameError, ValueError) as error:
+            raise ConfigError(f"The return type of {self.signature.name} cannot be used: {error}.") from None
+        self._legacy_definition = self.definition
+        if output.schema is not None:
+            self._legacy_definition = self.definition | {"outputSchema": output.legacy_schema}
+            self.definition = self.definition | {"outputSchema": output.schema}
+        self._check_definition(Tool)
+
+    def listed(self, request: Request) -> Json:
+        return self.definition if request.is_stateless else self._legacy_definition
+
+    async def answer(self, request: Request, services: Services) -> Json:
+        arguments, is_legacy = _arguments(request), not request.is_stateless
+        if self._mirrors and request.headers and not is_legacy:
+            self._check_headers(request, arguments)
+        try:
+            try:
+                named = self.signature.read(arguments if self._validator is None else self._validated(arguments))
+            except ValueError as error:
+                raise ToolFailure(str(error)) from None
+            return await self.function.run(named, request, services, partial(self._output.result, is_legacy=is_legacy))
+        except ToolFailure as failure:
+            return {"content": [results.text_block(str(failure) or "The tool failed.")], "isError": True}
+
+    def _validated(self, arguments: Json) -> Json:
+        properties = self.definition["inputSchema"].get("properties", {})
+        arguments = {
+            name: from_text(value) if isinstance(value, str) and not allows_string(properties.get(name)) else value
+            for name, value in arguments.items()
+        }
+        if self._validator is not None and (faults := self._validator.faults(arguments, 10)):
+            raise ValueError(printable(f"Invalid arguments: {'; '.join(map(str, faults))}"))
+        return arguments
+
+    def _check_headers(self, request: Request, arguments: Json) -> None:
+        expected = headers.mirrored_headers(self._mirrors, arguments)
+        for name in self._mirrors:
+            if not headers.agrees(request.headers.get(name.lower()), expected.get(name)):
+                raise RpcError(names.HEADER_MISMATCH, f"The {name} header is missing, or does not match the body")
+
+
+class ResourceEntry(Entry):
+    """A function behind a URI, or behind all the URIs of a template."""
+
+    kind = "resource"
+
+    def __init__(
+        self, function: Function, uri: str, name: str | None, members: Json, completers: Mapping[str, Any], hints: Json
+    ) -> None:
+        super().__init__(function, name, members, completers)
+        self._hints = hints
+        try:
+            self.template = UriTemplate(uri)
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"{uri!r} cannot be a resource's URI: {error}. Write @server.resource('scheme://path')."
+            ) from None
+        variables, parameters = self.template.variables, self.signature.parameters
+        for each in variables if self.signature.extras is None else ():
+            if each not in parameters:
+                raise ConfigError(
+                    f"{uri} has the variable {each!r}, which is not a parameter of {self.signature.name}."
+                )
+        for each, parameter in parameters.items():
+            if parameter.is_required and each not in variables:
+                raise ConfigError(f"The parameter {each!r} of {self.signature.name} is not a variable of {uri}.")
+        self.listing = methods.LIST_TEMPLATES if variables else methods.LIST_RESOURCES
+        self.definition[self.listing.item_key] = uri
+        self._check_definition(ResourceTemplate if variables else Resource)
+
+    async def answer(self, request: Request, services: Services) -> Json:
+        uri = request.params["uri"]
+
+        def to_result(value: Any) -> Json:
+            if value is None:
+                raise no_such_resource(request)
+            return results.resource_result(value, uri, self.definition.get("mimeType"))
+
+        result = await self.function.run(self._read(self.template.match(uri) or {}), request, services, to_result)
+        # What took an answer is no good to another call.
+        hints = {"ttlMs": 0, "cacheScope": "private"} if "requestState" in request.params else self._hints
+        return hints | result if request.is_stateless and "resultType" not in result else result
+
+
+def no_such_resource(request: Request) -> RpcError:
+    code = names.INVALID_PARAMS if request.is_stateless else names.LEGACY_RESOURCE_NOT_FOUND
+    return RpcError(code, f"Unknown resource: {printable(request.params['uri'], 200)}", {"uri": request.params["uri"]})
+
+
+class PromptEntry(Entry):
+    """A function that gives messages for a user to start from."""
+
+    listing, kind = methods.LIST_PROMPTS, "prompt"
+
+    def __init__(self, function: Function, name: str | None, members: Json, completers: Mapping[str, Any]) -> None:
+        super().__init__(function, name, members, completers)
+        arguments = [
+            {"name": name, "required": each.is_required}
+            | {key: text for key, text in each.shape.schema.items() if key == "description"}
+            for name, each in self.signature.parameters.items()
+        ]
+        self.definition.setdefault("arguments", arguments)
+        self._check_definition(Prompt)
+
+    async def answer(self, request: Request, services: Services) -> Json:
+        return await self.function.run(self._read(_arguments(request)), request, services, results.prompt_result)

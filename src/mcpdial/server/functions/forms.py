@@ -1,0 +1,64 @@
+"""The forms that `Context.elicit` sends, and the checks of their answers."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ..._wire.codec import Json, decode, encode
+from ...errors import ConfigError
+from ...schemas import Validator
+from .shapes import shape_of
+
+
+class Form(NamedTuple):
+    """`read` raises ValueError if an answer does not fit."""
+
+    schema: Json
+    read: Callable[[Json], Any]
+
+
+def from_schema(given: Json) -> Form:
+    is_whole = given.get("type") == "object"
+    return _compiled(encode(given if is_whole else {"type": "object", "properties": given}))
+
+
+@lru_cache(maxsize=256)
+def _compiled(text: bytes) -> Form:
+    validator = Validator(schema := decode(text))
+
+    def read(content: Json) -> Json:
+        if faults := validator.faults(content):
+            raise ValueError(str(faults[0]))
+        return content
+
+    return Form(schema, read)
+
+
+@lru_cache(maxsize=256)
+def from_type(into: Any) -> Form:
+    """A type that is not an object, such as `bool`, is a form with the one field `value`."""
+    try:
+        shape = shape_of(into)
+    except TypeError as error:
+        raise ConfigError(f"{into!r} cannot be a form: {error}.") from None
+    if shape.schema.get("type") != "object":
+        schema = {"type": "object", "properties": {"value": _field("value", shape.schema)}, "required": ["value"]}
+        return Form(schema, lambda content: shape.read(content.get("value")))
+    fields = {name: _field(name, each) for name, each in shape.schema.get("properties", {}).items()}
+    return Form({"type": "object", "properties": fields, "required": shape.schema.get("required", [])}, shape.read)
+
+
+def _field(name: str, schema: Json) -> Json:
+    """A form has no null: a field that may be None may be left out."""
+    field = {key: value for key, value in schema.items() if value is not None}
+    if len(choices := [each for each in field.get("anyOf", ()) if each.get("type") != "null"]) == 1:
+        del field["anyOf"]
+        field = choices[0] | field
+    is_choice = field.get("type") == "array" and field["items"].get("type") == "string" and "enum" in field["items"]
+    if field.get("type") not in ("string", "number", "integer", "boolean") and not is_choice:
+        raise ConfigError(
+            f"The field {name!r} cannot be in a form, which has only text, numbers, booleans and choices."
+        )
+    if field.get("format") not in (None, "email", "uri", "date", "date-time"):
+        del field["format"]
+    return field

@@ -1,0 +1,145 @@
+"""What a function takes and returns, read from its annotations and its docstring."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from difflib import get_close_matches
+from functools import partial
+from types import SimpleNamespace
+from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
+
+from ..._wire.codec import Json, NotJsonError, decode, encode
+from ...errors import ConfigError, printable
+from ...schemas.coercion import allows_string, from_text
+from ..context import Context
+from .shapes import Shape, hoist_definitions, shape_of
+
+
+class Parameter(NamedTuple):
+    """One that the caller gives."""
+
+    shape: Shape
+    is_required: bool
+    takes_text: bool
+    make_default: Callable[[], Any] | None = None
+    """Set where Python's own default is only a description of it."""
+
+
+class Signature:
+    """Raises ConfigError, naming the parameter, if the function cannot be served."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+        self.name: str = getattr(inner, "__name__", type(inner).__name__)
+        if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
+            raise ConfigError(f"{self.name} is a generator. Return the result, and report progress through Context.")
+        self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+        self._names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
+        self.description, self._described = _read_docstring(inspect.getdoc(inner))
+        self.parameters: dict[str, Parameter] = {}
+        self.context_names: list[str] = []
+        self.extras: Parameter | None = None
+        """What `**arguments` takes, if the function has it."""
+        signature = inspect.signature(function)
+        bound = function.keywords if isinstance(function, partial) else {}
+        for name, parameter in signature.parameters.items():
+            try:
+                if name not in bound:  # which a caller must not be able to replace
+                    self._add(parameter)
+            except (TypeError, NameError, ValueError, ImportError) as error:
+                raise ConfigError(f"The parameter {name!r} of {self.name} cannot be used: {error}.") from None
+        self._reserved = {*self.context_names, *bound}
+        self._returned = signature.return_annotation
+
+    def _resolve(self, annotation: Any) -> Any:
+        if annotation is inspect.Parameter.empty:
+            return Any
+        holder = SimpleNamespace(__annotations__={"it": annotation})
+        return get_type_hints(holder, self._names, include_extras=True)["it"]
+
+    @property
+    def returned(self) -> Any:
+        return self._resolve(self._returned)
+
+    def _add(self, parameter: inspect.Parameter) -> None:
+        hint, default = self._resolve(parameter.annotation), parameter.default
+        if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
+            raise TypeError("arguments are passed by name")
+        if parameter.name == "self" and hint is Any:
+            raise TypeError("offer the method of an instance, as in server.tool(shop.refund)")
+        if hint is Context or Context in get_args(hint):
+            self.context_names.append(parameter.name)
+            return
+        is_required, make_default = default is parameter.empty, None
+        if type(default).__module__ == "pydantic.fields":  # count: int = Field(1, gt=0)
+            hint, is_required = Annotated[hint, default], default.is_required()
+            default, make_default = parameter.empty, partial(default.get_default, call_default_factory=True)
+        shape = shape_of(hint)
+        if text := self._described.get(parameter.name):
+            shape.schema["description"] = text
+        with suppress(NotJsonError):
+            if default is not parameter.empty:
+                shape.schema["default"] = decode(encode(default))
+        read = Parameter(shape, is_required, allows_string(shape.schema), make_default)
+        if parameter.kind is parameter.VAR_KEYWORD:
+            self.extras = read
+        else:
+            self.parameters[parameter.name] = read
+
+    def input_schema(self) -> Json:
+        properties = {name: dict(each.shape.schema) for name, each in self.parameters.items()}
+        schema: Json = {"type": "object", "properties": properties}
+        if required := [name for name, each in self.parameters.items() if each.is_required]:
+            schema["required"] = required
+        extras = dict(self.extras.shape.schema) if self.extras else {}
+        schema["additionalProperties"] = extras or self.extras is not None
+        hoist_definitions(schema, [*properties.values(), extras])
+        return schema
+
+    def read(self, arguments: Json) -> dict[str, Any]:
+        """The keyword arguments for a call. Raises ValueError, with a text for the caller, if they do not fit."""
+        named, faults = {}, []
+        for name, value in arguments.items():
+            parameter = self.parameters.get(name) or (None if name in self._reserved else self.extras)
+            if parameter is None:
+                faults.append(self._unknown(name, arguments))
+                continue
+            if not parameter.takes_text and type(value) is str:
+                value = from_text(value)
+            if type(value) is float and value.is_integer() and parameter.shape.schema.get("type") == "integer":
+                value = int(value)  # to JSON Schema, 2.0 is one
+            try:
+                named[name] = parameter.shape.read(value)
+            except ValueError as error:
+                faults.append(f"{printable(name, 80)}: {error}")
+        if faults or len(named) != len(self.parameters) or self.extras:
+            for name, parameter in self.parameters.items():
+                if name not in arguments and parameter.is_required:
+                    faults.append(f"{name} is missing")
+                elif name not in arguments and parameter.make_default is not None:
+                    named[name] = parameter.make_default()
+        if faults:
+            raise ValueError(f"Invalid arguments: {'; '.join(faults[:10])}")
+        return named
+
+    def _unknown(self, name: str, arguments: Json) -> str:
+        others = [each for each in self.parameters if each not in arguments]
+        if len(arguments) < 100 and (near := get_close_matches(name[:80].lower(), others, 1, 0.5)):
+            return f"there is no {printable(name, 80)!r} (did you mean {near[0]!r}?)"
+        return f"there is no {printable(name, 80)!r} (there are: {', '.join(self.parameters) or 'none'})"
+
+
+def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
+    """The description, and each parameter's, in the Google, NumPy or reST style."""
+    if not text or "\n" not in text:
+        return text, {}
+    import docstring_parser
+
+    parsed = docstring_parser.parse(text)
+    described = {each.arg_name.lstrip("*"): each.description for each in parsed.params if each.description}
+    if not described:
+        return text, {}
+    # A model needs the other sections too, such as what is returned.
+    parsed.meta = [each for each in parsed.meta if each not in parsed.params]
+    return docstring_parser.compose(parsed).strip() or None, described

@@ -1,0 +1,181 @@
+"""Gives a server an engine on each event loop that uses it, and ends that engine."""
+
+import asyncio
+import contextvars
+import math
+import os
+import signal
+import threading
+import traceback
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from functools import partial
+from queue import Empty, SimpleQueue
+from time import monotonic
+from typing import Any, TypeAlias
+
+from .._wire.codec import Json
+from .engine import ServerEngine, ServerSettings
+from .services import Offerings
+from .threads import Jobs, main_thread_jobs
+
+# Serves with an engine until the event is set, or it has nobody left to serve.
+Serve: TypeAlias = Callable[[ServerEngine, asyncio.Event], Awaitable[None]]
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class _Hosted:
+    """An engine, and what keeps it going."""
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self.engine = engine
+        self.holders = 0
+        self.endpoint: Any = None
+        self.closer: asyncio.Task[None] | None = None
+
+
+class Host:
+    """There is one engine for each loop. It ends with its last holder, or with the loop if it has none."""
+
+    def __init__(self, settings: ServerSettings, offerings: Offerings) -> None:
+        self._settings, self._offerings = settings, offerings
+        self._by_loop: dict[asyncio.AbstractEventLoop, _Hosted] = {}
+
+    def _hosted(self) -> _Hosted:
+        if (hosted := self._by_loop.get(loop := asyncio.get_running_loop())) is None:
+            for closed in [each for each in list(self._by_loop) if each.is_closed()]:
+                self._by_loop.pop(closed).engine.services.threads.close()
+            hosted = self._by_loop[loop] = _Hosted(ServerEngine(self._settings, self._offerings))
+        return hosted
+
+    @property
+    def engines(self) -> list[ServerEngine]:
+        return [each.engine for each in list(self._by_loop.values())]
+
+    def announce(self, method: str, params: Json) -> None:
+        """From any thread."""
+        for engine in self.engines:
+            if asyncio._get_running_loop() is engine.loop:
+                engine.announce(method, params)
+            else:
+                with suppress(RuntimeError):  # the loop has closed
+                    engine.loop.call_soon_threadsafe(engine.announce, method, params)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[ServerEngine]:
+        hosted = self._hosted()
+        hosted.holders += 1
+        try:
+            await hosted.engine.start()
+            yield hosted.engine
+        finally:
+            hosted.holders -= 1
+            if not hosted.holders:
+                self._by_loop.pop(hosted.engine.loop, None)
+                await hosted.engine.close()
+
+    # Under an ASGI server.
+
+    async def serve_asgi(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "lifespan":
+            await self._run_lifespan(receive, send)
+        elif scope["type"] != "http":
+            await send({"type": "websocket.close"})
+        else:
+            hosted = self._hosted()
+            if hosted.endpoint is None:
+                from .http.endpoint import Endpoint
+
+                hosted.endpoint = Endpoint(hosted.engine)
+                self._close_on_signal(hosted)
+            await hosted.endpoint(scope, receive, send)
+
+    async def _run_lifespan(self, receive: Any, send: Any) -> None:
+        await receive()
+        phase = "startup"
+        try:
+            async with self.running():
+                await send({"type": "lifespan.startup.complete"})
+                phase = "shutdown"
+                await receive()
+        except Exception as error:
+            await send({"type": f"lifespan.{phase}.failed", "message": "".join(traceback.format_exception(error))})
+        else:
+            await send({"type": "lifespan.shutdown.complete"})
+
+    def _close_on_signal(self, hosted: _Hosted) -> None:
+        """An ASGI server waits for open streams before it tells its application of the end, so that would never come."""
+        engine = hosted.engine
+
+        async def close() -> None:
+            await (engine.finish_calls() if hosted.holders else engine.close())
+
+        def start_closing() -> None:
+            hosted.closer = hosted.closer or asyncio.Task(close())
+
+        def on_signal(previous: Any, number: int, frame: Any) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                engine.loop.call_soon_threadsafe(start_closing)
+            previous(number, frame)
+
+        for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+            if callable(previous := signal.getsignal(number)) and previous is not signal.default_int_handler:
+                signal.signal(number, partial(on_signal, previous))
+
+    # On its own.
+
+    @contextmanager
+    def in_thread(self, serve: Serve, jobs: Jobs | None = None) -> Iterator[tuple[Future[None], Callable[[], None]]]:
+        """Serve on a loop in a thread. Gives its outcome, and a function that stops it. The block's end waits for it."""
+        ready: Future[Callable[[], None]] = Future()
+        outcome: Future[None] = Future()
+
+        async def main() -> None:
+            main_thread_jobs.set(jobs)
+            loop, stop = asyncio.get_running_loop(), asyncio.Event()
+
+            def stop_soon() -> None:
+                with suppress(RuntimeError):  # the loop has closed
+                    loop.call_soon_threadsafe(stop.set)
+
+            ready.set_result(stop_soon)
+            async with self.running() as engine:
+                await serve(engine, stop)
+
+        def run() -> None:
+            try:
+                # The loop is made in this thread. In the main one, on Windows, it would take the signal wake-up descriptor.
+                outcome.set_result(asyncio.run(main()))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+        threading.Thread(target=contextvars.copy_context().run, args=[run], name="mcpdial-server", daemon=True).start()
+        stop = ready.result()
+        try:
+            yield outcome, stop
+        finally:
+            stop()
+            with suppress(TimeoutError):  # an async function has blocked the loop, or will not be cancelled
+                outcome.result(min(4 * self._settings.limits.shutdown_time + 5, 1e9))
+
+    def run(self, serve: Serve) -> None:
+        """The calling thread stays free, for signals and for the functions that ask for the main thread."""
+        jobs: Jobs = SimpleQueue()
+        is_main, stopped_at = threading.current_thread() is threading.main_thread(), math.inf
+        with self.in_thread(serve, jobs if is_main else None) as (outcome, stop), ExitStack() as handlers:
+
+            def on_signal(number: int, frame: Any) -> None:
+                nonlocal stopped_at
+                if stopped_at < math.inf and number == signal.SIGINT:
+                    os._exit(128 + number)  # the second Ctrl-C
+                stopped_at = min(stopped_at, monotonic())
+                stop()
+
+            for number in _SIGNALS if is_main else ():
+                handlers.callback(signal.signal, number, signal.signal(number, on_signal))
+            outcome.add_done_callback(lambda _: jobs.put(None))
+            while not outcome.done() and monotonic() < stopped_at + self._settings.limits.shutdown_time:
+                with suppress(Empty):  # in short waits, which a signal does not always end
+                    if job := jobs.get(timeout=0.2):
+                        job()

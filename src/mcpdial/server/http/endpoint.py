@@ -1,0 +1,156 @@
+"""Routes each HTTP request: to a peer of its own if it is stateless, and otherwise to its session's."""
+
+import asyncio
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..._wire import envelope, headers, methods, names, versions
+from ..._wire.envelope import meta_of, params_of
+from ..engine import BusyError, ServerEngine
+from ..peer import Delivery, ServerPeer, read, says_stateless
+from .asgi import RETRY_AFTER, Headers, HttpError, Receive, Scope, Send, headers_of, read_body, respond
+from .guard import Guard
+from .sessions import HttpSession, Sessions
+from .streams import Stream, watch
+
+_SESSION, _VERSION = headers.SESSION.lower(), headers.VERSION.lower()
+_LEGACY_STATUSES = {names.PARSE_ERROR: 400, names.INVALID_REQUEST: 400, names.SERVER_BUSY: 429}
+_STATELESS_STATUSES = {
+    **_LEGACY_STATUSES,
+    **dict.fromkeys([names.INVALID_PARAMS, *names.STATELESS_ERRORS], 400),
+    names.METHOD_NOT_FOUND: 404,
+}
+
+
+class Endpoint:
+    """The ASGI application of one engine."""
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self._engine = engine
+        self._guard = Guard(engine.settings)
+        self._sessions = Sessions(engine)
+        self._paths = {"", "/mcp", urlsplit(engine.settings.url or "").path.rstrip("/")}
+        self._has_stateless = any(map(versions.is_stateless, engine.settings.versions))
+        self._has_legacy = not all(map(versions.is_stateless, engine.settings.versions))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        given, path = headers_of(scope), scope["path"].rstrip("/")
+        try:
+            self._guard.check(scope, given)
+            # Where it is mounted, the path still begins with that place.
+            if path not in self._paths and path.removeprefix(scope.get("root_path", "").rstrip("/")) not in self._paths:
+                raise HttpError(404, "There is nothing here. The endpoint is at /mcp.")
+            if scope["method"] == "POST":
+                await self._post(scope, given, receive, send)
+            elif scope["method"] not in ("GET", "DELETE") or not self._has_legacy or _SESSION not in given:
+                raise HttpError(405, "Send requests with POST", headers=[(b"allow", b"POST")])
+            elif scope["method"] == "GET":
+                await self._get(self._session_of(given), given, receive, send)
+            else:
+                self._sessions.end(self._session_of(given))
+                await respond(send, 204)
+        except HttpError as error:
+            await respond(send, error.status, error.body, error.headers)
+
+    def _session_of(self, given: dict[str, str]) -> HttpSession:
+        if _SESSION not in given:
+            raise HttpError(400, f"{headers.SESSION} is required. Send initialize first, to open a session.")
+        session = self._sessions.get(given[_SESSION])
+        if (version := given.get(_VERSION)) and version not in self._engine.settings.versions:
+            raise HttpError(400, "Unsupported protocol version")
+        return session
+
+    async def _post(self, scope: Scope, given: dict[str, str], receive: Receive, send: Send) -> None:
+        engine = self._engine
+        if (body := await read_body(receive, given, engine.limits)) is None:
+            return
+        message, stream = read(engine, body), Stream(engine.limits)
+        is_valid = envelope.fault(message) is None
+        is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
+        is_claimed = versions.is_stateless(given.get(_VERSION, "")) or says_stateless(message)
+        address = (scope.get("client") or [None])[0]
+        if not self._has_legacy or (self._has_stateless and is_claimed) or not (is_valid or _SESSION in given):
+            if is_valid and "id" in message and "method" in message and (is_claimed or not is_handshake):
+                _check_mirrors(message, given)
+            peer = ServerPeer(engine)
+            peer.take(message, Delivery(stream, address, given, is_claimed))
+            try:
+                await self._answer(stream, None, receive, send)
+            finally:
+                peer.cancel_all()  # so a caller who hangs up cancels the call
+            return
+        session, extra = HttpSession(engine) if is_handshake else self._session_of(given), list[Any]()
+        if is_handshake:
+            self._sessions.add(session)
+            extra.append((_SESSION.encode(), session.id.encode()))
+        stream.on_finish = partial(self._sessions.on_answered, session, stream)
+        session.peer.take(message, Delivery(stream, address if is_handshake else session.id, given))
+        try:
+            await self._answer(stream, session, receive, send, extra)
+        finally:
+            if session.peer.session.client is None:  # the handshake was refused
+                self._sessions.end(session)
+
+    async def _answer(
+        self, stream: Stream, session: HttpSession | None, receive: Receive, send: Send, extra: Headers = ()
+    ) -> None:
+        if not stream.is_finished:
+            await asyncio.sleep(0)  # many functions wait for nothing, and then nobody has to watch for a hang-up
+        if not stream.is_finished or stream.is_streamed:
+            hang_up = watch(receive)
+            try:
+                # A call that is quiet for long becomes a stream, since proxies cut a silent connection.
+                is_quiet = not (stream.is_streamed or stream.is_finished or await stream.wait(hang_up))
+                if is_quiet or stream.is_streamed:
+                    return await self._write(stream, session, hang_up, send, extra)
+            finally:
+                hang_up.cancel()
+        if not stream.is_finished:
+            return None
+        if stream.response is None:
+            return await respond(send, 202)
+        status = (_LEGACY_STATUSES if session else _STATELESS_STATUSES).get(stream.error_code or 0, 200)
+        own = RETRY_AFTER if status == 429 else extra if stream.error_code is None else ()
+        return await respond(send, status, stream.response, own)
+
+    async def _write(
+        self, stream: Stream, session: HttpSession | None, hang_up: asyncio.Task[None], send: Send, extra: Headers = ()
+    ) -> None:
+        client = session.peer.session.client if session else None
+        with self._sessions.connected(session, stream) if session else nullcontext():
+            await stream.write_to(
+                send, hang_up, extra, primes=client is not None and client.version >= versions.NEWEST_LEGACY
+            )
+
+    async def _get(self, session: HttpSession, given: dict[str, str], receive: Receive, send: Send) -> None:
+        if last_seen := given.get("last-event-id"):
+            stream_id, _, number = last_seen[:40].partition("-")
+            stream = session.streams.get(int(stream_id)) if stream_id.isdecimal() and number.isdecimal() else None
+            if stream is None or not stream.rewind(int(number)):
+                raise HttpError(410, "That stream can no longer be resumed")
+        else:
+            try:
+                stream = self._sessions.open_notifications(session)
+            except BusyError as error:
+                raise HttpError(429, error.message, error.code, headers=RETRY_AFTER) from None
+        hang_up = watch(receive)
+        session.connections += 1
+        try:
+            await self._write(stream, session, hang_up, send)
+        finally:
+            hang_up.cancel()
+            session.connections -= 1
+            self._sessions.touch(session)
+
+
+def _check_mirrors(request: Any, given: dict[str, str]) -> None:
+    params = params_of(request)
+    expected = headers.routing_headers(methods.named(request["method"]), params)
+    if isinstance(version := meta_of(params).get(names.PROTOCOL_VERSION), str):
+        expected[headers.VERSION] = version
+    for name, value in expected.items():
+        if not headers.agrees(given.get(name.lower()), value):
+            text = f"The {name} header is missing, or does not match the body"
+            raise HttpError(400, text, names.HEADER_MISMATCH, request["id"])

@@ -1,0 +1,49 @@
+"""Keeps web pages from calling a server that is not theirs, also through a name that is rebound to it."""
+
+import ipaddress
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from ...errors import printable
+from ..engine import ServerSettings
+from .asgi import HttpError, Scope
+
+
+@lru_cache(maxsize=256)
+def _is_loopback(host: str) -> bool:
+    with suppress(ValueError):
+        address = ipaddress.ip_address(host)
+        return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    return host == "localhost" or host.endswith(".localhost")
+
+
+@lru_cache(maxsize=256)
+def _hostname(authority: str) -> str:
+    with suppress(ValueError):
+        if "@" not in authority:
+            return urlsplit(f"//{authority}").hostname or ""
+    return ""
+
+
+class Guard:
+    """Checks `Host` and `Origin`."""
+
+    def __init__(self, settings: ServerSettings) -> None:
+        url = urlsplit(settings.url or "")
+        self._host = url.hostname
+        self._origins = {each.rstrip("/").lower() for each in settings.origins}
+        if settings.url:
+            self._origins.add(f"{url.scheme}://{url.netloc}".lower())
+
+    def check(self, scope: Scope, headers: dict[str, str]) -> None:
+        authority = headers.get("host", "")[:300].lower()
+        host = _hostname(authority)
+        is_known = host == self._host or _is_loopback(host)
+        # With no `url`, a server on another address cannot know its names.
+        if not is_known and (self._host or _is_loopback((scope.get("server") or [""])[0])):
+            text = f"This server does not answer to the name {printable(host, 100)!r}."
+            raise HttpError(403, f"{text} If that is its public name, give it url='https://that-name/mcp'.")
+        if (origin := headers.get("origin", "").lower()) and origin not in self._origins:
+            if not (is_known and origin.partition("://")[2] == authority):
+                raise HttpError(403, "Pages from this origin may not call this server. See its url= and origins=.")

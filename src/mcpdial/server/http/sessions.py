@@ -1,0 +1,143 @@
+"""Legacy sessions, and their streams that can be resumed."""
+
+import asyncio
+import itertools
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+from ..._wire import names
+from ..._wire.codec import Json
+from ..engine import ServerEngine
+from ..peer import ServerPeer
+from .asgi import RETRY_AFTER, HttpError
+from .streams import Stream
+
+# After its connection has gone, and its request has been answered.
+RESUMABLE_FOR = 30.0
+MAX_KEPT_STREAMS = 16
+
+
+class HttpSession:
+    """One that is idle is only its peer: the client's handshake, and what it has subscribed to."""
+
+    __slots__ = ("connections", "id", "listener", "notifications", "peer", "streams", "used_at")
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self.id = secrets.token_hex(16)
+        self.peer = ServerPeer(engine)
+        self.used_at = monotonic()
+        self.connections = 0
+        self.streams: dict[int, Stream] = {}
+        self.notifications: Stream | None = None
+        """The stream of the latest GET."""
+        self.listener: Callable[[str, Json], None] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.connections or self.peer.running)
+
+
+class Sessions:
+    """The least recently used come first."""
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self._engine = engine
+        self._by_id: OrderedDict[str, HttpSession] = OrderedDict()
+        self._stream_ids = itertools.count(1)
+        self._expiries: dict[Stream, asyncio.TimerHandle] = {}
+        engine.on_closing.add(self._end_notifications)
+
+    def add(self, session: HttpSession) -> None:
+        limits = self._engine.limits
+        for _ in range(min(len(self._by_id), 100)):  # a few at a time keep up with the additions
+            oldest = next(iter(self._by_id.values()))
+            if oldest.is_busy:
+                self.touch(oldest)
+            elif len(self._by_id) >= limits.sessions or self._has_expired(oldest):
+                self.end(oldest)
+            else:
+                break
+        if len(self._by_id) >= limits.sessions:
+            raise HttpError(429, "The server has too many sessions", names.SERVER_BUSY, headers=RETRY_AFTER)
+        self._by_id[session.id] = session
+
+    def _has_expired(self, session: HttpSession) -> bool:
+        return not session.is_busy and monotonic() > session.used_at + self._engine.limits.session_idle_time
+
+    def get(self, session_id: str) -> HttpSession:
+        session = self._by_id.get(session_id)
+        if session is not None and self._has_expired(session):
+            self.end(session)
+        if session is None or session_id not in self._by_id:
+            raise HttpError(404, "Unknown session")
+        self.touch(session)
+        return session
+
+    def touch(self, session: HttpSession) -> None:
+        session.used_at = monotonic()
+        if session.id in self._by_id:
+            self._by_id.move_to_end(session.id)
+
+    def end(self, session: HttpSession) -> None:
+        self._by_id.pop(session.id, None)
+        session.peer.cancel_all()
+        for stream in list(session.streams.values()):
+            self._forget(session, stream)
+
+    def open_notifications(self, session: HttpSession) -> Stream:
+        """It takes the place of an earlier one, whose connection may be dead without anyone knowing."""
+        if session.notifications is not None:
+            self._forget(session, session.notifications)
+        self._engine.check_room_for_stream()
+        session.notifications = stream = Stream(self._engine.limits)
+        session.listener = session.peer.session.listener(stream.send)
+        self._engine.listeners.add(session.listener)
+        return stream
+
+    @contextmanager
+    def connected(self, session: HttpSession, stream: Stream) -> Iterator[None]:
+        """While a connection writes the stream. Afterwards it is kept, for the client to resume it."""
+        if stream.id is None and self._engine.streams < self._engine.limits.streams:
+            stream.id = next(self._stream_ids)
+            session.streams[stream.id] = stream
+            self._engine.streams += 1
+        if expiry := self._expiries.pop(stream, None):
+            expiry.cancel()
+        stream.connections += 1
+        try:
+            yield
+        finally:
+            stream.connections -= 1
+            if stream.is_finished or stream is session.notifications:
+                self._forget_later(session, stream)
+
+    def on_answered(self, session: HttpSession, stream: Stream) -> None:
+        self.touch(session)
+        self._forget_later(session, stream)
+
+    def _forget_later(self, session: HttpSession, stream: Stream) -> None:
+        if stream.id in session.streams and not stream.connections and stream not in self._expiries:
+            self._expiries[stream] = self._engine.loop.call_later(RESUMABLE_FOR, self._forget, session, stream)
+            # Those that were written to their end have most likely arrived.
+            written = [each for each in session.streams.values() if each in self._expiries and each.is_written]
+            for each in written[:-MAX_KEPT_STREAMS]:
+                self._forget(session, each)
+
+    def _forget(self, session: HttpSession, stream: Stream) -> None:
+        if expiry := self._expiries.pop(stream, None):
+            expiry.cancel()
+        if session.streams.pop(stream.id or 0, None):
+            self._engine.streams -= 1
+        if stream is session.notifications and session.listener is not None:
+            self._engine.listeners.discard(session.listener)
+            session.notifications = session.listener = None
+        stream.on_finish = None
+        stream.finish(None)
+
+    def _end_notifications(self) -> None:
+        for session in self._by_id.values():
+            if session.notifications is not None:
+                self._forget(session, session.notifications)

@@ -1,0 +1,144 @@
+"""The answer to one POST or GET: a JSON body, unless something has to be streamed."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+from ..limits import Limits
+from .asgi import Headers, Receive, Send, until_disconnect
+
+_EVENT_STREAM = [
+    (b"content-type", b"text/event-stream"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+# Of the events that were written, in case they did not arrive. The last one is always kept.
+MAX_REPLAYED = 256 << 10
+RETRY_MILLISECONDS = 1000
+
+
+class Stream:
+    """Holds the messages of a request until a connection takes them. With an `id`, another connection can resume it."""
+
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+        self.id: int | None = None
+        self.response: bytes | None = None
+        self.error_code: int | None = None
+        self.is_finished = self.is_streamed = self.has_overflowed = self.wants_disconnect = False
+        self.on_finish: Callable[[], None] | None = None
+        self._unsent: deque[tuple[int, bytes]] = deque()
+        self._sent: deque[tuple[int, bytes]] = deque()
+        self.connections = self._count = self._unsent_size = self._sent_size = 0
+        self._reader: object = None
+        self._waiter: asyncio.Future[None] | None = None
+
+    @property
+    def is_written(self) -> bool:
+        return self.is_finished and not self._unsent
+
+    # As an output.
+
+    def send(self, frame: bytes, *, is_optional: bool = False) -> None:
+        if self.is_finished or (is_optional and self._unsent_size > self._limits.queued_output // 2):
+            return
+        if self._unsent_size > self._limits.queued_output:  # the reader learns of the gap by being cut off
+            self.has_overflowed = True
+            self._unsent.clear()
+            self.finish(None)
+        else:
+            self._append(frame)
+
+    def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
+        if not self.is_finished:
+            self.is_finished, self.error_code = True, error_code
+            if self.is_streamed and frame is not None:
+                self._append(frame)
+            else:
+                self.response = frame
+            self._wake()
+            if self.on_finish is not None:
+                self.on_finish()
+
+    def disconnect(self) -> None:
+        self.wants_disconnect = self.is_streamed = True
+        self._wake()
+
+    def _append(self, frame: bytes) -> None:
+        self._count += 1
+        self._unsent.append((self._count, frame))
+        self._unsent_size += len(frame)
+        self.is_streamed = True
+        self._wake()
+
+    def _wake(self, *_: object) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    # For a connection.
+
+    async def wait(self, hang_up: asyncio.Task[None]) -> bool:
+        """Until there is news or the caller hangs up. False if it is time for a keep-alive instead."""
+        loop = asyncio.get_running_loop()
+        self._waiter = waiter = loop.create_future()
+        timer = loop.call_later(self._limits.keep_alive, waiter.cancel)
+        hang_up.add_done_callback(self._wake)
+        try:
+            await asyncio.wait([waiter])
+        finally:
+            timer.cancel()
+            hang_up.remove_done_callback(self._wake)
+        return not waiter.cancelled()
+
+    def rewind(self, last_seen: int) -> bool:
+        """Have all after that event written again. False if some of it is gone."""
+        oldest = (self._sent or self._unsent or [(self._count + 1, b"")])[0][0]
+        if self.has_overflowed or not oldest - 1 <= last_seen <= self._count:
+            return False
+        while self._sent and self._sent[-1][0] > last_seen:
+            self._unsent.appendleft(event := self._sent.pop())
+            self._sent_size, self._unsent_size = self._sent_size - len(event[1]), self._unsent_size + len(event[1])
+        return True
+
+    async def write_to(self, send: Send, hang_up: asyncio.Task[None], headers: Headers, *, primes: bool) -> None:
+        """Until it is finished, the caller hangs up or is too slow, or another connection takes it over."""
+        self._reader = reader = object()
+        self.is_streamed = True
+        self._wake()
+        await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_STREAM, *headers]})
+        # Some proxies hold the headers back until there is a body. Clients before 2025-11-25 choke on an empty event.
+        position = self._unsent[0][0] - 1 if self._unsent else self._count
+        chunk = (
+            b"id: %d-%d\nretry: %d\ndata:\n\n" % (self.id, position, RETRY_MILLISECONDS)
+            if primes and self.id
+            else b":\n\n"
+        )
+        with suppress(TimeoutError, OSError):
+            while self._reader is reader and not hang_up.done():
+                is_last = self.is_finished or (self.wants_disconnect and primes and self.id is not None)
+                self.wants_disconnect = False
+                async with asyncio.timeout(self._limits.transfer_time):
+                    await send({"type": "http.response.body", "body": chunk + self._take(), "more_body": not is_last})
+                if is_last:
+                    return
+                has_news = self._unsent or self.is_finished or self.wants_disconnect or self._reader is not reader
+                chunk = b"" if has_news or await self.wait(hang_up) else b":\n\n"
+            await send({"type": "http.response.body", "body": b""})
+
+    def _take(self) -> bytes:
+        events, self._unsent, self._unsent_size = self._unsent, deque(), 0
+        if self.id is None:
+            return b"".join([b"event: message\ndata: %b\n\n" % frame for _, frame in events])
+        self._sent += events
+        self._sent_size += sum(len(frame) for _, frame in events)
+        while self._sent_size > MAX_REPLAYED and len(self._sent) > 1:
+            self._sent_size -= len(self._sent.popleft()[1])
+        return b"".join(
+            [b"id: %d-%d\nevent: message\ndata: %b\n\n" % (self.id, number, frame) for number, frame in events]
+        )
+
+
+def watch(receive: Receive) -> asyncio.Task[None]:
+    """Ends when the caller hangs up."""
+    return asyncio.Task(until_disconnect(receive))

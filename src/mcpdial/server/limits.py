@@ -1,0 +1,36 @@
+"""The bounds on what callers can make a server hold or wait for."""
+
+from dataclasses import dataclass, fields
+
+from ..errors import ConfigError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """Sizes are in bytes, and times in seconds. docs/server/limits.md says what happens past each."""
+
+    message_size: int = 32 << 20
+    queued_output: int = 8 << 20
+    """For each stream, of what its reader has not taken."""
+    calls: int = 4000
+    calls_per_caller: int = 1000
+    threads: int = 64
+    threads_per_caller: int = 32
+    streams: int = 20_000
+    """Subscriptions, and legacy streams that are open or can be resumed."""
+    sessions: int = 100_000
+    suspended_calls: int = 10_000
+    suspended_calls_per_caller: int = 2500
+    call_time: float = 600
+    """For one function, apart from its waits for answers."""
+    answer_time: float = 600
+    transfer_time: float = 60
+    """For a request's body to arrive, and for a reader to take a piece of its stream."""
+    session_idle_time: float = 3600
+    keep_alive: float = 15
+    shutdown_time: float = 10
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            if not (isinstance(value := getattr(self, field.name), int | float) and value > 0):
+                raise ConfigError(f"The limit {field.name} must be a positive number, not {value!r}.")

@@ -1,0 +1,224 @@
+"""The server's end of one connection, session or stateless POST. This is the only place that decides the era."""
+
+import asyncio
+from collections.abc import Hashable, Mapping
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from .._rpc import Peer, PendingRequest, Received
+from .._runtime.cancellation import cancel_all
+from .._wire import envelope, methods, names, versions
+from .._wire.codec import Frame, Json, NotJsonError, decode, dump, encode
+from .._wire.envelope import error_response, meta_of, params_of
+from ..errors import printable
+from .engine import ServerEngine
+from .eras import Legacy, Stateless, unsupported
+from .errors import RpcError, ToolFailure, report_crash
+from .request import Output, Request
+
+MAX_BATCH = 1000
+_GONE = {"error": {"message": "it has gone"}}
+
+
+class Delivery(Struct, eq=False):
+    """One line or body: where it came from, and the responses that it is owed."""
+
+    output: Output
+    address: Hashable = None
+    headers: Mapping[str, str] = {}
+    claims_stateless: bool = False
+    """Its transport says so, whatever the message does."""
+    owed: int = 1
+    responses: list[bytes] = []
+    is_batch: bool = False
+    error_code: int | None = None
+
+    def settle(self, frame: bytes | None = None, error_code: int | None = None) -> None:
+        self.owed -= 1
+        if frame is not None:
+            self.responses.append(frame)
+            self.error_code = error_code
+        if self.owed:
+            return
+        if self.is_batch and self.responses:
+            self.output.finish(b"[%b]" % b",".join(self.responses))
+        else:
+            self.output.finish(self.responses[0] if self.responses else None, self.error_code)
+
+    def refuse(self, request_id: Any, code: int, message: str) -> None:
+        self.owed += 1
+        self.settle(dump(error_response(request_id, code, message)), code)
+
+
+def read(engine: ServerEngine, frame: Frame) -> Any:
+    """A frame's value, or the error that says why it has none."""
+    try:
+        value = decode(frame)
+    except NotJsonError as error:
+        return error
+    if engine.settings.on_message is not None:
+        engine.settings.on_message(decode(frame))
+    return value
+
+
+def says_stateless(message: Any) -> bool:
+    if type(message) is not dict:
+        return False
+    return names.PROTOCOL_VERSION in meta_of(params_of(message)) or message.get("method") == methods.DISCOVER.name
+
+
+class ServerPeer(Peer[PendingRequest]):
+    """Runs each request in a task of its own."""
+
+    _has_gone = False
+
+    def __init__(self, engine: ServerEngine) -> None:
+        super().__init__()
+        self._engine = engine
+        self.session = Legacy(engine)
+        self.running: dict[Any, Request] = {}
+
+    def take(self, value: Any, delivery: Delivery) -> None:
+        """`value` is from `read`. The delivery's output is finished once all that it holds is answered."""
+        client = self.session.client
+        self.accepts_batches = client is not None and client.version == versions.WITH_BATCHES
+        if isinstance(value, NotJsonError):
+            delivery.refuse(None, names.PARSE_ERROR, f"Parse error: {value}")
+        elif type(value) is list and not (self.accepts_batches and 0 < len(value) <= MAX_BATCH):
+            delivery.refuse(None, names.INVALID_REQUEST, "Invalid request: it is an array, not an object")
+        else:
+            delivery.is_batch = type(value) is list
+            self.dispatch(value, b"", delivery)
+        delivery.settle()
+
+    def on_invalid(self, received: Received) -> None:
+        request_id = received.message.get("id") if type(received.message) is dict else None
+        request_id = request_id if type(request_id) in (int, float, str) else None
+        received.origin.refuse(request_id, names.INVALID_REQUEST, f"Invalid request: {received.fault}")
+
+    def on_stray(self, received: Received) -> None:
+        if received.fault:
+            self.on_invalid(received)
+
+    def on_response(self, received: Received, request: PendingRequest) -> None:
+        self.on_stray(received)
+        request.succeed(
+            {"error": {"message": "its answer is not JSON-RPC 2.0"}} if received.fault else received.message
+        )
+
+    def on_notification(self, received: Received) -> None:
+        if received.message["method"] == methods.CANCELLED.name:
+            request_id = params_of(received.message).get("requestId")
+            if type(request_id) in (int, float, str) and (request := self.running.get(request_id)):
+                _cancel(request)
+
+    def on_request(self, received: Received) -> None:
+        message, delivery = received.message, received.origin
+        request_id, method, params = message["id"], message["method"], params_of(message)
+        try:
+            if request_id in self.running:
+                raise RpcError(names.INVALID_REQUEST, "Invalid request: its id is that of one under way")
+            if type(message.get("params")) is list:
+                raise RpcError(names.INVALID_PARAMS, "params must be an object")
+            era, meta = self._era_of(message, delivery), meta_of(params)
+            client = era.client_of(method, meta)
+        except RpcError as error:
+            delivery.owed += 1
+            delivery.settle(dump(error_response(request_id, error.code, error.message, error.data)), error.code)
+            return
+        request = Request(request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output)
+        if era is self.session:
+            request.ask_client = partial(self._ask, delivery.output)
+        delivery.owed += 1
+        self.running[request_id] = request
+        request.task = asyncio.Task(self._serve(era, request, delivery))
+        request.task.add_done_callback(partial(self._on_end, request, delivery))
+
+    def _era_of(self, message: Json, delivery: Delivery) -> Stateless | Legacy:
+        engine = self._engine
+        spoken = engine.settings.versions  # newest first
+        has_stateless, has_legacy = versions.is_stateless(spoken[0]), not versions.is_stateless(spoken[-1])
+        is_claimed = delivery.claims_stateless or says_stateless(message)
+        if not has_legacy and not is_claimed and message["method"] == methods.INITIALIZE.name:
+            raise unsupported(engine, params_of(message).get("protocolVersion"))
+        return Stateless(engine) if has_stateless and (is_claimed or not has_legacy) else self.session
+
+    async def _serve(self, era: Stateless | Legacy, request: Request, delivery: Delivery) -> None:
+        try:
+            result = era.finish(request, await self._engine.serve(request, era.answer))
+            frame, code = encode(envelope.response(request.id, {**result})), None
+        except (Exception, SystemExit) as error:
+            frame, code = self._failure(era, request, error)
+        self._answer(request, delivery, frame, code)
+
+    def _failure(self, era: Stateless | Legacy, request: Request, error: BaseException) -> tuple[bytes, int | None]:
+        if not isinstance(error, RpcError | ToolFailure):
+            error = report_crash(error, request.method, self._engine.settings.on_crash)
+        if isinstance(error, ToolFailure) and request.method == methods.CALL_TOOL.name:
+            result = {"content": [{"type": "text", "text": str(error)}], "isError": True}
+            return dump(envelope.response(request.id, era.finish(request, result))), None
+        if not isinstance(error, RpcError):
+            error = RpcError(names.INTERNAL_ERROR, str(error))
+        try:
+            return encode(error_response(request.id, int(error.code), str(error.message), error.data)), error.code
+        except (TypeError, ValueError) as second:
+            return self._failure(era, request, report_crash(second, request.method, None))
+
+    def _answer(self, request: Request, delivery: Delivery, frame: bytes | None, code: int | None) -> None:
+        if self.running.get(request.id) is request:
+            del self.running[request.id]
+            is_wanted, request.is_over, request.task = not request.is_over, True, None
+            delivery.settle(frame if is_wanted else None, code)
+
+    def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[None]) -> None:
+        """A task that was cancelled has not answered. Unless its caller did that, the caller is told."""
+        if task.cancelled():
+            text = "The server stopped before the request had finished. It may have done part of its work."
+            self._answer(
+                request, delivery, dump(error_response(request.id, names.INTERNAL_ERROR, text)), names.INTERNAL_ERROR
+            )
+
+    async def _ask(self, output: Output, method: str, params: Json) -> Json:
+        message = envelope.request(key := next(self.ids), method, params)
+        question = self.pending[key] = PendingRequest(key, methods.named(method), message, sent=True)
+        question.waiter = self._engine.loop.create_future()
+        output.send(dump(message))
+        if self._has_gone:
+            question.succeed(_GONE)
+        try:
+            async with asyncio.timeout(seconds := min(self._engine.limits.answer_time, 1e9)):
+                await question.waiter
+        except TimeoutError:
+            raise ToolFailure(f"No answer to {method} came within {seconds:g} s.") from None
+        finally:
+            del self.pending[key]
+            if not question.done:
+                output.send(dump(envelope.notification(methods.CANCELLED.name, {"requestId": key})), is_optional=True)
+        if not isinstance(result := question.result.get("result"), dict):
+            reason = question.result.get("error", {}).get("message", "its result is not an object")
+            raise ToolFailure(f"The client refused {method}: {printable(reason, 300)}")
+        return result
+
+    async def finish(self) -> None:
+        """The client will send no more. Its calls have `shutdown_time` to be answered, and the rest ends now."""
+        self._has_gone = True
+        for question in self.pending.values():
+            question.succeed(_GONE)
+        for request in self.running.values():
+            if request.method == methods.LISTEN.name:
+                _cancel(request)
+        if tasks := [request.task for request in self.running.values() if request.task is not None]:
+            await asyncio.wait(tasks, timeout=self._engine.limits.shutdown_time)
+            await cancel_all(tasks)
+
+    def cancel_all(self) -> None:
+        for request in self.running.values():
+            _cancel(request)
+
+
+def _cancel(request: Request) -> None:
+    request.is_over = True
+    if request.task is not None:
+        request.task.cancel()

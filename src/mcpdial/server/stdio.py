@@ -1,0 +1,173 @@
+"""Serves one client over newline-delimited JSON."""
+
+import asyncio
+import os
+import socket
+import stat
+import sys
+import threading
+from contextlib import suppress
+from typing import IO, Any
+
+from .._runtime.cancellation import cancel_all
+from .._wire import envelope, names
+from .._wire.lines import LineSplitter, Overlong
+from ..transports.channel import shrink_reads
+from .engine import ServerEngine
+from .peer import Delivery, ServerPeer, read
+
+# In messages of the largest size: answers and events that a client may leave unread.
+MAX_BACKLOGS = 8
+
+
+def private_stdio() -> tuple[IO[bytes], IO[bytes]]:
+    """Moves stdin and stdout to descriptors that no `print()`, C library or child process can reach."""
+    saved = os.dup(0), os.dup(1)
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    with suppress(AttributeError):
+        sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # which also flushes earlier prints
+    # They stay moved: a thread or an exit handler may still print, after the last answer.
+    return open(saved[0], "rb", buffering=0), open(saved[1], "wb", buffering=0)
+
+
+class _Connection(asyncio.Protocol):
+    """Both directions, and the output of every request. It stops reading while the client does."""
+
+    def __init__(self, engine: ServerEngine) -> None:
+        self._engine = engine
+        self.peer = ServerPeer(engine)
+        self._lines = LineSplitter(engine.limits.message_size)
+        self._frames: list[bytes] = []
+        self._batched = 0
+        self.reader: Any = None
+        self.writer: Any = None
+        self.input_ended, self.output_ended = asyncio.Event(), asyncio.Event()
+
+    def data_received(self, data: bytes) -> None:
+        for line in self._lines.feed(data):
+            if type(line) is Overlong:
+                text = f"Invalid request: it is over {self._engine.limits.message_size:,} bytes"
+                (delivery := Delivery(self)).refuse(_id_of(line), names.INVALID_REQUEST, text)
+                delivery.settle()
+            elif line and not line.isspace():
+                self.peer.take(read(self._engine, line), Delivery(self))
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.data_received(b"\n")
+        self.input_ended.set()
+
+    def send(self, frame: bytes, *, is_optional: bool = False) -> None:
+        waiting = self.writer.get_write_buffer_size() + self._batched if is_optional else 0
+        if waiting < self._engine.limits.queued_output:
+            self._frames += (frame, b"\n")
+            self._batched += len(frame)
+            if not self.peer.running:
+                self._flush()
+            elif len(self._frames) == 2:  # other answers are probably near, and one write can carry them all
+                self._engine.loop.call_soon(self._flush)
+
+    def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
+        if frame is not None:
+            self.send(frame)
+
+    def disconnect(self) -> None:
+        pass
+
+    def _flush(self) -> None:
+        frames, self._frames, self._batched = self._frames, [], 0
+        if frames and not self.writer.is_closing():
+            self.writer.write(b"".join(frames))
+            if self.writer.get_write_buffer_size() > MAX_BACKLOGS * self._engine.limits.message_size:
+                self.writer.abort()  # the client has stopped reading for good
+
+    async def finish_writing(self, seconds: float) -> None:
+        self._flush()
+        self.writer.close()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.output_ended.wait()
+        if not self.output_ended.is_set():
+            self.writer.abort()
+
+
+class _Writing(asyncio.Protocol):
+    """Tells the connection how its output fares."""
+
+    def __init__(self, connection: _Connection) -> None:
+        self._connection = connection
+
+    def pause_writing(self) -> None:
+        self._connection.reader.pause_reading()
+
+    def resume_writing(self) -> None:
+        self._connection.reader.resume_reading()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._connection.peer.cancel_all()
+        self._connection.input_ended.set()
+        self._connection.output_ended.set()
+
+
+def _id_of(ends: Overlong) -> int | None:
+    return envelope.salvage_id(ends.replace(b'"method"', b'"it"'))  # which would take a request for no answer
+
+
+def _are_pipes(source: IO[bytes], sink: IO[bytes]) -> bool:
+    """Two different ones that the loop can wait on. Node gives its children sockets."""
+    try:
+        first, second = os.fstat(source.fileno()), os.fstat(sink.fileno())
+    except OSError:
+        return False
+    are_waitable = all(stat.S_ISFIFO(each.st_mode) or stat.S_ISSOCK(each.st_mode) for each in (first, second))
+    return sys.platform != "win32" and are_waitable and first.st_ino != second.st_ino
+
+
+def _bridge(file: IO[bytes], *, is_source: bool) -> tuple[socket.socket, threading.Thread]:
+    """A socket that a thread copies from or to a file, a terminal or a Windows pipe."""
+    ours, theirs = socket.socketpair()
+
+    def copy() -> None:
+        with theirs, suppress(OSError, ValueError):
+            if is_source:
+                read = getattr(file, "read1", file.read)
+                while chunk := read(65536):
+                    theirs.sendall(chunk)
+                return
+            while rest := memoryview(theirs.recv(65536)):
+                while rest:
+                    rest = rest[file.write(rest) :]
+                file.flush()
+
+    (thread := threading.Thread(target=copy, name="mcpdial-stdio", daemon=True)).start()
+    return ours, thread
+
+
+async def serve(
+    engine: ServerEngine, source: IO[bytes], sink: IO[bytes], stop: asyncio.Event, *, owns_files: bool = True
+) -> None:
+    """Until the input ends or `stop` is set. The calls under way are then answered, within a bound."""
+    loop, connection, copier = engine.loop, _Connection(engine), None
+    if owns_files and _are_pipes(source, sink):  # the loop closes them, and makes them non-blocking
+        connection.writer, _ = await loop.connect_write_pipe(lambda: _Writing(connection), sink)
+        connection.reader, _ = await loop.connect_read_pipe(lambda: connection, source)
+    else:
+        output, copier = _bridge(sink, is_source=False)
+        connection.writer, _ = await loop.create_connection(lambda: _Writing(connection), sock=output)
+        connection.reader, _ = await loop.create_connection(lambda: connection, sock=_bridge(source, is_source=True)[0])
+    shrink_reads(connection.reader)
+    connection.writer.set_write_buffer_limits(engine.limits.queued_output)
+    engine.listeners.add(listener := connection.peer.session.listener(connection.send))
+    waits = [asyncio.Task(each.wait()) for each in (connection.input_ended, stop)]
+    try:
+        await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.sleep(0)  # so that the last requests are admitted
+        await connection.peer.finish()
+    finally:
+        await cancel_all(waits)
+        engine.listeners.discard(listener)
+        connection.reader.close()
+        await connection.finish_writing(engine.limits.shutdown_time)
+        if copier is not None:
+            await asyncio.to_thread(copier.join, engine.limits.shutdown_time)
