@@ -13,8 +13,8 @@ from .._wire.codec import Json, decode, encode, plain
 from .._wire.envelope import notification
 from ..errors import ConfigError
 from ..types import CreateMessageResult, ElicitResult, Implementation, LogLevel, Root, SamplingMessage, Value
+from . import forms
 from .errors import invalid_params
-from .functions import forms
 from .questions import Call
 
 T = TypeVar("T")

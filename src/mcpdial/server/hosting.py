@@ -105,7 +105,7 @@ class Host:
             await send({"type": "lifespan.shutdown.complete"})
 
     def _close_on_signal(self, hosted: _Hosted) -> None:
-        """An ASGI server waits for open streams before it tells its application of the end, so that would never come."""
+        """An ASGI server waits for open streams before it tells its application of the end, which so never comes."""
         engine = hosted.engine
 
         async def close() -> None:
@@ -127,7 +127,7 @@ class Host:
 
     @contextmanager
     def in_thread(self, serve: Serve, jobs: Jobs | None = None) -> Iterator[tuple[Future[None], Callable[[], None]]]:
-        """Serve on a loop in a thread. Gives its outcome, and a function that stops it. The block's end waits for it."""
+        """Serve on a loop in a thread. Gives its outcome, and a function that stops it. The block's end waits."""
         ready: Future[Callable[[], None]] = Future()
         outcome: Future[None] = Future()
 
@@ -145,7 +145,7 @@ class Host:
 
         def run() -> None:
             try:
-                # The loop is made in this thread. In the main one, on Windows, it would take the signal wake-up descriptor.
+                # Made in the main thread, on Windows, the loop would take the signal wake-up descriptor.
                 outcome.set_result(asyncio.run(main()))
             except BaseException as error:
                 outcome.set_exception(error)

@@ -191,7 +191,7 @@ class Rounds:
     def _resume(self, handle: str, request: Request, answers: Json) -> tuple[Call, asyncio.Task[Json]]:
         if handle not in self._suspended:
             raise invalid_params(
-                "The call that asked is gone: it was answered already, or the server has restarted. Nothing was run again."
+                "The call that asked is gone: it had its answer, or the server restarted. Nothing was run again."
             )
         call, task, _, _ = self._take(handle)
         call.request = request

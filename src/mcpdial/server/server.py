@@ -151,8 +151,8 @@ class Server(TransportFactory):
             raise ConfigError(f"{function!r} is not a function. To give a name, write name={function!r}.")
         for later in options.keys() & {"scopes", "task"}:
             raise ConfigError(f"{later!r} is not an option.")
-        own = {key: options.pop(key) for key in ("timeout", "replay", "run_on") if key in options}
-        return Function(function, self._lifespan, **{"replay": self._replay} | own)
+        replay, run_on = options.pop("replay", self._replay), options.pop("run_on", "pool")
+        return Function(function, self._lifespan, timeout=options.pop("timeout", None), replay=replay, run_on=run_on)
 
     def _completers(self, options: Json) -> dict[str, Any]:
         given: Mapping[str, Completer] = options.pop("complete", None) or {}

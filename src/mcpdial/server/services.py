@@ -85,4 +85,4 @@ class Offerings(ABC):
 
     @abstractmethod
     async def answer(self, request: Request, services: Services) -> Json:
-        """The result of any method but those of the protocol's own lifecycle, which the caller may change at its top."""
+        """The result of any method but those of the lifecycle. The caller may change its top level."""

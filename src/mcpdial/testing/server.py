@@ -20,7 +20,7 @@ class Server(server.Server):
         self.records = records
         self.received: list[Any] = []
         self.received_headers: list[dict[str, str]] = []
-        defaults = {
+        defaults: dict[str, Any] = {
             "declares": ["tools", "resources", "prompts", "completions", "logging"],
             "replay": True,
             "objects_only": True,

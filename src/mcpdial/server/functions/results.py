@@ -21,7 +21,7 @@ from ...types import (
     ResourceContents,
     Value,
 )
-from .shapes import hoist_definitions, shape_of
+from ..shapes import hoist_definitions, shape_of
 
 
 def image(source: bytes | str | os.PathLike[str], mime_type: str | None = None) -> ImageContent:
@@ -35,8 +35,9 @@ def audio(source: bytes | str | os.PathLike[str], mime_type: str | None = None) 
 
 
 def _media(source: bytes | str | os.PathLike[str], mime_type: str | None) -> Json:
-    if not isinstance(source, bytes | bytearray):
-        source, mime_type = Path(source).read_bytes(), mime_type or mimetypes.guess_type(source)[0]
+    if isinstance(source, str | os.PathLike):
+        mime_type = mime_type or mimetypes.guess_type(source)[0]
+        source = Path(source).read_bytes()
     if mime_type is None:
         raise ConfigError("Give a mime_type, such as 'image/png'.")
     return {"data": base64.b64encode(source).decode(), "mime_type": mime_type}
@@ -55,7 +56,7 @@ def _is_block(value: Any) -> bool:
 
 
 def _block(value: Any) -> Json:
-    return decode(encode(value)) if _is_block(value) else text_block(_text(value))  # type: ignore[no-any-return]
+    return decode(encode(value)) if _is_block(value) else text_block(_text(value))
 
 
 def _is_content(hint: Any) -> bool:
@@ -83,7 +84,7 @@ class ToolOutput:
         self._shape = None if self._texts or _is_content(hint) else shape_of(hint, is_output=True)
         self._validator = None if own_schema is None else Validator(own_schema)
         self._objects_only = objects_only
-        schema = own_schema if own_schema is not None else self._shape and self._shape.schema
+        schema = self._shape.schema if self._shape and own_schema is None else own_schema
         self._is_wrapped = schema is not None and schema.get("type") != "object"
         self.schema = self.legacy_schema = None if self._is_wrapped and objects_only else schema
         if self.schema is not None and self._is_wrapped:  # before 2026-07-28, structured content is an object

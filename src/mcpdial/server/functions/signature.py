@@ -13,7 +13,7 @@ from ..._wire.codec import Json, NotJsonError, decode, encode
 from ...errors import ConfigError, printable
 from ...schemas.coercion import allows_string, from_text
 from ..context import Context
-from .shapes import Shape, hoist_definitions, shape_of
+from ..shapes import Shape, hoist_definitions, shape_of
 
 
 class Parameter(NamedTuple):
@@ -63,7 +63,8 @@ class Signature:
         return self._resolve(self._returned)
 
     def _add(self, parameter: inspect.Parameter) -> None:
-        hint, default = self._resolve(parameter.annotation), parameter.default
+        hint = self._resolve(parameter.annotation)
+        default: Any = parameter.default
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.POSITIONAL_ONLY):
             raise TypeError("arguments are passed by name")
         if parameter.name == "self" and hint is Any:
@@ -74,7 +75,8 @@ class Signature:
         is_required, make_default = default is parameter.empty, None
         if type(default).__module__ == "pydantic.fields":  # count: int = Field(1, gt=0)
             hint, is_required = Annotated[hint, default], default.is_required()
-            default, make_default = parameter.empty, partial(default.get_default, call_default_factory=True)
+            make_default = partial(default.get_default, call_default_factory=True)
+            default = parameter.empty
         shape = shape_of(hint)
         if text := self._described.get(parameter.name):
             shape.schema["description"] = text

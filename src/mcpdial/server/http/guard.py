@@ -44,6 +44,6 @@ class Guard:
         if not is_known and (self._host or _is_loopback((scope.get("server") or [""])[0])):
             text = f"This server does not answer to the name {printable(host, 100)!r}."
             raise HttpError(403, f"{text} If that is its public name, give it url='https://that-name/mcp'.")
-        if (origin := headers.get("origin", "").lower()) and origin not in self._origins:
-            if not (is_known and origin.partition("://")[2] == authority):
-                raise HttpError(403, "Pages from this origin may not call this server. See its url= and origins=.")
+        origin = headers.get("origin", "").lower()
+        if origin and origin not in self._origins and not (is_known and origin.partition("://")[2] == authority):
+            raise HttpError(403, "Pages from this origin may not call this server. See its url= and origins=.")

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..._wire.codec import Json, decode, encode
-from ...errors import ConfigError
-from ...schemas import Validator
+from .._wire.codec import Json, decode, encode
+from ..errors import ConfigError
+from ..schemas import Validator
 from .shapes import shape_of
 
 

@@ -12,8 +12,8 @@ from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from ..._wire.codec import Json, dump, encode, refuse_nan
-from ...schemas.inlining import inline
+from .._wire.codec import Json, dump, encode, refuse_nan
+from ..schemas.inlining import inline
 
 
 class Shape(ABC):
