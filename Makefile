@@ -41,6 +41,7 @@ conformance: $(READY) .peers/node/ready
 
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(ARGS)
+	$(BIN)/python -m tests.soak_serving $(ARGS)
 
 fuzz: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
@@ -55,6 +56,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.commands
 	$(BIN)/python -m bench.auth
 	$(BIN)/python -m bench.users
+	$(BIN)/python -m bench.serving
 
 bench-wide: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench --tables wide --rounds 3

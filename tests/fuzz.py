@@ -1,9 +1,11 @@
-"""Fuzzes the line, event-stream and envelope parsers with atheris: `make fuzz`.
+"""Fuzzes the line, event-stream and envelope parsers, and a server's request path, with atheris: `make fuzz`.
 
-An input that breaks one is saved as crash-<parser>-<hash>. Make it an example in tests/wire.
+An input that breaks one is saved as crash-<parser>-<hash>. Make it an example in tests/wire or tests/server.
 """
 
 import argparse
+import asyncio
+import json
 import subprocess
 import sys
 import tempfile
@@ -20,6 +22,7 @@ SEEDS = {
         b'\xef\xbb\xbf{"result":NaN,"jsonrpc":"2.0","id":7}',
         b"[" * 200 + b"]" * 200,
     ],
+    "requests": [],  # added once the server is instrumented
 }
 # The first bytes of an input choose the limit and the sizes of the chunks.
 HEAD = 8
@@ -28,12 +31,18 @@ HEAD = 8
 def fuzz(parser, seconds):
     import atheris
 
-    with atheris.instrument_imports(include=["mcpdial._wire"]):
-        from tests.support import parsers
+    with atheris.instrument_imports(include=["mcpdial._wire", "mcpdial.server"]):
+        import mcpdial.server.http.endpoint  # noqa: F401
+        from tests.support import parsers, requests
+
+    SEEDS["requests"] = [json.dumps(each).encode() for each in requests.REQUESTS]
+    loop = asyncio.new_event_loop()
 
     def check(data):
         if parser == "envelope":
             parsers.check_envelope(data[HEAD:])
+        elif parser == "requests":
+            loop.run_until_complete(requests.check_request(data[HEAD:]))
         elif len(data) >= HEAD:
             check_stream = parsers.check_lines if parser == "lines" else parsers.check_events
             check_stream(data[HEAD:], list(data[2:HEAD]) * 4, 1 + int.from_bytes(data[:2]) % 2048)
@@ -48,7 +57,7 @@ def fuzz(parser, seconds):
 
 def main():
     arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("parser", nargs="?", choices=SEEDS, help="all three if left out")
+    arguments.add_argument("parser", nargs="?", choices=SEEDS, help="all of them if left out")
     arguments.add_argument("--seconds", type=int, default=600, help="for each parser")
     chosen = arguments.parse_args()
     if chosen.parser:

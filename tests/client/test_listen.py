@@ -17,7 +17,7 @@ from mcpdial import (
 )
 from mcpdial.client import events as event_queue
 from mcpdial.testing import Server
-from tests.support import eventually
+from tests.support import eventually, has_subscribers
 from tests.support.scripted import notification
 
 TOOLS = "notifications/tools/list_changed"
@@ -54,7 +54,7 @@ def test_each_subscription_gets_what_it_asked_for(connect, serve, version):
         left = [each["params"]["uri"] for each in server.received if each["method"] == "resources/unsubscribe"]
         assert left == ["x://b", "x://a"]
     else:
-        eventually(lambda: not server.listeners)
+        eventually(lambda: not has_subscribers(server))
 
 
 def test_iteration_ends_when_the_client_closes(connect, runtime, script):

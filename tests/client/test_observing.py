@@ -91,7 +91,8 @@ def test_spans_and_traceparent(runtime, version):
         runtime.stop()
         print(json.dumps([before, after, [json.loads(span.to_json()) for span in exporter.get_finished_spans()]]))
     """
-    before, after, (inner, outer, failed) = run(program, runtime.name, version)
+    before, after, spans = run(program, runtime.name, version)
+    inner, outer, failed = (each for each in spans if each["kind"] != "SpanKind.SERVER")
     assert before == "none"
     assert after.split("-")[1:3] == [inner["context"]["trace_id"][2:], inner["context"]["span_id"][2:]]
     assert (inner["name"], inner["kind"]) == ("tools/call parent", "SpanKind.CLIENT")

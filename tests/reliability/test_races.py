@@ -12,11 +12,11 @@ from contextlib import suppress
 
 import pytest
 import trio
-from mcpdial.testing.local import InProcess
 
 from mcpdial import AsyncClient, AsyncHub, Client, McpError, RequestTimeoutError, TransportError
+from mcpdial.server.local import InProcess
 from mcpdial.testing import Server
-from tests.support import LEGACY, eventually
+from tests.support import LEGACY, eventually, has_subscribers
 from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 from tests.support.processes import faulty_server, is_alive
 
@@ -43,7 +43,7 @@ def test_the_end_of_the_loop_lets_a_close_finish(scripted, end):
     legacy, closed = scripted("json", LEGACY), []
     for count in range(12):
         asyncio.run(main(legacy.target, count))
-        asyncio.run(main(Slow(Server()), count))
+        asyncio.run(main(Slow(Server()._host.running), count))
     assert len(closed) == 12
     legacy.wait_for("DELETE", 12)
 
@@ -148,7 +148,7 @@ def test_a_cancellation_that_strikes_after_the_engine_has_subscribed():
         async with AsyncClient(server) as client:
             events = client.listen(tools=True)
             await cancelled_once_the_engine_is_done(events.__aenter__, lambda: events._listener.agreed)
-            eventually(lambda: not server.listeners)
+            eventually(lambda: not has_subscribers(server))
 
     server = Server()
     trio.run(main)
@@ -166,7 +166,7 @@ def test_ctrl_c_while_leaving_a_subscription():
         with pytest.raises(KeyboardInterrupt), client.listen(tools=True):
             client._engine_loop.call_soon(hold_up_the_engine)
         is_interrupted.set()
-        eventually(lambda: not server.listeners)
+        eventually(lambda: not has_subscribers(server))
 
 
 def test_a_call_that_fails_between_rounds_may_have_run(scripted):

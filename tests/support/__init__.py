@@ -29,3 +29,7 @@ def eventually(condition, seconds=10):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def has_subscribers(server):
+    return any(engine.streams for engine in server._host.engines)

@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import sys
+import warnings
 from contextlib import suppress
 from importlib import import_module
 
@@ -68,6 +69,7 @@ def main() -> None:
     try:
         sys.exit(_run(sys.argv[1:]))
     except KeyboardInterrupt:
+        warnings.filterwarnings("ignore", "coroutine .* was never awaited")  # it may come between making and running
         with suppress(OSError):
             status()
         sys.exit(INTERRUPTED)

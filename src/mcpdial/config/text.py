@@ -9,6 +9,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+from .._files import when_free
 from .._logs import logger
 from ..errors import ConfigError
 
@@ -27,7 +28,7 @@ _COMMENT = r"//[^\r\n]*|/\*.*?\*/"
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        with path.open("rb") as file:
+        with when_free(path.open, "rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None

@@ -23,6 +23,7 @@ class Server(server.Server):
         defaults: dict[str, Any] = {
             "declares": ["tools", "resources", "prompts", "completions", "logging"],
             "replay": True,
+            "secret": "the same for every test server",  # so that one can finish the call that another began
             "objects_only": True,
             "limits": Limits(shutdown_time=0.5, message_size=256 << 20),
             "on_crash": _show_to_caller,

@@ -139,7 +139,7 @@ class StdioChannel(Channel):
             self._overlong = self._loop.call_later(OVERLONG_WAIT, self.lose, self.too_large(), FailureKind.EXITED)
 
     def _widen_stdout(self) -> None:
-        """The server then writes while the client reads. Done only on need, as a user's pipes share a quota."""
+        """It halves the time of a large result. Done only on need, as a user's pipes share a quota."""
         self._is_widened = True
         if sys.platform == "linux" and self._tree is not None and self._tree.popen.stdout is not None:
             import fcntl

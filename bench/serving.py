@@ -1,0 +1,57 @@
+"""Prints the CPU time that a server spends on a call, beside the official SDK's: python -m bench.serving"""
+
+import asyncio
+import statistics
+from contextlib import AsyncExitStack
+from time import perf_counter
+
+from mcpdial import AsyncClient, Stdio
+from tests.interop.servers import listening
+from tests.support import LEGACY, STATELESS, free_port
+
+from .measure import HERE, PYTHONS
+
+ROUNDS, SECONDS = 7, 0.3
+FRAMEWORKS = ("mcpdial", "mcp")
+TEXT = 'She said, "the café is shut."\n\tSo we left.\n' * 5000
+# Each has its tool, its arguments, and the check of its result.
+CALLS = {
+    "Small call": ("double", {"n": 21}, lambda result: result.text == "42"),
+    "Small call, plain function": ("double_in_thread", {"n": 21}, lambda result: result.text == "42"),
+    "1,000 rows out": ("table", {"size": 1000}, lambda result: len(result.structured_content["rows"]) == 1000),
+    "200 kB of text in and out": ("echo", {"text": TEXT}, lambda result: result.text == TEXT),
+}
+
+
+async def microseconds(client, tool, arguments, check):
+    before, deadline, count = float((await client.call_tool("cpu_seconds")).text), perf_counter() + SECONDS, 0
+    while perf_counter() < deadline:
+        assert check(await client.call_tool(tool, arguments))
+        count += 1
+    return (float((await client.call_tool("cpu_seconds")).text) - before) / count * 1e6
+
+
+async def connect(stack, framework, transport, version):
+    command = [PYTHONS[framework], str(HERE / "tools.py"), framework]
+    target = Stdio(*command)
+    if transport == "HTTP":
+        stack.enter_context(listening([*command, str(port := free_port())], port))
+        target = f"http://127.0.0.1:{port}/mcp"
+    return await stack.enter_async_context(AsyncClient(target, protocol_version=version))
+
+
+async def main():
+    print("| The server's CPU for a call | mcpdial | mcp | Against mcp |\n| --- | --- | --- | --- |")
+    for transport in ("stdio", "HTTP"):
+        for version, titles in ((STATELESS, list(CALLS)), (LEGACY, ["Small call"])):
+            async with AsyncExitStack() as stack:
+                clients = [await connect(stack, each, transport, version) for each in FRAMEWORKS]
+                for title in titles:
+                    rounds = [[await microseconds(each, *CALLS[title]) for each in clients] for _ in range(ROUNDS + 1)]
+                    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))  # the first warms up
+                    name = f"{title}, {transport}{', legacy' if version == LEGACY else ''}"
+                    print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {theirs / ours:.1f}x |", flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(main())
