@@ -3,8 +3,8 @@
 The Python blocks of a page run in order, in one namespace, with the demo server in place of example.com. A comment
 after a `print` is what it must print. A module in tests/docs_setup, named after the page, may supply more servers.
 
-A block whose first line is a comment with a file's name is saved as that file instead. Under docs/server/, every command
-of a console block runs beside those files, and one that ends with `&` is a server that stays until the page is done.
+A block whose first line is a comment with a file's name is saved as that file instead. Under docs/server/, every
+command of a console block runs beside those files, and one that ends with `&` serves until the page is done.
 """
 
 import ast
@@ -154,7 +154,8 @@ def test_every_setting_and_limit_of_a_server_is_in_its_table():
 def test_links_lead_somewhere():
     for page in PAGES:
         for link, heading in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-            assert (target := page.parent / link if link else page).exists(), f"{page.name}: {link}"
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name}: {link}"
             if heading:
                 headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
                 anchors = [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
