@@ -28,7 +28,7 @@ _COMMENT = r"//[^\r\n]*|/\*.*?\*/"
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
     try:
-        with when_free(path.open, "rb") as file:
+        with when_free(lambda: path.open("rb")) as file:
             data = file.read(limit + 1)
     except OSError as error:
         raise ConfigError(f"{path} cannot be read: {error.strerror}.") from None

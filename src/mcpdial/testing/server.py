@@ -25,11 +25,15 @@ class Server(server.Server):
             "replay": True,
             "secret": "the same for every test server",  # so that one can finish the call that another began
             "objects_only": True,
-            "limits": Limits(shutdown_time=0.5, message_size=256 << 20),
+            "limits": Limits(shutdown_time=0.5, message_size=256 << 20, threads=1000, threads_per_caller=1000),
             "on_crash": _show_to_caller,
-            "on_message": self.received.append if records else None,
+            "on_message": self._record if records else None,
         }
         super().__init__(name, version, **defaults | options)
+
+    def _record(self, message: Any) -> None:
+        if self.records:
+            self.received.append(message)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
         if self.records and scope["type"] == "http":
