@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from .._wire.codec import Json, decode, encode
 from ..errors import ConfigError
 from ..schemas import Validator
+from ..schemas.inlining import without_null
 from .shapes import shape_of
 
 
@@ -41,20 +42,21 @@ def from_type(into: Any) -> Form:
         shape = shape_of(into)
     except TypeError as error:
         raise ConfigError(f"{into!r} cannot be a form: {error}.") from None
-    if shape.schema.get("type") != "object":
+    if "properties" not in shape.schema:
         schema = {"type": "object", "properties": {"value": _field("value", shape.schema)}, "required": ["value"]}
         return Form(schema, lambda content: shape.read(content.get("value")))
-    fields = {name: _field(name, each) for name, each in shape.schema.get("properties", {}).items()}
-    return Form({"type": "object", "properties": fields, "required": shape.schema.get("required", [])}, shape.read)
+    properties, required = shape.schema["properties"], shape.schema.get("required", [])
+    # A form has no null, so a field that may be None may be left out.
+    nulls = dict.fromkeys(name for name in required if {"type": "null"} in properties[name].get("anyOf", ()))
+    fields = {name: _field(name, each) for name, each in properties.items()}
+    schema = {"type": "object", "properties": fields, "required": [name for name in required if name not in nulls]}
+    return Form(schema, lambda content: shape.read(nulls | content))
 
 
 def _field(name: str, schema: Json) -> Json:
-    """A form has no null: a field that may be None may be left out."""
-    field = {key: value for key, value in schema.items() if value is not None}
-    if len(choices := [each for each in field.get("anyOf", ()) if each.get("type") != "null"]) == 1:
-        del field["anyOf"]
-        field = choices[0] | field
-    is_choice = field.get("type") == "array" and field["items"].get("type") == "string" and "enum" in field["items"]
+    field = without_null(schema)
+    items = field.get("items") or {}
+    is_choice = items.get("type") == "string" and "enum" in items
     if field.get("type") not in ("string", "number", "integer", "boolean") and not is_choice:
         raise ConfigError(
             f"The field {name!r} cannot be in a form, which has only text, numbers, booleans and choices."

@@ -6,13 +6,15 @@ msgspec does the work, or Pydantic where the annotation has any of its types or 
 import dataclasses
 import os
 from abc import ABC, abstractmethod
-from contextlib import suppress
+from collections.abc import Callable, Collection
+from datetime import datetime
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
-from .._wire.codec import Json, dump, encode, refuse_nan
+from .._wire.codec import Json, decode, dump, encode, refuse_nan
+from ..schemas.coercion import coerce
 from ..schemas.inlining import inline
 
 
@@ -32,51 +34,103 @@ class Shape(ABC):
 
 def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
     """Raises TypeError if the annotation has no JSON form."""
-    described = [each for each in get_args(hint)[1:] if isinstance(each, str)] if get_origin(hint) is Annotated else []
-    shape = _shape_of(hint, is_output)
-    if described:
-        shape.schema["description"] = described[-1]
+    parts = _parts(hint, {}).values()
+    # Each library would pass over a constraint of the other's, and so never check it.
+    if not any(map(_is_pydantic, parts)):
+        shape = _plain_shape(Any if hint is object else hint, parts, is_output)
+    elif any(isinstance(each, msgspec.Meta) for each in parts):
+        raise TypeError("it mixes msgspec.Meta with Pydantic. Use Pydantic's Field instead")
+    else:
+        shape = _PydanticShape(hint, is_output)
+    _describe(shape.schema, hint, is_output)
     return shape
 
 
-def _shape_of(hint: Any, is_output: bool) -> Shape:
-    if _needs_pydantic(hint, set()):
-        return _PydanticShape(hint, is_output)
+def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
     try:
-        return _MsgspecShape(hint)
+        return _MsgspecShape(hint, parts, is_output)
     except TypeError:
-        if get_origin(hint) not in (Union, UnionType):
-            raise
-    return _UnionShape([_shape_of(each, is_output) for each in get_args(hint)])
+        origin, inner = get_origin(hint), get_args(hint)
+        if origin in (Union, UnionType):
+            return _UnionShape([shape_of(each, is_output=is_output) for each in inner])
+        if origin is list:
+            return _ListShape(shape_of(inner[0], is_output=is_output))
+        if origin is Annotated and not any(isinstance(each, msgspec.Meta) for each in inner):
+            return shape_of(inner[0], is_output=is_output)
+        raise
 
 
-def _needs_pydantic(hint: Any, seen: set[int]) -> bool:
-    """msgspec would pass over a constraint that is not its own, and so never check it."""
-    if id(hint) in seen:
-        return False
-    seen.add(id(hint))
-    kinds = getattr(hint, "__mro__", None) or type(hint).__mro__
-    if any(kind.__module__.startswith(("pydantic", "annotated_types")) for kind in kinds):
-        return True
-    parts = list(get_args(hint)) or [getattr(hint, name, None) for name in ("__value__", "__supertype__")]
-    if isinstance(hint, type) and (dataclasses.is_dataclass(hint) or issubclass(hint, dict | tuple | msgspec.Struct)):
-        parts += get_type_hints(hint, include_extras=True).values()
-    return any(_needs_pydantic(part, seen) for part in parts if part is not None)
+def alternatives(hint: Any) -> list[Any]:
+    """The types of a union, or the one type, without `Annotated`."""
+    if get_origin(hint) is Annotated:
+        return alternatives(get_args(hint)[0])
+    if get_origin(hint) in (Union, UnionType):
+        return [each for choice in get_args(hint) for each in alternatives(choice)]
+    return [hint]
+
+
+def _parts(hint: Any, found: dict[int, Any]) -> dict[int, Any]:
+    """Adds the types and constraints that an annotation is made of. They go by id, since not all have a hash."""
+    if hint is not None and id(hint) not in found:
+        found[id(hint)] = hint
+        behind = [getattr(hint, name, None) for name in ("__value__", "__supertype__")]  # an alias, a NewType
+        for part in [*get_args(hint), get_origin(hint), *behind, *_fields(hint).values()]:
+            _parts(part, found)
+    return found
+
+
+def _fields(hint: Any) -> dict[str, Any]:
+    if not isinstance(hint, type) or _is_pydantic(hint):
+        return {}
+    has_fields = dataclasses.is_dataclass(hint) or issubclass(hint, dict | tuple | msgspec.Struct)
+    return get_type_hints(hint, include_extras=True) if has_fields else {}
+
+
+def _is_pydantic(part: Any) -> bool:
+    if isinstance(part, type) and dataclasses.is_dataclass(part):
+        return hasattr(part, "__pydantic_validator__") or any(
+            _is_pydantic(each.default) for each in dataclasses.fields(part)
+        )
+    kinds = getattr(part, "__mro__", None) or type(part).__mro__
+    return any(kind.__module__.startswith(("pydantic", "annotated_types")) for kind in kinds)
+
+
+def _describe(schema: Json, hint: Any, is_output: bool) -> None:
+    """Add what the libraries leave out: a description that is plain text in `Annotated`, and a datetime's format."""
+    for each in [*(get_args(hint) if get_origin(hint) in (Union, UnionType) else ()), hint]:
+        for text in get_args(each)[1:] if get_origin(each) is Annotated else ():
+            if isinstance(text, str):
+                schema["description"] = text
+    # The format asks for a time zone, which a result may lack.
+    if not is_output and [each for each in alternatives(hint) if each is not type(None)] == [datetime]:
+        schema.get("anyOf", [schema])[0].setdefault("format", "date-time")
 
 
 class _MsgspecShape(Shape):
     """Any type that msgspec knows, and paths."""
 
-    def __init__(self, hint: Any) -> None:
+    def __init__(self, hint: Any, parts: Collection[Any], is_output: bool) -> None:
         self._hint = hint
         self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_path)
-        self.schema = inline(msgspec.json.schema(hint, schema_hook=_schema_of_path), keeps_titles=False)
+        schema = msgspec.json.schema(hint, schema_hook=_schema_of_path)
+        for part in parts:
+            properties = schema.get("$defs", {}).get(getattr(part, "__name__", None), {}).get("properties", {})
+            for name, field in _fields(part).items():
+                _describe(properties.get(name, {}), field, is_output)
+            for name, field in getattr(part, "__dataclass_fields__", {}).items() if not is_output else ():
+                if not field.init and "default" in properties.get(name, ()):  # not a caller's to set
+                    del properties[name]
+        self.schema = inline(schema, closes=not is_output, keeps_titles=False)
+        self._names_members = b'"properties"' in dump(self.schema)
 
     def read(self, value: Any) -> Any:
         return msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_path)
 
     def write(self, value: Any) -> bytes:
-        self._decoder.decode(frame := encode(value))  # encoding alone checks nothing
+        frame = encode(value)
+        if self._names_members:  # a subclass or a dict may have more, such as a password
+            frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
+        self._decoder.decode(frame)  # encoding alone checks nothing
         return frame
 
 
@@ -93,28 +147,47 @@ def _read_path(kind: Any, value: Any) -> Any:
 
 
 class _UnionShape(Shape):
-    """A union that msgspec cannot tell apart by itself, such as two dataclasses. The first choice that fits wins."""
+    """A union that msgspec refuses, as of two dataclasses. Of those that fit, the one that loses least wins."""
 
     def __init__(self, choices: list[Shape]) -> None:
         self._choices = choices
-        self.schema = {"anyOf": [each.schema for each in choices]}
+        self.schema = {"anyOf": [dict(each.schema) for each in choices]}
         hoist_definitions(self.schema, self.schema["anyOf"])
 
     def read(self, value: Any) -> Any:
-        # One that has all of an object's members goes before one that would drop some.
-        def loses(choice: Shape) -> bool:
-            return isinstance(value, dict) and not value.keys() <= choice.schema.get("properties", value).keys()
-
-        for choice in sorted(self._choices, key=loses):
-            with suppress(ValueError):
-                return choice.read(value)
-        raise ValueError("it fits none of the alternatives")
+        return self._first(lambda choice: choice.read(value), value)
 
     def write(self, value: Any) -> bytes:
-        for choice in self._choices:
-            with suppress(ValueError):
-                return choice.write(value)
-        raise ValueError("it fits none of the alternatives")
+        return self._first(lambda choice: choice.write(value), decode(encode(value)))  # type: ignore[no-any-return]
+
+    def _first(self, attempt: Callable[[Shape], Any], data: Any) -> Any:
+        def lost(choice: Shape) -> int:
+            return len(data.keys() - choice.schema.get("properties", data).keys()) if isinstance(data, dict) else 0
+
+        faults = []
+        for choice in sorted(self._choices, key=lost):
+            try:
+                if lost(choice) and choice.schema.get("additionalProperties") is False:
+                    raise ValueError(f"one has only {', '.join(choice.schema['properties'])}")
+                return attempt(choice)
+            except ValueError as error:
+                faults.append(str(error))
+        raise ValueError(f"it fits none of the alternatives ({'; '.join(faults)})")
+
+
+class _ListShape(Shape):
+    """A list of such a union."""
+
+    def __init__(self, item: Shape) -> None:
+        self._item = item
+        self.schema = {"type": "array", "items": dict(item.schema)}
+        hoist_definitions(self.schema, [self.schema["items"]])
+
+    def read(self, value: Any) -> Any:
+        return list(map(self._item.read, msgspec.convert(value, list)))
+
+    def write(self, value: Any) -> bytes:
+        return b"[%b]" % b",".join(map(self._item.write, msgspec.convert(value, list)))
 
 
 class _PydanticShape(Shape):
@@ -126,9 +199,10 @@ class _PydanticShape(Shape):
         self._error = pydantic.ValidationError
         try:
             self._adapter = pydantic.TypeAdapter(hint)
-            self.schema = inline(self._adapter.json_schema(mode="serialization" if is_output else "validation"))
+            schema = self._adapter.json_schema(mode="serialization" if is_output else "validation")
         except pydantic.PydanticUserError as error:
-            raise TypeError(error.message) from None
+            raise TypeError(error.message.rstrip(".")) from None
+        self.schema = inline(schema, closes=not is_output)
 
     def read(self, value: Any) -> Any:
         try:

@@ -10,6 +10,7 @@ from queue import SimpleQueue
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
+from .errors import ToolFailure
 from .limits import Limits
 
 Jobs: TypeAlias = SimpleQueue[Callable[[], None] | None]
@@ -33,7 +34,7 @@ class ThreadPool:
         """With the context variables of the present task. One caller cannot take all of the threads."""
         if on_main and self._main_jobs is None:
             if threading.current_thread() is not threading.main_thread():
-                raise RuntimeError("A function asks for the main thread, which only Server.run() can give it here.")
+                raise ToolFailure("It needs the main thread. Serve it with Server.run(), or on that thread's loop.")
             return function()
         if (turns := self._turns.get(caller)) is None:
             turns = self._turns[caller] = asyncio.Semaphore(self._limits.threads_per_caller)
@@ -43,8 +44,12 @@ class ThreadPool:
         self._busy += jobs is self._jobs
         jobs.put(partial(self._work, contextvars.copy_context(), function, outcome, turns, jobs is self._jobs))
         if self._threads < min(self._busy, self._limits.threads):
+            try:
+                threading.Thread(target=self._serve, name="mcpdial-function", daemon=True).start()
+            except RuntimeError:  # the system has no more, and a call that has failed must not run later
+                outcome.cancel()
+                raise
             self._threads += 1
-            threading.Thread(target=self._serve, name="mcpdial-function", daemon=True).start()
         result, error = await outcome
         if error is not None:
             raise error

@@ -4,16 +4,18 @@ import asyncio
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from difflib import get_close_matches
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeAlias
 
 from ..._wire import headers, methods, names
-from ..._wire.codec import Json, decode, encode
+from ..._wire.codec import Json, decode, encode, plain
 from ..._wire.methods import Method
 from ..._wire.templates import UriTemplate
 from ...errors import ConfigError, printable
 from ...schemas import Validator
-from ...schemas.coercion import allows_string, from_text
+from ...schemas.coercion import coerce
 from ...types import Prompt, Resource, ResourceTemplate, Tool
 from ..context import Context
 from ..errors import RpcError, ToolFailure, invalid_params, report_crash
@@ -26,6 +28,7 @@ from .signature import Signature
 RunOn: TypeAlias = Literal["pool", "main", "loop"]
 Completer: TypeAlias = Callable[..., Any] | Iterable[str]
 MAX_COMPLETIONS = 100
+_OPTIONS = ("timeout", "replay", "run_on", "complete", "ttl_ms", "cache_scope")
 
 
 class Function:
@@ -67,7 +70,7 @@ class Function:
         call: Call | None,
     ) -> Json:
         seconds, has_returned = self._timeout or services.limits.call_time, False
-        limit = asyncio.timeout(min(seconds, 1e9))
+        limit, task = asyncio.timeout(min(seconds, 1e9)), asyncio.current_task()
         try:
             async with limit:
                 if call is not None:
@@ -84,22 +87,22 @@ class Function:
             has_returned = True
             return to_result(value)
         except BaseException as error:
+            # A function may raise these by itself, and then they are crashes too.
+            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+                raise
+            if isinstance(error, GeneratorExit) and not (
+                asyncio._get_running_loop() and asyncio.current_task() is task
+            ):
+                raise
             raise self._told(error, limit, seconds, services) from None
         finally:
             if call is not None:
                 call.end(is_cancelled=not has_returned)
 
     def _told(self, error: BaseException, limit: asyncio.Timeout, seconds: float, services: Services) -> BaseException:
-        task = asyncio.current_task()
-        if isinstance(error, GeneratorExit) or (
-            isinstance(error, asyncio.CancelledError) and task and task.cancelling()
-        ):
-            return error
         if limit.expired():
             return ToolFailure(f"It took more than {seconds:g} s and was given up. It may have done part of its work.")
-        while isinstance(error, BaseExceptionGroup) and all(
-            isinstance(e, ToolFailure | RpcError) for e in error.exceptions
-        ):
+        while isinstance(error, BaseExceptionGroup) and error.split((ToolFailure, RpcError))[1] is None:
             error = error.exceptions[0]  # from a TaskGroup
         if isinstance(error, ToolFailure | RpcError):
             return error
@@ -118,7 +121,8 @@ class Entry(ABC):
         self.function = function
         self.signature = signature = function.signature
         description = {"description": signature.description} if signature.description else {}
-        self.definition: Json = {"name": name or signature.name} | description | decode(encode(members))
+        given = {key: each for key, each in members.items() if each is not None}
+        self.definition: Json = {"name": name or signature.name} | description | decode(encode(given))
         self.completers: dict[str, Function | list[str]] = dict(completers or {})
         for argument in self.completers.keys() - signature.parameters.keys():
             raise ConfigError(f"complete names {argument!r}, which is not a parameter of {signature.name}.")
@@ -131,11 +135,17 @@ class Entry(ABC):
             kind.from_dict(self.definition)
         except ValueError as error:
             raise ConfigError(f"The definition of {self.signature.name} is malformed: {error}") from None
-        for member in self.definition:
+        # Any other member is sent as it is, so a slip would pass unseen.
+        known = [field.key for field in kind._fields.values()]
+        for member in self.definition.keys() - known:
+            near = get_close_matches(member, [*known, *_OPTIONS], 1, 0.8)
+            if near or "_" in member[1:] or member.endswith("Hint"):
+                advice = f" Did you mean {near[0]!r}?" if near and near != [member] else ""
+                advice = " It belongs in annotations." if member.endswith("Hint") else advice
+                raise ConfigError(f"{member!r} is not an option of a {self.kind}.{advice}")
+        for member in self.definition.get("annotations", ()):
             if "_" in member[1:]:
-                raise ConfigError(
-                    f"{member!r} is no option, and a definition's members have wire names, as mimeType does."
-                )
+                raise ConfigError(f"The annotation {member!r} needs its wire name, such as readOnlyHint.")
 
     def listed(self, request: Request) -> Json:
         return self.definition
@@ -163,12 +173,16 @@ class Entry(ABC):
 
 def _choices(schema: Json) -> list[str]:
     listed = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
-    own = [each if isinstance(each, str) else encode(each).decode() for each in listed if each is not None]
+    own = [_as_text(each) for each in listed if each is not None]
     return own + [each for branch in schema.get("anyOf", ()) for each in _choices(branch)]
 
 
-def _completion(found: Iterable[Any]) -> Json:
-    values = list(map(str, found or ()))
+def _as_text(value: Any) -> str:
+    return data if isinstance(data := plain(value), str) else encode(data).decode()
+
+
+def _completion(found: Iterable[Any] | None) -> Json:
+    values = [found] if isinstance(found, str) else list(map(_as_text, found or ()))
     return {
         "completion": {
             "values": values[:MAX_COMPLETIONS],
@@ -216,24 +230,24 @@ class ToolEntry(Entry):
         return self.definition if request.is_stateless else self._legacy_definition
 
     async def answer(self, request: Request, services: Services) -> Json:
-        arguments, is_legacy = _arguments(request), not request.is_stateless
-        if self._mirrors and request.headers and not is_legacy:
+        arguments = _arguments(request)
+        if self._mirrors and request.headers and request.is_stateless:
             self._check_headers(request, arguments)
         try:
             try:
                 named = self.signature.read(arguments if self._validator is None else self._validated(arguments))
             except ValueError as error:
                 raise ToolFailure(str(error)) from None
-            return await self.function.run(named, request, services, partial(self._output.result, is_legacy=is_legacy))
+            return await self.function.run(named, request, services, partial(self._output.result, request=request))
         except ToolFailure as failure:
             return {"content": [results.text_block(str(failure) or "The tool failed.")], "isError": True}
 
     def _validated(self, arguments: Json) -> Json:
-        properties = self.definition["inputSchema"].get("properties", {})
-        arguments = {
-            name: from_text(value) if isinstance(value, str) and not allows_string(properties.get(name)) else value
-            for name, value in arguments.items()
-        }
+        schema = self.definition["inputSchema"]
+        try:
+            arguments = dict(coerce(arguments, schema, schema))
+        except ValueError as error:
+            raise ValueError(f"Invalid arguments: {error}") from None
         if self._validator is not None and (faults := self._validator.faults(arguments, 10)):
             raise ValueError(printable(f"Invalid arguments: {'; '.join(map(str, faults))}"))
         return arguments
@@ -254,7 +268,9 @@ class ResourceEntry(Entry):
         self, function: Function, uri: str, name: str | None, members: Json, completers: Mapping[str, Any], hints: Json
     ) -> None:
         super().__init__(function, name, members, completers)
-        self._hints = hints
+        self._hints, self._shape = hints, None
+        with suppress(NameError):  # an annotation that only a type checker can resolve
+            self._shape = results.resource_shape(self.signature.returned)
         try:
             self.template = UriTemplate(uri)
         except (TypeError, ValueError) as error:
@@ -280,12 +296,14 @@ class ResourceEntry(Entry):
         def to_result(value: Any) -> Json:
             if value is None:
                 raise no_such_resource(request)
-            return results.resource_result(value, uri, self.definition.get("mimeType"))
+            return results.resource_result(value, self._shape, uri, self.definition.get("mimeType"))
 
         result = await self.function.run(self._read(self.template.match(uri) or {}), request, services, to_result)
         # What took an answer is no good to another call.
-        hints = {"ttlMs": 0, "cacheScope": "private"} if "requestState" in request.params else self._hints
-        return hints | result if request.is_stateless and "resultType" not in result else result
+        took_answer = "requestState" in request.params or "inputResponses" in request.params
+        if not request.is_stateless or "resultType" in result:
+            return result
+        return result | {"ttlMs": 0, "cacheScope": "private"} if took_answer else self._hints | result
 
 
 def no_such_resource(request: Request) -> RpcError:
@@ -306,7 +324,11 @@ class PromptEntry(Entry):
             for name, each in self.signature.parameters.items()
         ]
         self.definition.setdefault("arguments", arguments)
+        self._skippable = {name for name, each in self.signature.parameters.items() if not each.is_required}
         self._check_definition(Prompt)
 
     async def answer(self, request: Request, services: Services) -> Json:
-        return await self.function.run(self._read(_arguments(request)), request, services, results.prompt_result)
+        # Hosts send "" for a field that the user has left empty.
+        given = {name: each for name, each in _arguments(request).items() if each != "" or name not in self._skippable}
+        to_result = partial(results.prompt_result, version=request.protocol_version)
+        return await self.function.run(self._read(given), request, services, to_result)

@@ -3,10 +3,11 @@
 import base64
 import mimetypes
 import os
-from collections.abc import Mapping
+from collections.abc import Awaitable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from types import NoneType, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from types import NoneType
+from typing import Any, Never, NoReturn, get_args, get_origin
 
 from ..._wire.codec import Json, decode, encode
 from ...errors import ConfigError
@@ -21,7 +22,10 @@ from ...types import (
     ResourceContents,
     Value,
 )
-from ..shapes import hoist_definitions, shape_of
+from ..request import Request
+from ..shapes import Shape, alternatives, hoist_definitions, shape_of
+
+_SAY_WHAT_BYTES_ARE = "say what bytes are, with image(), audio() or an EmbeddedResource"
 
 
 def image(source: bytes | str | os.PathLike[str], mime_type: str | None = None) -> ImageContent:
@@ -56,21 +60,39 @@ def _is_block(value: Any) -> bool:
 
 
 def _block(value: Any) -> Json:
+    if value is None:
+        raise ValueError("it returned None, where text or a block belongs")
+    if isinstance(value, bytes | bytearray):
+        raise ValueError(f"it returned bytes: {_SAY_WHAT_BYTES_ARE}")
     return decode(encode(value)) if _is_block(value) else text_block(_text(value))
 
 
 def _is_content(hint: Any) -> bool:
     """Whether an annotation allows content blocks, or says too little for a schema."""
-    if isinstance(hint, type) and issubclass(hint, Value):
-        return True
-    parts = get_args(hint)[:1] if get_origin(hint) is Annotated else get_args(hint)
-    return any(_is_content(each) for each in parts if each not in (Any, object)) or hint in (Any, object, bytes)
+    if get_origin(hint) in (list, tuple, Sequence) or hint in (list, tuple, Sequence):
+        return any(_is_content(each) for item in get_args(hint) or [Any] for each in alternatives(item))
+    return hint in (Any, object) or (isinstance(hint, type) and issubclass(hint, Value))
 
 
-def _is_text(hint: Any) -> bool:
-    return all(
-        each in (str, NoneType) for each in (get_args(hint) if get_origin(hint) in (Union, UnionType) else [hint])
-    )
+def _classes(hint: Any) -> Any:
+    """What a value must be an instance of, for an annotation that gives no schema."""
+    if hint in (str, NoneType) or (isinstance(hint, type) and issubclass(hint, Value)):
+        return hint
+    return (list, tuple) if (get_origin(hint) or hint) in (list, tuple, Sequence) else object
+
+
+def _awaited(hint: Any) -> Any:
+    if hint in (NoReturn, Never):
+        return NoneType
+    return get_args(hint)[-1] if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint) else hint
+
+
+def _data_shape(hint: Any) -> Shape | None:
+    """None if the annotation is of text, bytes or content."""
+    choices = alternatives(hint)
+    if all(each in (str, NoneType) for each in choices) or any(each is bytes or _is_content(each) for each in choices):
+        return None
+    return shape_of(hint, is_output=True)
 
 
 class ToolOutput:
@@ -80,36 +102,56 @@ class ToolOutput:
     """
 
     def __init__(self, hint: Any, own_schema: Json | None, *, objects_only: bool) -> None:
-        self._texts = (get_args(hint) or (hint,)) if _is_text(hint) else None
-        self._shape = None if self._texts or _is_content(hint) else shape_of(hint, is_output=True)
+        choices = alternatives(hint := _awaited(hint))
+        if bytes in choices:
+            raise TypeError(_SAY_WHAT_BYTES_ARE)
+        self._shape = _data_shape(hint)
+        self._classes = object if self._shape else tuple(map(_classes, choices))
+        items = [item for each in choices for inner in get_args(each) for item in alternatives(inner)]
+        self._lists_blocks = any(isinstance(each, type) and issubclass(each, Value) for each in items)
         self._validator = None if own_schema is None else Validator(own_schema)
         self._objects_only = objects_only
         schema = self._shape.schema if self._shape and own_schema is None else own_schema
-        self._is_wrapped = schema is not None and schema.get("type") != "object"
-        self.schema = self.legacy_schema = None if self._is_wrapped and objects_only else schema
+        self.schema = self.legacy_schema = (
+            None if objects_only and schema and schema.get("type") != "object" else schema
+        )
+        self._is_wrapped = self.schema is not None and self.schema.get("type") != "object"
         if self.schema is not None and self._is_wrapped:  # before 2026-07-28, structured content is an object
             inner = dict(self.schema)
             self.legacy_schema = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
             hoist_definitions(self.legacy_schema, [inner])
 
-    def result(self, value: Any, *, is_legacy: bool) -> Json:
+    def result(self, value: Any, request: Request) -> Json:
         """Raises ValueError if the value does not fit."""
+        if request.is_stateless:
+            return self._result(value, is_legacy=False)
+        result = self._result(value, is_legacy=True)
+        return result | {"content": [_for_version(each, request.protocol_version) for each in result["content"]]}
+
+    def _result(self, value: Any, *, is_legacy: bool) -> Json:
         if isinstance(value, CallToolResult):
             result: Json = {"content": []} | decode(encode(value))
-            if self.schema is None or result.get("isError"):
+            data = result.get("structuredContent")
+            if self.schema is not None and not result.get("isError"):
+                self._write(data)
+            elif data is None:
                 return result
-            self._write(data := result.get("structuredContent"))
-            return result | {"structuredContent": {"result": data} if is_legacy and self._is_wrapped else data}
-        if self._texts is not None and not isinstance(value, self._texts):
-            raise ValueError(f"it returned a {type(value).__name__}, which its annotation does not allow")
+            return result | self._structured(data, is_legacy)
+        if not isinstance(value, self._classes):
+            raise ValueError(f"its annotation does not allow the {type(value).__name__} that it returned")
         if self._shape is None and self._validator is None and (content := _content(value)) is not None:
             return {"content": content}
         data = decode(frame := self._write(value))
+        if self.schema is None and (data is None or (self._lists_blocks and data == [])):
+            return {"content": []}
         content = [text_block(data if isinstance(data, str) else frame.decode())]
-        is_wrapped = self._is_wrapped if self.schema is not None else not isinstance(data, dict)
-        if is_wrapped and self._objects_only:
+        if self._objects_only and not isinstance(data, dict):
             return {"content": content}
-        return {"content": content, "structuredContent": {"result": data} if is_legacy and is_wrapped else data}
+        return {"content": content} | self._structured(data, is_legacy)
+
+    def _structured(self, data: Any, is_legacy: bool) -> Json:
+        is_wrapped = is_legacy and (self._is_wrapped or not isinstance(data, dict))
+        return {"structuredContent": {"result": data} if is_wrapped else data}
 
     def _write(self, value: Any) -> bytes:
         frame = encode(value) if self._shape is None else self._shape.write(value)
@@ -122,38 +164,70 @@ def _content(value: Any) -> list[Json] | None:
     """The blocks that a value is, or None if it is data."""
     if value is None:
         return []
-    if isinstance(value, str) or _is_block(value):
+    if isinstance(value, str | bytes | bytearray) or _is_block(value):
         return [_block(value)]
-    if isinstance(value, bytes):
-        raise ValueError("it returned bytes. Say what they are, with image(), audio() or an EmbeddedResource")
     return list(map(_block, value)) if isinstance(value, list | tuple) and any(map(_is_block, value)) else None
 
 
-def resource_result(value: Any, uri: str, mime_type: str | None) -> Json:
+def _for_version(block: Json, version: str) -> Json:
+    """A client refuses a whole result for one block that its version does not have."""
+    if block.get("type") == "resource_link" and version < "2025-06-18":
+        return text_block(_text(block))
+    if block.get("type") == "audio" and version < "2025-03-26":
+        resource = {"uri": "audio:inline", "mimeType": block.get("mimeType"), "blob": block.get("data")}
+        return {"type": "resource", "resource": resource}
+    return block
+
+
+def resource_shape(hint: Any) -> Shape | None:
+    """A resource declares no schema, so an annotation that has none is only left unchecked."""
+    with suppress(TypeError):
+        return _data_shape(_awaited(hint))
+    return None
+
+
+def resource_result(value: Any, shape: Shape | None, uri: str, mime_type: str | None) -> Json:
     if isinstance(value, ReadResourceResult):
-        return decode(encode(value))  # type: ignore[no-any-return]
-    parts = value if isinstance(value, list) else [value]
+        return {"contents": []} | decode(encode(value))  # type: ignore[no-any-return]
+    parts = _listed(value)
     if parts and all(isinstance(each, ResourceContents) for each in parts):
-        return {"contents": [each.to_dict() | {"uri": each.uri or uri} for each in parts]}
-    if isinstance(value, bytes | bytearray):
-        body, usual = {"blob": base64.b64encode(value).decode()}, "application/octet-stream"
+        declared = {"mimeType": mime_type} if mime_type else {}
+        return {"contents": [declared | each.to_dict() | {"uri": each.uri or uri} for each in parts]}
+    if isinstance(value, ImageContent | AudioContent):
+        body, mime_type = {"blob": value.data}, value.mime_type
+    elif isinstance(value, bytes | bytearray):
+        body, mime_type = {"blob": base64.b64encode(value).decode()}, mime_type or "application/octet-stream"
     else:
-        body, usual = {"text": _text(value)}, "text/plain" if isinstance(value, str) else "application/json"
-    return {"contents": [{"uri": uri, "mimeType": mime_type or usual, **body}]}
+        text = _text(value) if shape is None else shape.write(value).decode()
+        is_text = isinstance(value, str)
+        body = {"text": value if is_text else text}
+        mime_type = mime_type or ("text/plain" if is_text else "application/json")
+    return {"contents": [{"uri": uri, "mimeType": mime_type, **body}]}
 
 
-def prompt_result(value: Any) -> Json:
+def prompt_result(value: Any, version: str) -> Json:
     if isinstance(value, GetPromptResult):
-        return {"messages": []} | decode(encode(value))  # type: ignore[no-any-return]
-    return {"messages": list(map(_message, value if isinstance(value, list | tuple) else [value]))}
+        result: Json = {"messages": []} | decode(encode(value))
+    else:
+        result = {"messages": [message for each in _listed(value) for message in _messages(each)]}
+    for message in result["messages"]:
+        message["content"] = _for_version(message["content"], version)
+    return result
 
 
-def _message(value: Any) -> Json:
+def _listed(value: Any) -> Sequence[Any]:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _messages(value: Any) -> list[Json]:
+    """A message has one block, so one with several becomes several."""
     if isinstance(value, PromptMessage):
-        return value.to_dict()
-    if isinstance(value, Mapping) and value.keys() == {"role", "content"} and value["role"] in ("user", "assistant"):
-        content = value["content"]
-        return {"role": value["role"], "content": content if isinstance(content, dict) else _block(content)}
-    if value is None:
-        raise ValueError("it returned None")
-    return {"role": "user", "content": _block(value)}
+        return [value.to_dict()]
+    if not (isinstance(value, Mapping) and value.keys() == {"role", "content"}):
+        return [{"role": "user", "content": _block(value)}]
+    if (role := value["role"]) not in ("user", "assistant"):
+        raise ValueError(f"a message's role is 'user' or 'assistant', not {role!r}")
+    return [
+        {"role": role, "content": decode(encode(each)) if isinstance(each, dict) and "type" in each else _block(each)}
+        for each in _listed(value["content"])
+    ]

@@ -1,19 +1,26 @@
 """What a function takes and returns, read from its annotations and its docstring."""
 
 import inspect
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from difflib import get_close_matches
 from functools import partial
 from types import SimpleNamespace
-from typing import Annotated, Any, NamedTuple, get_args, get_type_hints
+from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_type_hints
 
 from ..._wire.codec import Json, NotJsonError, decode, encode
 from ...errors import ConfigError, printable
-from ...schemas.coercion import allows_string, from_text
+from ...schemas.coercion import coerce, unknown
 from ..context import Context
-from ..shapes import Shape, hoist_definitions, shape_of
+from ..shapes import Shape, alternatives, hoist_definitions, shape_of
+
+# Where a docstring describes parameters, in the Google, NumPy and reST styles.
+_PARAMETER_SECTIONS = (
+    r"^(Args|Arguments|Parameters|Params): *(\n+[ \t].*)+\n*"
+    r"|^(Other )?(Parameters|Params|Arguments|Args)\n-+(\n+(?!.+\n-+$)([ \t].*|[\w*, ]+(:.*)?(?=\n[ \t])|\w+ :.*))+\n*"
+    r"|^:(param|parameter|arg|argument|key|keyword|type) .*(\n[ \t].*)*\n?"
+)
 
 
 class Parameter(NamedTuple):
@@ -21,7 +28,6 @@ class Parameter(NamedTuple):
 
     shape: Shape
     is_required: bool
-    takes_text: bool
     make_default: Callable[[], Any] | None = None
     """Set where Python's own default is only a description of it."""
 
@@ -30,7 +36,9 @@ class Signature:
     """Raises ConfigError, naming the parameter, if the function cannot be served."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
+        inner, bound = inspect.unwrap(function), set[str]()
+        while isinstance(inner, partial):
+            inner, bound = inspect.unwrap(inner.func), bound | inner.keywords.keys()
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
         if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
             raise ConfigError(f"{self.name} is a generator. Return the result, and report progress through Context.")
@@ -42,7 +50,6 @@ class Signature:
         self.extras: Parameter | None = None
         """What `**arguments` takes, if the function has it."""
         signature = inspect.signature(function)
-        bound = function.keywords if isinstance(function, partial) else {}
         for name, parameter in signature.parameters.items():
             try:
                 if name not in bound:  # which a caller must not be able to replace
@@ -69,21 +76,24 @@ class Signature:
             raise TypeError("arguments are passed by name")
         if parameter.name == "self" and hint is Any:
             raise TypeError("offer the method of an instance, as in server.tool(shop.refund)")
-        if hint is Context or Context in get_args(hint):
+        if Context in alternatives(hint):
             self.context_names.append(parameter.name)
             return
         is_required, make_default = default is parameter.empty, None
         if type(default).__module__ == "pydantic.fields":  # count: int = Field(1, gt=0)
-            hint, is_required = Annotated[hint, default], default.is_required()
-            make_default = partial(default.get_default, call_default_factory=True)
-            default = parameter.empty
+            hint, is_required, default = Annotated[hint, default], True, parameter.empty
+        for field in get_args(hint)[1:] if is_required and get_origin(hint) is Annotated else ():
+            if type(field).__module__ == "pydantic.fields" and not field.is_required():
+                is_required, make_default = False, partial(field.get_default, call_default_factory=True)
+        if default is None and get_origin(hint) is not Annotated:  # count: int = None
+            hint = Union[hint, None] if hint not in (Any, object) else hint  # noqa: UP007
         shape = shape_of(hint)
         if text := self._described.get(parameter.name):
             shape.schema["description"] = text
         with suppress(NotJsonError):
-            if default is not parameter.empty:
+            if default is not parameter.empty and not (default is None and "type" in shape.schema):
                 shape.schema["default"] = decode(encode(default))
-        read = Parameter(shape, is_required, allows_string(shape.schema), make_default)
+        read = Parameter(shape, is_required, make_default)
         if parameter.kind is parameter.VAR_KEYWORD:
             self.extras = read
         else:
@@ -105,16 +115,13 @@ class Signature:
         for name, value in arguments.items():
             parameter = self.parameters.get(name) or (None if name in self._reserved else self.extras)
             if parameter is None:
-                faults.append(self._unknown(name, arguments))
+                faults.append(unknown(name, self.parameters, arguments))
                 continue
-            if not parameter.takes_text and type(value) is str:
-                value = from_text(value)
-            if type(value) is float and value.is_integer() and parameter.shape.schema.get("type") == "integer":
-                value = int(value)  # to JSON Schema, 2.0 is one
+            schema = parameter.shape.schema
             try:
-                named[name] = parameter.shape.read(value)
+                named[name] = parameter.shape.read(coerce(value, schema, schema))
             except ValueError as error:
-                faults.append(f"{printable(name, 80)}: {error}")
+                faults.append(f"{printable(name, 80)}: {printable(str(error), 1000)}")
         if faults or len(named) != len(self.parameters) or self.extras:
             for name, parameter in self.parameters.items():
                 if name not in arguments and parameter.is_required:
@@ -125,12 +132,6 @@ class Signature:
             raise ValueError(f"Invalid arguments: {'; '.join(faults[:10])}")
         return named
 
-    def _unknown(self, name: str, arguments: Json) -> str:
-        others = [each for each in self.parameters if each not in arguments]
-        if len(arguments) < 100 and (near := get_close_matches(name[:80].lower(), others, 1, 0.5)):
-            return f"there is no {printable(name, 80)!r} (did you mean {near[0]!r}?)"
-        return f"there is no {printable(name, 80)!r} (there are: {', '.join(self.parameters) or 'none'})"
-
 
 def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
     """The description, and each parameter's, in the Google, NumPy or reST style."""
@@ -138,10 +139,8 @@ def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
         return text, {}
     import docstring_parser
 
-    parsed = docstring_parser.parse(text)
-    described = {each.arg_name.lstrip("*"): each.description for each in parsed.params if each.description}
-    if not described:
+    described = {each.arg_name.lstrip("*"): each.description for each in docstring_parser.parse(text).params}
+    if not (found := {name: each for name, each in described.items() if each}):
         return text, {}
-    # A model needs the other sections too, such as what is returned.
-    parsed.meta = [each for each in parsed.meta if each not in parsed.params]
-    return docstring_parser.compose(parsed).strip() or None, described
+    # Cut from the text itself, since the parser drops what it does not know, and a model needs all the rest.
+    return re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE).strip() or None, found

@@ -1,0 +1,258 @@
+"""What a tool's value or exception becomes."""
+
+import asyncio
+import math
+import re
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, TypedDict
+
+import pydantic
+import pytest
+
+from mcpdial import AsyncClient, Client, ConfigError, ServerError
+from mcpdial.server import RpcError, Server, ToolFailure, audio, image
+from mcpdial.types import CallToolResult, ImageContent, ResourceLink, TextContent
+from tests.support import LEGACY
+
+
+@dataclass
+class User:
+    name: str
+
+
+@dataclass
+class StoredUser(User):
+    password: str
+
+
+@dataclass
+class Team:
+    name: str
+    members: list[User]
+
+
+class UserRow(TypedDict):
+    name: str
+
+
+class Reading(pydantic.BaseModel):
+    taken_on: date = pydantic.Field(date(2026, 1, 2), alias="takenOn")
+    value: float | None = None
+
+
+class StoredReading(Reading):
+    password: str
+
+
+PICTURE = image(b"png", "image/png")
+UNSAID = object()
+
+
+def returning(value, hint=UNSAID):
+    def give():
+        return value
+
+    give.__annotations__ = {} if hint is UNSAID else {"return": hint}
+    return give
+
+
+def run(function, version, server_options=None, **options):
+    server = Server("test", **server_options or {})
+    server.tool(function, name="tool", **options)
+    with Client(server, protocol_version=version) as client:
+        client.list_tools()  # so that the client checks the result against its schema
+        return client.call_tool("tool")
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "text", "data", "is_wrapped"),
+    [
+        (User, User("ann"), '{"name":"ann"}', {"name": "ann"}, False),
+        (Reading, Reading(), '{"takenOn":"2026-01-02","value":null}', {"takenOn": "2026-01-02", "value": None}, False),
+        (UNSAID, {"a": 1}, '{"a":1}', {"a": 1}, False),
+        (int, 0, "0", 0, True),
+        (bool, False, "false", False, True),
+        (date, date(2026, 1, 2), "2026-01-02", "2026-01-02", True),
+        (list[str], [], "[]", [], True),
+        (list[User], [User("ann")], '[{"name":"ann"}]', [{"name": "ann"}], True),
+        (UNSAID, [1, 2], "[1,2]", [1, 2], True),
+        (User | None, None, "null", None, True),
+        (User | Team, Team("a", []), '{"name":"a","members":[]}', {"name": "a", "members": []}, True),
+    ],
+    ids=str,
+)
+def test_data_is_structured_and_mirrored_as_text(version, hint, value, text, data, is_wrapped):
+    result = run(returning(value, hint), version).to_dict()
+    assert result["content"] == [{"type": "text", "text": text}]
+    assert result["structuredContent"] == ({"result": data} if is_wrapped and version == LEGACY else data)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value", "kinds"),
+    [
+        (str, "", ["text"]),
+        (None, None, []),
+        (str | None, None, []),
+        (UNSAID, None, []),
+        (ImageContent, PICTURE, ["image"]),
+        (list[TextContent | ImageContent], [], []),
+        *(
+            (hint, ["Look:", PICTURE], ["text", "image"])
+            for hint in (UNSAID, list, list[Any], list[str | ImageContent])
+        ),
+        (CallToolResult, CallToolResult(content=[PICTURE]), ["image"]),
+    ],
+    ids=str,
+)
+def test_content_is_sent_as_blocks(version, hint, value, kinds):
+    result = run(returning(value, hint), version)
+    assert ([each.type for each in result.content], result.structured_content, result.is_error) == (kinds, None, False)
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (User, StoredUser("ann", "hunter2")),
+        (User | None, StoredUser("ann", "hunter2")),
+        (Team, Team("a", [StoredUser("ann", "hunter2")])),
+        (list[User | Team], [StoredUser("ann", "hunter2")]),
+        (dict[str, UserRow], {"a": {"name": "ann", "password": "hunter2"}}),
+        (Reading, StoredReading(password="hunter2")),
+    ],
+    ids=str,
+)
+def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
+    result = run(returning(value, hint), version)
+    assert not result.is_error
+    assert "hunter2" not in str(result.to_dict())
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (int, "1"),
+        (int, None),
+        (str, None),
+        (None, 1),
+        (date, "soon"),
+        (User, User(1)),
+        (list[User], [{}]),
+        (Team, {"name": "a", "members": "[]"}),
+        (Reading, {"value": "high"}),
+        (ImageContent, None),
+        (User, CallToolResult(structured_content={"name": 1})),
+        (float | None, math.nan),
+        (dict[str, Any], {"a": [math.inf]}),
+        (Reading, Reading(value=math.nan)),
+        (UNSAID, Reading(value=math.nan)),
+        (UNSAID, {"a": math.nan}),
+        (UNSAID, object()),
+        (UNSAID, b"bytes"),
+    ],
+    ids=lambda each: re.sub("0x.*", "", str(each)),
+)
+def test_a_misfit_is_never_a_success(version, hint, value):
+    result = run(returning(value, hint), version)
+    assert (result.is_error, result.structured_content) == (True, None)
+
+
+def test_an_own_output_schema_is_checked(version):
+    schema = {"type": "array", "items": {"$ref": "#/$defs/N"}, "$defs": {"N": {"type": "integer"}}}
+    assert run(returning([1]), version, outputSchema=schema).text == "[1]"
+    assert run(returning(["a"]), version, outputSchema=schema).is_error
+
+
+def test_a_whole_result_is_wrapped_as_any_other(version):
+    result = run(returning(CallToolResult(structured_content=[1])), version)
+    assert result.structured_content == ({"result": [1]} if version == LEGACY else [1])
+
+
+def test_objects_only(version):
+    def given(value, hint):
+        result = run(returning(value, hint), version, {"objects_only": True})
+        return result.text, result.structured_content
+
+    assert given([1], list[int]) == ("[1]", None)
+    assert given(None, User | None) == ("", None)
+    assert given(User("a"), User | None) == ('{"name":"a"}', {"name": "a"})
+
+
+def test_images_and_audio(version, tmp_path):
+    (path := tmp_path / "a.png").write_bytes(b"png")
+    blocks = run(returning([image(path), audio(b"wav", "audio/wav")]), version).content
+    assert [(each.mime_type, each.to_bytes()) for each in blocks] == [("image/png", b"png"), ("audio/wav", b"wav")]
+    with pytest.raises(ConfigError, match="mime_type"):
+        image(b"png")
+
+
+@pytest.mark.parametrize(
+    ("old", "kinds"),
+    [
+        ("2024-11-05", ["resource", "text"]),
+        ("2025-03-26", ["audio", "text"]),
+        ("2025-06-18", ["audio", "resource_link"]),
+    ],
+)
+def test_a_client_gets_only_blocks_that_its_version_has(old, kinds):
+    result = run(returning([audio(b"wav", "audio/wav"), ResourceLink(uri="shop://a", name="a")]), old)
+    assert [each.type for each in result.content] == kinds
+    assert "shop://a" in str(result.to_dict())
+
+
+def raising(error, is_async):
+    def fail():
+        raise error
+
+    async def fail_later():
+        fail()
+
+    return fail_later if is_async else fail
+
+
+either_kind = pytest.mark.parametrize("is_async", [False, True])
+
+
+@either_kind
+def test_deliberate_failures(version, is_async):
+    failure = ToolFailure("No such order.")
+    for error in (failure, ExceptionGroup("", [ExceptionGroup("", [failure])])):
+        result = run(raising(error, is_async), version)
+        assert (result.is_error, result.text) == (True, "No such order.")
+    with pytest.raises(ServerError) as caught:
+        run(raising(RpcError(-31000, "No.", {"a": 1}), is_async), version)
+    assert (caught.value.code, caught.value.message, caught.value.data) == (-31000, "No.", {"a": 1})
+
+
+@either_kind
+@pytest.mark.parametrize(
+    "kind",
+    [ValueError, TimeoutError, StopIteration, SystemExit, KeyboardInterrupt, asyncio.CancelledError, GeneratorExit],
+)
+def test_a_crash_shows_only_a_reference(version, is_async, kind, caplog):
+    server = Server("test")
+    server.tool(raising(kind("hunter2"), is_async), name="crash")
+    server.tool(returning("alive"))
+    with Client(server, protocol_version=version, timeout=10) as client:
+        result = client.call_tool("crash")
+        assert client.call_tool("give").text == "alive"
+    assert result.is_error
+    assert "hunter2" not in str(result.to_dict())
+    assert re.search(r"reference (\w+)", result.text)[1] in caplog.text
+    assert "hunter2" in caplog.text
+
+
+@pytest.mark.parametrize("error", [RpcError(-32022, "hunter2", {"supported": [LEGACY]}), ToolFailure("hunter2")])
+def test_an_error_from_a_tools_own_client_is_a_crash(version, error):
+    upstream, runs = Server("upstream"), []
+    upstream.tool(raising(error, True), name="fail")
+
+    async def forward():
+        runs.append(1)
+        async with AsyncClient(upstream, protocol_version=LEGACY) as client:
+            (await client.call_tool("fail")).raise_for_error()
+
+    result = run(forward, version)
+    assert (result.is_error, runs) == (True, [1])
+    assert "reference" in result.text
+    assert "hunter2" not in result.text
