@@ -1,10 +1,11 @@
 """What a function can do besides returning."""
 
 import asyncio
+import concurrent.futures
 import math
 import secrets
 from collections.abc import Coroutine, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
@@ -16,6 +17,7 @@ from ..types import CreateMessageResult, ElicitResult, Implementation, LogLevel,
 from . import forms
 from .errors import invalid_params
 from .questions import Call
+from .request import Request
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
@@ -95,11 +97,7 @@ class Context:
         self._on_loop(lambda: self._call.request.output.disconnect())
 
     def _notify(self, method: str, params: Json) -> None:
-        self._on_loop(partial(self._send, encode(notification(method, params))))
-
-    def _send(self, frame: bytes) -> None:
-        if not (request := self._call.request).is_over:
-            request.output.send(frame, is_optional=True)
+        self._on_loop(partial(_send, self._call.request, encode(notification(method, params))))
 
     def _on_loop(self, action: Any) -> None:
         if asyncio._get_running_loop() is self._loop:
@@ -111,19 +109,24 @@ class Context:
     # Asking it.
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        """In a plain function, do what `await` would. It raises if the call is cancelled meanwhile."""
+        """In a plain function, do what `await` would. It raises asyncio.CancelledError if the call ends first."""
         if asyncio._get_running_loop() is self._loop:
             work.close()
             raise ConfigError("wait() would block the loop. In an async function, use await.")
-        return asyncio.run_coroutine_threadsafe(self._unless_cancelled(work), self._loop).result()
-
-    async def _unless_cancelled(self, work: Coroutine[Any, Any, T]) -> T:
-        if self.is_cancelled or (task := asyncio.current_task()) is None:
+        if self._call.has_ended:  # the loop may have, too
             work.close()
             raise asyncio.CancelledError
-        self._call.waits.add(task)
-        task.add_done_callback(self._call.waits.discard)
-        return await work
+        self._call.holds_thread = True
+        try:
+            return asyncio.run_coroutine_threadsafe(self._until_the_end(work), self._loop).result()
+        except concurrent.futures.CancelledError:  # which `except Exception` would catch, and then carry on
+            raise asyncio.CancelledError from None
+        finally:
+            self._call.holds_thread = False
+
+    async def _until_the_end(self, work: Coroutine[Any, Any, T]) -> T:
+        with closing(work), self._call.waiting():
+            return await work
 
     @overload
     async def elicit(self, message: str, *, into: type[T], key: str | None = None) -> T | None: ...
@@ -177,6 +180,11 @@ class Context:
         if method not in methods.INPUTS:
             raise ConfigError(f"{method!r} is not a request for input. Use one of {', '.join(methods.INPUTS)}.")
         return await self._call.ask(method, decode(encode(params)), key)
+
+
+def _send(request: Request, frame: bytes) -> None:
+    if not request.is_over:
+        request.output.send(frame, is_optional=True)
 
 
 def _checked(kind: type[V], answer: Any) -> V:

@@ -113,7 +113,7 @@ class ServerEngine:
             if tasks:
                 await asyncio.wait(tasks, timeout=min(self.limits.shutdown_time, 1e9))
         finally:
-            await cancel_all([*tasks, *self.services.rounds.cancel_all()])
+            await cancel_all([*tasks, *self.services.rounds.give_up_all()])
 
     async def close(self) -> None:
         try:

@@ -13,6 +13,7 @@ from .request import Client, Request
 
 # Of what a client makes the server remember.
 MAX_SUBSCRIBED, MAX_SUBSCRIBED_URI, MAX_HANDSHAKE = 1000, 8192, 16 << 10
+_UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
 def unsupported(engine: ServerEngine, requested: Any) -> RpcError:
@@ -69,7 +70,9 @@ class Stateless:
         settings = self._engine.settings
         result = {"resultType": "complete", **result, "_meta": meta_of(result) | {names.SERVER_INFO: settings.info}}
         if result["resultType"] == "complete" and methods.named(request.method).cacheable:
-            return settings.cache_hints | result
+            # What depends on one user's answers is no good to another call.
+            has_input = "requestState" in request.params or "inputResponses" in request.params
+            return result | _UNCACHED if has_input else settings.cache_hints | result
         return result
 
     async def _listen(self, request: Request) -> Json:
@@ -81,7 +84,9 @@ class Stateless:
         changes = [each for each in methods.LIST_CHANGES.values() if each.outdates[0].capability in declared]
         agreed: Json = {each.filter_key: True for each in changes if wanted.get(each.filter_key) is True}
         uris = _checked_uris(wanted.get("resourceSubscriptions") or [])
-        if uris and "resources" in declared:
+        if "resources" not in declared:
+            uris.clear()
+        if uris:
             agreed["resourceSubscriptions"] = wanted["resourceSubscriptions"]
         tag = {"_meta": {names.SUBSCRIPTION_ID: request.id}}
 

@@ -73,6 +73,8 @@ class ServerPeer(Peer[PendingRequest]):
     """Runs each request in a task of its own."""
 
     _has_gone = False
+    _handshake: Request | None = None
+    """While it is under way."""
 
     def __init__(self, engine: ServerEngine) -> None:
         super().__init__()
@@ -123,7 +125,10 @@ class ServerPeer(Peer[PendingRequest]):
             if type(message.get("params")) is list:
                 raise RpcError(names.INVALID_PARAMS, "params must be an object")
             era, meta = self._era_of(message, delivery), meta_of(params)
-            client = era.client_of(method, meta)
+            # A script may write its requests right behind `initialize`. They wait for that.
+            has_room = len(self.running) < self._engine.limits.calls_per_caller
+            handshake = self._handshake if era is self.session and has_room else None
+            client = era.client_of(method, meta) if handshake is None else handshake.client
         except RpcError as error:
             delivery.owed += 1
             delivery.settle(dump(error_response(request_id, error.code, error.message, error.data)), error.code)
@@ -131,9 +136,11 @@ class ServerPeer(Peer[PendingRequest]):
         request = Request(request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output)
         if era is self.session:
             request.ask_client = partial(self._ask, delivery.output)
+            if method == methods.INITIALIZE.name and handshake is None:
+                self._handshake = request
         delivery.owed += 1
         self.running[request_id] = request
-        request.task = asyncio.Task(self._serve(era, request, delivery))
+        request.task = asyncio.Task(self._serve(era, request, delivery, handshake))
         request.task.add_done_callback(partial(self._on_end, request, delivery))
 
     def _era_of(self, message: Json, delivery: Delivery) -> Stateless | Legacy:
@@ -145,8 +152,14 @@ class ServerPeer(Peer[PendingRequest]):
             raise unsupported(engine, params_of(message).get("protocolVersion"))
         return Stateless(engine) if has_stateless and (is_claimed or not has_legacy) else self.session
 
-    async def _serve(self, era: Stateless | Legacy, request: Request, delivery: Delivery) -> None:
+    async def _serve(
+        self, era: Stateless | Legacy, request: Request, delivery: Delivery, handshake: Request | None
+    ) -> None:
         try:
+            if handshake is not None:
+                if handshake.task is not None:
+                    await asyncio.wait([handshake.task])
+                request.client = era.client_of(request.method, request.meta)
             result = era.finish(request, await self._engine.serve(request, era.answer))
             frame, code = encode(envelope.response(request.id, {**result})), None
         except (Exception, SystemExit) as error:
@@ -169,12 +182,16 @@ class ServerPeer(Peer[PendingRequest]):
     def _answer(self, request: Request, delivery: Delivery, frame: bytes | None, code: int | None) -> None:
         if self.running.get(request.id) is request:
             del self.running[request.id]
+            if request is self._handshake:
+                self._handshake = None
             is_wanted, request.is_over, request.task = not request.is_over, True, None
             delivery.settle(frame if is_wanted else None, code)
 
     def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[None]) -> None:
-        """A task that was cancelled has not answered. Unless its caller did that, the caller is told."""
-        if task.cancelled():
+        """A task that was cancelled, or met a BaseException, has not answered. A caller who still waits is told."""
+        if not task.cancelled() and (error := task.exception()) is not None:
+            report_crash(error, request.method, None)
+        if request.task is not None:
             text = "The server stopped before the request had finished. It may have done part of its work."
             self._answer(
                 request, delivery, dump(error_response(request.id, names.INTERNAL_ERROR, text)), names.INTERNAL_ERROR
@@ -210,7 +227,7 @@ class ServerPeer(Peer[PendingRequest]):
             if request.method == methods.LISTEN.name:
                 _cancel(request)
         if tasks := [request.task for request in self.running.values() if request.task is not None]:
-            await asyncio.wait(tasks, timeout=self._engine.limits.shutdown_time)
+            await asyncio.wait(tasks, timeout=min(self._engine.limits.shutdown_time, 1e9))
             await cancel_all(tasks)
 
     def cancel_all(self) -> None:
@@ -219,6 +236,7 @@ class ServerPeer(Peer[PendingRequest]):
 
 
 def _cancel(request: Request) -> None:
-    request.is_over = True
-    if request.task is not None:
+    """Only once, since a second cancellation would break into the function's clean-up."""
+    if request.task is not None and not request.is_over:
         request.task.cancel()
+    request.is_over = True

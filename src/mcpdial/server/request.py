@@ -49,7 +49,7 @@ class Request(Struct, eq=False):
     ask_client: Callable[[str, Json], Awaitable[Json]] | None = None
     """Sends a request to the client, in the era that has those."""
     user: str | None = None
-    """Questions are tied to it, and the limits for one caller count by it."""
+    """Questions are tied to it, and one caller's threads and suspended calls are counted by it."""
     state: dict[str, Any] = {}
     is_over: bool = False
     """It has been answered or cancelled, so nothing more is sent for it."""

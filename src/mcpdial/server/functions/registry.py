@@ -1,17 +1,17 @@
 """The functions of one server, and of the servers that it includes."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from ..._wire import methods
 from ..._wire.codec import Json
 from ..._wire.methods import Method
 from ...errors import ConfigError, printable
 from ..errors import invalid_params, method_not_found
-from ..request import Middleware, Request, wrap
+from ..request import Handler, Middleware, Request, wrap
 from ..services import Lifespan, Offerings, Services
 from .entries import Entry, ResourceEntry, no_such_resource
 
@@ -25,6 +25,11 @@ _CAPABILITIES: Json = {
     "completions": {},
     "logging": {},
 }
+# One for all servers, since a change goes on to those that include the changed one.
+_CHANGING = threading.RLock()
+
+# The included servers that an entry comes through, the outermost first, each with its own name for the entry.
+Route: TypeAlias = tuple[tuple["Registry", str], ...]
 
 
 class _Item(NamedTuple):
@@ -33,8 +38,7 @@ class _Item(NamedTuple):
     number: int
     """Gives the lists their order, which no removal changes."""
     entry: Entry
-    middleware: tuple[Sequence[Middleware], ...] = ()
-    """Of the included servers that it comes through, the outermost first."""
+    route: Route
 
 
 class Registry(Offerings):
@@ -59,18 +63,22 @@ class Registry(Offerings):
 
     # Changes.
 
-    def add(self, entry: Entry, key: str | None = None, middleware: tuple[Sequence[Middleware], ...] = ()) -> None:
-        key = key or entry.definition[entry.listing.item_key]
-        self._check_free(entry, key)
-        self._items[entry.listing.name][key] = _Item(next(self._numbers), entry, middleware)
+    def add(self, entry: Entry) -> None:
+        with _CHANGING:
+            self._check_free(entry, key := entry.definition[entry.listing.item_key])
+            self._add(entry, key, ())
+
+    def _add(self, entry: Entry, key: str, route: Route) -> None:
+        # It is there already if it is a resource of a server that is included twice.
+        self._items[entry.listing.name].setdefault(key, _Item(next(self._numbers), entry, route))
         uses = {"completions": entry.completers, "logging": entry.signature.context_names}
         self._declared |= {str(entry.listing.capability), *(name for name, used in uses.items() if used)}
         self._announce(_CHANGES[entry.listing.name].name, {})
         for parent, prefix in self._parents:
-            parent.add(entry, _prefixed(prefix, entry, key), (self._middleware, *middleware))
+            parent._add(entry, _prefixed(prefix, entry, key), ((self, key), *route))
 
     def _check_free(self, entry: Entry, key: str) -> None:
-        if key in self._items[entry.listing.name]:
+        if (item := self._items[entry.listing.name].get(key)) is not None and item.entry is not entry:
             raise ConfigError(
                 f"There is a {entry.kind} {key!r} already. Give it another name, or remove() that one first."
             )
@@ -81,29 +89,34 @@ class Registry(Offerings):
         return (pair for items in self._items.values() for pair in list(items.items()))
 
     def remove(self, what: str | Callable[..., Any]) -> None:
-        found = [(key, item.entry) for key, item in self._all() if what in (key, item.entry.function.function)]
-        if not found:
-            raise ConfigError(f"The server has no tool, prompt or resource {what!r}.")
-        if isinstance(what, str) and len(found) > 1:
-            raise ConfigError(f"More than one thing is called {what!r}. Give the function instead.")
-        for key, entry in found:
-            self._remove(entry, key)
+        with _CHANGING:
+            found = [(key, item.entry) for key, item in self._all() if what in (key, item.entry.function.function)]
+            if not found:
+                raise ConfigError(f"The server has no tool, prompt or resource {what!r}.")
+            if isinstance(what, str) and len(found) > 1:
+                raise ConfigError(f"More than one thing is called {what!r}. Give the function instead.")
+            for key, entry in found:
+                self._remove(entry, key)
 
     def _remove(self, entry: Entry, key: str) -> None:
-        if self._items[entry.listing.name].pop(key, None):
-            self._announce(_CHANGES[entry.listing.name].name, {})
+        items = self._items[entry.listing.name]
+        if key not in items or items[key].entry is not entry:  # this server has removed or replaced an included one
+            return
+        del items[key]
+        self._announce(_CHANGES[entry.listing.name].name, {})
         for parent, prefix in self._parents:
             parent._remove(entry, _prefixed(prefix, entry, key))
 
     def include(self, child: "Registry", prefix: str) -> None:
-        if self in child._family():
-            raise ConfigError("A server cannot include itself.")
-        for key, item in child._all():
-            self._check_free(item.entry, _prefixed(prefix, item.entry, key))
-        self._children.append(child)
-        child._parents.append((self, prefix))
-        for key, item in child._all():
-            self.add(item.entry, _prefixed(prefix, item.entry, key), (child._middleware, *item.middleware))
+        with _CHANGING:
+            if self in child._family():
+                raise ConfigError("A server cannot include itself.")
+            for key, item in child._all():
+                self._check_free(item.entry, _prefixed(prefix, item.entry, key))
+            self._children.append(child)
+            child._parents.append((self, prefix))
+            for key, item in child._all():
+                self._add(item.entry, _prefixed(prefix, item.entry, key), ((child, key), *item.route))
 
     def _family(self) -> list["Registry"]:
         return [self, *(each for child in self._children for each in child._family())]
@@ -139,13 +152,15 @@ class Registry(Offerings):
         else:
             raise method_not_found(request.method)
         answer = item.entry.complete if method is methods.COMPLETE else item.entry.answer
-        if not item.middleware:
+        if not item.route:
             return await answer(request, services)
-        own = copy(request)  # an included server's middleware knows things by that server's names
-        own.params = _with_name(params, item.entry.definition["name"])
-        return await wrap(
-            partial(_as_request, request, answer, services), [each for group in item.middleware for each in group]
-        )(own)
+        # A question's state is tied to the name that the caller used, which no other server's tool has.
+        handler: Handler = partial(_renamed, _name_in(request), partial(answer, services=services))
+        for registry, name in reversed(item.route):
+            handler = partial(_renamed, name, wrap(handler, registry._middleware))
+        for registry, _ in item.route:  # it may have been included after the start
+            await services.lifespans.value_of(registry._lifespan)
+        return await handler(request)
 
     def _named(self, listing: Method, name: Any) -> _Item:
         if (item := self._items[listing.name].get(name) if isinstance(name, str) else None) is None:
@@ -187,14 +202,20 @@ def _prefixed(prefix: str, entry: Entry, key: str) -> str:
     return f"{prefix}_{key}" if prefix and not isinstance(entry, ResourceEntry) else key
 
 
-def _with_name(params: Json, name: str) -> Json:
-    if isinstance(ref := params.get("ref"), dict) and "name" in ref:
-        return params | {"ref": ref | {"name": name}}
-    return params | {"name": name} if "name" in params else params
+def _name_in(request: Request) -> Any:
+    """Of the tool or the prompt that a request is for. None if it is for a resource."""
+    if request.method == methods.COMPLETE.name:
+        return request.params["ref"]["name"] if request.params["ref"]["type"] == "ref/prompt" else None
+    return None if request.method == methods.READ_RESOURCE.name else request.params["name"]
 
 
-async def _as_request(request: Request, answer: Any, services: Services, own: Request) -> Json:
-    """Carry on with the request that the engine knows, as the middleware has changed its copy."""
-    outer_name = {"name": request.params["name"]} if "name" in request.params else {}
-    request.params, request.user, request.state = own.params | outer_name, own.user, own.state
-    return await answer(request, services)  # type: ignore[no-any-return]
+async def _renamed(name: str, handler: Handler, request: Request) -> Json:
+    """So that each server's middleware knows things by that server's names."""
+    params = request.params
+    if _name_in(request) is not None:
+        is_completion = request.method == methods.COMPLETE.name
+        request.params = params | ({"ref": params["ref"] | {"name": name}} if is_completion else {"name": name})
+    try:
+        return await handler(request)
+    finally:
+        request.params = params
