@@ -12,7 +12,9 @@ from mcpdial import EmbeddedResource, ResourceContents
 from mcpdial.server import Context, Server, ToolFailure, audio, image
 
 server = Server("mcpdial-conformance", "1.0")
-PIXEL = base64.b64decode("iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==")
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 def embedded(uri, text, mime_type="text/plain"):
