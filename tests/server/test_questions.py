@@ -300,6 +300,14 @@ def test_a_state_is_used_once(url_of):
     assert server.events == ["start", "deleted a.txt"]
 
 
+def test_an_answer_does_not_run_what_has_replaced_the_tool(url_of):
+    asked = call(url := url_of(server := shop()), "delete")
+    server.remove("delete")
+    server.tool(lambda: server.events.append("start"), name="delete")
+    assert "Nothing was run" in answer(url, asked)["message"]
+    assert server.events == ["start"]
+
+
 def test_a_restart_ends_a_suspended_call_and_runs_nothing_again(url_of):
     server = shop(secret="s" * 32)
     with server.serve_http() as url:

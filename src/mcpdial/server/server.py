@@ -156,10 +156,7 @@ class Server(TransportFactory):
 
     def _completers(self, options: Json) -> dict[str, Any]:
         given: Mapping[str, Completer] = options.pop("complete", None) or {}
-        return {
-            key: Function(each, self._lifespan) if callable(each) else list(map(str, each))
-            for key, each in given.items()
-        }
+        return {key: Function(each, self._lifespan) if callable(each) else each for key, each in given.items()}
 
     def remove(self, what: str | Callable[..., Any]) -> None:
         """Take a tool, a prompt or a resource away, by its function, its name or its URI."""

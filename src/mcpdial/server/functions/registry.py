@@ -151,6 +151,8 @@ class Registry(Offerings):
             return self._page(method, request, services)
         else:
             raise method_not_found(request.method)
+        if params.get("requestState") is not None and not item.entry.signature.context_names:
+            raise invalid_params("The function that asked has been replaced. Nothing was run again.")
         answer = item.entry.complete if method is methods.COMPLETE else item.entry.answer
         if not item.route:
             return await answer(request, services)
