@@ -8,7 +8,7 @@ import signal
 import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -17,8 +17,9 @@ from typing import Any, TypeAlias
 
 from .._wire.codec import Json
 from .engine import ServerEngine, ServerSettings
+from .limits import Limits
 from .services import Offerings
-from .threads import Jobs, main_thread_jobs
+from .threads import Jobs, ThreadPool, main_thread_jobs
 
 # Serves with an engine until the event is set, or it has nobody left to serve.
 Serve: TypeAlias = Callable[[ServerEngine, asyncio.Event], Awaitable[None]]
@@ -31,8 +32,60 @@ class _Hosted:
     def __init__(self, engine: ServerEngine) -> None:
         self.engine = engine
         self.holders = 0
+        self.has_owner = False
+        """Something other than a client has held it, and will end it."""
         self.endpoint: Any = None
         self.closer: asyncio.Task[None] | None = None
+
+
+class _SignalHandler:
+    """Goes before an ASGI server's own. That waits for open streams, and only then tells its application of the end."""
+
+    def __init__(self, hosted: _Hosted, previous: Any) -> None:
+        while isinstance(previous, _SignalHandler) and previous._hosted.engine.loop.is_closed():
+            previous = previous._previous
+        self._hosted: _Hosted = hosted
+        self._previous: Any = previous
+
+    def __call__(self, number: int, frame: Any) -> None:
+        hosted, loop = self._hosted, self._hosted.engine.loop
+        if hosted.closer is not None or not loop.is_running():
+            self._previous(number, frame)
+        elif hosted.has_owner:
+            loop.call_soon_threadsafe(self._start, hosted.engine.finish_calls, lambda: None)
+            self._previous(number, frame)
+        else:  # nothing would wait for the lifespan's end, so the ASGI server hears of the signal after that
+            loop.call_soon_threadsafe(self._start, self._close, partial(self._previous, number, None))
+
+    def _start(self, close: Callable[[], Any], then: Callable[[], object]) -> None:
+        closer = self._hosted.closer = self._hosted.closer or asyncio.Task(close())
+        closer.add_done_callback(lambda _: then())
+
+    async def _close(self) -> None:
+        threading.Thread(target=self._finish_at_exit, name="mcpdial-exit", daemon=False).start()
+        await self._hosted.engine.close()
+
+    def _finish_at_exit(self) -> None:
+        """A server that takes signals through its loop, as granian does, cannot be held up. It just stops the loop."""
+        closer, loop, main = self._hosted.closer, self._hosted.engine.loop, threading.main_thread()
+        while closer is not None and not closer.done() and not loop.is_closed():
+            if not main.is_alive():
+                loop.run_until_complete(asyncio.wait([closer]))
+            main.join(0.05)
+
+
+class _Executor(ThreadPoolExecutor):
+    """For `asyncio.to_thread`. The usual one would make the exit wait for a thread that hangs."""
+
+    def __init__(self, limits: Limits) -> None:
+        super().__init__()
+        self._loop, self._pool = asyncio.get_running_loop(), ThreadPool(limits)
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        return asyncio.run_coroutine_threadsafe(self._pool.run(partial(function, *args, **kwargs), None), self._loop)
+
+    def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
+        self._pool.close()
 
 
 class Host:
@@ -63,15 +116,16 @@ class Host:
                     engine.loop.call_soon_threadsafe(engine.announce, method, params)
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[ServerEngine]:
+    async def running(self, *, is_client: bool = False) -> AsyncIterator[ServerEngine]:
         hosted = self._hosted()
         hosted.holders += 1
+        hosted.has_owner |= not is_client
         try:
             await hosted.engine.start()
             yield hosted.engine
         finally:
             hosted.holders -= 1
-            if not hosted.holders:
+            if not hosted.holders and (hosted.has_owner or hosted.endpoint is None):  # or HTTP callers still use it
                 self._by_loop.pop(hosted.engine.loop, None)
                 await hosted.engine.close()
 
@@ -105,23 +159,9 @@ class Host:
             await send({"type": "lifespan.shutdown.complete"})
 
     def _close_on_signal(self, hosted: _Hosted) -> None:
-        """An ASGI server waits for open streams before it tells its application of the end, which so never comes."""
-        engine = hosted.engine
-
-        async def close() -> None:
-            await (engine.finish_calls() if hosted.holders else engine.close())
-
-        def start_closing() -> None:
-            hosted.closer = hosted.closer or asyncio.Task(close())
-
-        def on_signal(previous: Any, number: int, frame: Any) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                engine.loop.call_soon_threadsafe(start_closing)
-            previous(number, frame)
-
         for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
             if callable(previous := signal.getsignal(number)) and previous is not signal.default_int_handler:
-                signal.signal(number, partial(on_signal, previous))
+                signal.signal(number, _SignalHandler(hosted, previous))
 
     # On its own.
 
@@ -139,25 +179,30 @@ class Host:
                 with suppress(RuntimeError):  # the loop has closed
                     loop.call_soon_threadsafe(stop.set)
 
+            loop.set_default_executor(_Executor(self._settings.limits))
             ready.set_result(stop_soon)
             async with self.running() as engine:
                 await serve(engine, stop)
 
         def run() -> None:
-            try:
-                # Made in the main thread, on Windows, the loop would take the signal wake-up descriptor.
-                outcome.set_result(asyncio.run(main()))
-            except BaseException as error:
-                outcome.set_exception(error)
+            # Made in the main thread, on Windows, the loop would take the signal wake-up descriptor.
+            with asyncio.Runner() as runner:  # the outcome comes first, since a task may refuse to be cancelled
+                try:
+                    outcome.set_result(runner.run(main()))
+                except BaseException as error:
+                    outcome.set_exception(error)
 
-        threading.Thread(target=contextvars.copy_context().run, args=[run], name="mcpdial-server", daemon=True).start()
+        thread = threading.Thread(target=contextvars.copy_context().run, args=[run], name="mcpdial-server", daemon=True)
+        thread.start()
         stop = ready.result()
         try:
             yield outcome, stop
         finally:
             stop()
-            with suppress(TimeoutError):  # an async function has blocked the loop, or will not be cancelled
-                outcome.result(min(4 * self._settings.limits.shutdown_time + 5, 1e9))
+            wait([outcome], min(4 * self._settings.limits.shutdown_time + 5, 1e9))  # a function may block the loop
+            if outcome.done():
+                thread.join(1)
+                outcome.result()
 
     def run(self, serve: Serve) -> None:
         """The calling thread stays free, for signals and for the functions that ask for the main thread."""

@@ -17,7 +17,8 @@ class Limits:
     threads: int = 64
     threads_per_caller: int = 32
     streams: int = 20_000
-    """Subscriptions, and legacy streams that are open or can be resumed."""
+    """Subscriptions, and the open GET streams of legacy sessions."""
+    streams_per_caller: int = 10_000
     sessions: int = 100_000
     suspended_calls: int = 10_000
     suspended_calls_per_caller: int = 2500
@@ -25,12 +26,14 @@ class Limits:
     """For one function, apart from its waits for answers."""
     answer_time: float = 600
     transfer_time: float = 60
-    """For a request's body to arrive, and for a reader to take a piece of its stream."""
+    """For a request to arrive, and for a reader to take a piece of its stream."""
     session_idle_time: float = 3600
     keep_alive: float = 15
     shutdown_time: float = 10
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            if not (isinstance(value := getattr(self, field.name), int | float) and value > 0):
-                raise ConfigError(f"The limit {field.name} must be a positive number, not {value!r}.")
+            value, is_whole = getattr(self, field.name), field.type is int
+            if not (isinstance(value, int if is_whole else int | float) and value > 0):
+                kind = "whole number" if is_whole else "number"
+                raise ConfigError(f"The limit {field.name} must be a positive {kind}, not {value!r}.")

@@ -30,15 +30,15 @@ class _Reply:
 
 
 class InProcess(Transport):
-    """Runs the server on the client's loop. `running` is the server's method of that name."""
+    """Runs the server on the client's loop. `running` is its host's method of that name."""
 
-    def __init__(self, running: Callable[[], AbstractAsyncContextManager[ServerEngine]]) -> None:
+    def __init__(self, running: Callable[..., AbstractAsyncContextManager[ServerEngine]]) -> None:
         self._running = running
         self._stack = AsyncExitStack()
 
     async def open(self, receive: Receive) -> None:
         self._receive = receive
-        self._engine = engine = await self._stack.enter_async_context(self._running())
+        self._engine = engine = await self._stack.enter_async_context(self._running(is_client=True))
         self._peer = ServerPeer(engine)
         engine.listeners.add(listener := self._peer.session.listener(_Reply(receive).send))
         self._stack.callback(engine.listeners.discard, listener)

@@ -9,6 +9,7 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
+from .._logs import logger
 from .._runtime.cancellation import cancel_all
 from .._wire import envelope, names
 from .._wire.lines import LineSplitter, Overlong
@@ -16,15 +17,17 @@ from ..transports.channel import shrink_reads
 from .engine import ServerEngine
 from .peer import Delivery, ServerPeer, read
 
-# In messages of the largest size: answers and events that a client may leave unread.
+# In units of `queued_output`: the events that may pile up for a client that is not reading.
 MAX_BACKLOGS = 8
 
 
 def private_stdio() -> tuple[IO[bytes], IO[bytes]]:
     """Moves stdin and stdout to descriptors that no `print()`, C library or child process can reach."""
+    nothing = os.open(os.devnull, os.O_RDWR)  # first, so that it fills in for a closed stderr
     saved = os.dup(0), os.dup(1)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
+    os.dup2(nothing, 0)
+    if nothing > 2:
+        os.close(nothing)
     os.dup2(2, 1)
     with suppress(AttributeError):
         sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]  # which also flushes earlier prints
@@ -41,6 +44,8 @@ class _Connection(asyncio.Protocol):
         self._lines = LineSplitter(engine.limits.message_size)
         self._frames: list[bytes] = []
         self._batched = 0
+        self.piled_up: int | None = None
+        """While the client is behind, the bytes of events since then. Answers are bounded by the calls under way."""
         self.reader: Any = None
         self.writer: Any = None
         self.input_ended, self.output_ended = asyncio.Event(), asyncio.Event()
@@ -48,29 +53,48 @@ class _Connection(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         for line in self._lines.feed(data):
             if type(line) is Overlong:
-                text = f"Invalid request: it is over {self._engine.limits.message_size:,} bytes"
-                (delivery := Delivery(self)).refuse(_id_of(line), names.INVALID_REQUEST, text)
-                delivery.settle()
+                self._refuse(line)
             elif line and not line.isspace():
                 self.peer.take(read(self._engine, line), Delivery(self))
 
-    def connection_lost(self, exc: Exception | None) -> None:
+    def _refuse(self, ends: Overlong) -> None:
+        text, delivery = f"it is over {self._engine.limits.message_size:,} bytes", Delivery(self)
+        if (answered := envelope.salvage_id(ends)) is not None:  # an answer, so the question fails
+            self.peer.take(envelope.error_response(answered, names.INVALID_REQUEST, text), delivery)
+            return
+        request_id = envelope.salvage_id(ends.replace(b'"method"', b'"it"'))
+        delivery.refuse(request_id, names.INVALID_REQUEST, f"Invalid request: {text}")
+        delivery.settle()
+
+    def eof_received(self) -> None:
         self.data_received(b"\n")
+
+    def connection_lost(self, exc: Exception | None) -> None:
         self.input_ended.set()
 
     def send(self, frame: bytes, *, is_optional: bool = False) -> None:
-        waiting = self.writer.get_write_buffer_size() + self._batched if is_optional else 0
-        if waiting < self._engine.limits.queued_output:
-            self._frames += (frame, b"\n")
-            self._batched += len(frame)
-            if not self.peer.running:
-                self._flush()
-            elif len(self._frames) == 2:  # other answers are probably near, and one write can carry them all
-                self._engine.loop.call_soon(self._flush)
+        limit = self._engine.limits.queued_output
+        if self.writer.is_closing() or (is_optional and self.writer.get_write_buffer_size() + self._batched >= limit):
+            return
+        if self.piled_up is not None and not is_optional:
+            if self.piled_up > MAX_BACKLOGS * limit:
+                logger.error("The client has stopped reading, so the server ends")
+                self.writer.abort()
+                return
+            self.piled_up += len(frame)
+        self._write(frame)
 
     def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
         if frame is not None:
-            self.send(frame)
+            self._write(frame)
+
+    def _write(self, frame: bytes) -> None:
+        self._frames += (frame, b"\n")
+        self._batched += len(frame)
+        if not self.peer.running or self._batched > self._engine.limits.queued_output:
+            self._flush()
+        elif len(self._frames) == 2:  # other answers are probably near, and one write can carry them all
+            self._engine.loop.call_soon(self._flush)
 
     def disconnect(self) -> None:
         pass
@@ -79,8 +103,6 @@ class _Connection(asyncio.Protocol):
         frames, self._frames, self._batched = self._frames, [], 0
         if frames and not self.writer.is_closing():
             self.writer.write(b"".join(frames))
-            if self.writer.get_write_buffer_size() > MAX_BACKLOGS * self._engine.limits.message_size:
-                self.writer.abort()  # the client has stopped reading for good
 
     async def finish_writing(self, seconds: float) -> None:
         self._flush()
@@ -99,19 +121,20 @@ class _Writing(asyncio.Protocol):
         self._connection = connection
 
     def pause_writing(self) -> None:
+        self._connection.piled_up = 0
         self._connection.reader.pause_reading()
 
     def resume_writing(self) -> None:
+        self._connection.piled_up = None
         self._connection.reader.resume_reading()
+
+    def eof_received(self) -> bool:
+        return True  # a client may shut the direction of a socket that it does not use
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._connection.peer.cancel_all()
         self._connection.input_ended.set()
         self._connection.output_ended.set()
-
-
-def _id_of(ends: Overlong) -> int | None:
-    return envelope.salvage_id(ends.replace(b'"method"', b'"it"'))  # which would take a request for no answer
 
 
 def _are_pipes(source: IO[bytes], sink: IO[bytes]) -> bool:
@@ -150,7 +173,12 @@ async def serve(
     """Until the input ends or `stop` is set. The calls under way are then answered, within a bound."""
     loop, connection, copier = engine.loop, _Connection(engine), None
     if owns_files and _are_pipes(source, sink):  # the loop closes them, and makes them non-blocking
-        connection.writer, _ = await loop.connect_write_pipe(lambda: _Writing(connection), sink)
+        if stat.S_ISSOCK(os.fstat(sink.fileno()).st_mode):
+            with sink:
+                output = socket.socket(fileno=os.dup(sink.fileno()))
+            connection.writer, _ = await loop.create_connection(lambda: _Writing(connection), sock=output)
+        else:
+            connection.writer, _ = await loop.connect_write_pipe(lambda: _Writing(connection), sink)
         connection.reader, _ = await loop.connect_read_pipe(lambda: connection, source)
     else:
         output, copier = _bridge(sink, is_source=False)
@@ -163,6 +191,9 @@ async def serve(
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.sleep(0)  # so that the last requests are admitted
+        if stop.is_set():  # the client is still there, to answer questions and to be refused
+            await engine.finish_calls()
+        connection.reader.close()
         await connection.peer.finish()
     finally:
         await cancel_all(waits)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeAlias
 
 from ..._wire import names
@@ -15,6 +16,7 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 RETRY_AFTER = [(b"retry-after", b"1")]
+_CLOSE = [(b"connection", b"close")]
 
 
 class HttpError(Exception):
@@ -35,9 +37,10 @@ class HttpError(Exception):
 def headers_of(scope: Scope) -> dict[str, str]:
     headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
     if len(headers) < len(scope["headers"]):  # or a proxy could route by one of two values, and the server by the other
-        for name in headers:
-            values = (value.decode("latin-1") for each, value in scope["headers"] if each == name.encode("latin-1"))
-            headers[name] = ("; " if name == "cookie" else ", ").join(values)
+        values: dict[str, list[str]] = {name: [] for name in headers}
+        for name, value in scope["headers"]:
+            values[name.decode("latin-1")].append(value.decode("latin-1"))
+        return {name: ("; " if name == "cookie" else ", ").join(each) for name, each in values.items()}
     return headers
 
 
@@ -55,15 +58,23 @@ async def read_body(receive: Receive, headers: dict[str, str], limits: Limits) -
                 if not (is_too_large or message.get("more_body")):
                     return b"".join(pieces)
     except TimeoutError:
-        raise HttpError(408, f"The body did not arrive within {limits.transfer_time:g} s") from None
-    raise HttpError(413, f"The body is over {limits.message_size:,} bytes", headers=[(b"connection", b"close")])
+        raise HttpError(408, f"The body did not arrive within {limits.transfer_time:g} s", headers=_CLOSE) from None
+    raise HttpError(413, f"The body is over {limits.message_size:,} bytes", headers=_CLOSE)
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:
     own = [(b"content-type", b"application/json")] if body else []
     own += [(b"content-length", b"%d" % len(body))] if status != 204 else []
-    await send({"type": "http.response.start", "status": status, "headers": [*own, *headers]})
-    await send({"type": "http.response.body", "body": body})
+    with suppress(OSError):  # how some servers say that the caller has gone
+        await send({"type": "http.response.start", "status": status, "headers": [*own, *headers]})
+        await send({"type": "http.response.body", "body": body})
+
+
+def adding_headers(send: Send, headers: Headers) -> Send:
+    def send_with_them(message: MutableMapping[str, Any]) -> Awaitable[None]:
+        return send({**message, "headers": [*message["headers"], *headers]} if "headers" in message else message)
+
+    return send_with_them
 
 
 async def until_disconnect(receive: Receive) -> None:

@@ -1,7 +1,9 @@
 """Routes each HTTP request: to a peer of its own if it is stateless, and otherwise to its session's."""
 
 import asyncio
-from contextlib import nullcontext
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,12 +12,14 @@ from ..._wire import envelope, headers, methods, names, versions
 from ..._wire.envelope import meta_of, params_of
 from ..engine import BusyError, ServerEngine
 from ..peer import Delivery, ServerPeer, read, says_stateless
-from .asgi import RETRY_AFTER, Headers, HttpError, Receive, Scope, Send, headers_of, read_body, respond
+from .asgi import RETRY_AFTER, Headers, HttpError, Receive, Scope, Send, adding_headers, headers_of, read_body, respond
 from .guard import Guard
 from .sessions import HttpSession, Sessions
 from .streams import Stream, watch
 
 _SESSION, _VERSION = headers.SESSION.lower(), headers.VERSION.lower()
+# As nginx logs it. Nobody reads it, but a framework's middleware fails if it gets no response.
+_HUNG_UP = 499
 _LEGACY_STATUSES = {names.PARSE_ERROR: 400, names.INVALID_REQUEST: 400, names.SERVER_BUSY: 429}
 _STATELESS_STATUSES = {
     **_LEGACY_STATUSES,
@@ -31,6 +35,7 @@ class Endpoint:
         self._engine = engine
         self._guard = Guard(engine.settings)
         self._sessions = Sessions(engine)
+        self._streams: Counter[Hashable] = Counter()
         self._paths = {"", "/mcp", urlsplit(engine.settings.url or "").path.rstrip("/")}
         self._has_stateless = any(map(versions.is_stateless, engine.settings.versions))
         self._has_legacy = not all(map(versions.is_stateless, engine.settings.versions))
@@ -39,6 +44,10 @@ class Endpoint:
         given, path = headers_of(scope), scope["path"].rstrip("/")
         try:
             self._guard.check(scope, given)
+            if "origin" in given and (granted := self._guard.cors_headers(scope["method"], given)):
+                send = adding_headers(send, granted)
+                if scope["method"] == "OPTIONS":
+                    return await respond(send, 204)
             # Where it is mounted, the path still begins with that place.
             if path not in self._paths and path.removeprefix(scope.get("root_path", "").rstrip("/")) not in self._paths:
                 raise HttpError(404, "There is nothing here. The endpoint is at /mcp.")
@@ -47,7 +56,7 @@ class Endpoint:
             elif scope["method"] not in ("GET", "DELETE") or not self._has_legacy or _SESSION not in given:
                 raise HttpError(405, "Send requests with POST", headers=[(b"allow", b"POST")])
             elif scope["method"] == "GET":
-                await self._get(self._session_of(given), given, receive, send)
+                await self._get(self._session_of(given), _address_of(scope), given, receive, send)
             else:
                 self._sessions.end(self._session_of(given))
                 await respond(send, 204)
@@ -65,22 +74,23 @@ class Endpoint:
     async def _post(self, scope: Scope, given: dict[str, str], receive: Receive, send: Send) -> None:
         engine = self._engine
         if (body := await read_body(receive, given, engine.limits)) is None:
-            return
+            return await respond(send, _HUNG_UP)
         message, stream = read(engine, body), Stream(engine.limits)
         is_valid = envelope.fault(message) is None
         is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
         is_claimed = versions.is_stateless(given.get(_VERSION, "")) or says_stateless(message)
-        address = (scope.get("client") or [None])[0]
+        is_request, address = is_valid and "id" in message and "method" in message, _address_of(scope)
         if not self._has_legacy or (self._has_stateless and is_claimed) or not (is_valid or _SESSION in given):
-            if is_valid and "id" in message and "method" in message and (is_claimed or not is_handshake):
+            if is_request and (is_claimed or not is_handshake):
                 _check_mirrors(message, given)
-            peer = ServerPeer(engine)
-            peer.take(message, Delivery(stream, address, given, is_claimed))
-            try:
-                await self._answer(stream, None, receive, send)
-            finally:
-                peer.cancel_all()  # so a caller who hangs up cancels the call
-            return
+            is_listening = is_request and message["method"] == methods.LISTEN.name
+            with self._counted_stream(address, message["id"]) if is_listening else nullcontext():
+                peer = ServerPeer(engine)
+                peer.take(message, Delivery(stream, address, given, is_claimed))
+                try:
+                    return await self._answer(stream, None, receive, send)
+                finally:
+                    peer.cancel_all()  # so a caller who hangs up cancels the call
         session, extra = HttpSession(engine) if is_handshake else self._session_of(given), list[Any]()
         if is_handshake:
             self._sessions.add(session)
@@ -88,13 +98,36 @@ class Endpoint:
         stream.on_finish = partial(self._sessions.on_answered, session, stream)
         session.peer.take(message, Delivery(stream, address if is_handshake else session.id, given))
         try:
-            await self._answer(stream, session, receive, send, extra)
+            await self._answer(stream, session, receive, send, extra, is_request=is_request)
         finally:
             if session.peer.session.client is None:  # the handshake was refused
                 self._sessions.end(session)
 
+    @contextmanager
+    def _counted_stream(self, address: Hashable, request_id: Any = None) -> Iterator[None]:
+        try:
+            self._engine.check_room_for_stream()
+            if self._streams[address] >= self._engine.limits.streams_per_caller:
+                raise BusyError("Too many streams are open from this address.")
+        except BusyError as error:
+            raise HttpError(429, error.message, error.code, request_id, RETRY_AFTER) from None
+        self._streams[address] += 1
+        try:
+            yield
+        finally:
+            self._streams[address] -= 1
+            if not self._streams[address]:
+                del self._streams[address]
+
     async def _answer(
-        self, stream: Stream, session: HttpSession | None, receive: Receive, send: Send, extra: Headers = ()
+        self,
+        stream: Stream,
+        session: HttpSession | None,
+        receive: Receive,
+        send: Send,
+        extra: Headers = (),
+        *,
+        is_request: bool = False,
     ) -> None:
         if not stream.is_finished:
             await asyncio.sleep(0)  # many functions wait for nothing, and then nobody has to watch for a hang-up
@@ -108,7 +141,11 @@ class Endpoint:
             finally:
                 hang_up.cancel()
         if not stream.is_finished:
-            return None
+            return await respond(send, _HUNG_UP)
+        if stream.response is None and session and is_request:  # it was cancelled, and 202 is no answer to a request
+            if not self._sessions.is_open(session):
+                raise HttpError(410, "The session was ended while the request ran")
+            return await respond(send, 200, headers=[(b"content-type", b"text/event-stream")])
         if stream.response is None:
             return await respond(send, 202)
         status = (_LEGACY_STATUSES if session else _STATELESS_STATUSES).get(stream.error_code or 0, 200)
@@ -124,25 +161,31 @@ class Endpoint:
                 send, hang_up, extra, primes=client is not None and client.version >= versions.NEWEST_LEGACY
             )
 
-    async def _get(self, session: HttpSession, given: dict[str, str], receive: Receive, send: Send) -> None:
-        if last_seen := given.get("last-event-id"):
-            stream_id, _, number = last_seen[:40].partition("-")
+    async def _get(
+        self, session: HttpSession, address: Hashable, given: dict[str, str], receive: Receive, send: Send
+    ) -> None:
+        stream, (stream_id, _, number) = None, given.get("last-event-id", "")[:40].partition("-")
+        if stream_id or number:
             stream = session.streams.get(int(stream_id)) if stream_id.isdecimal() and number.isdecimal() else None
             if stream is None or not stream.rewind(int(number)):
                 raise HttpError(410, "That stream can no longer be resumed")
-        else:
+        # The stream of a call is counted as that call, and can be resumed while the server is ending.
+        is_counted = stream is None or stream is session.notifications
+        with self._counted_stream(address) if is_counted else nullcontext():
+            hang_up = watch(receive)
+            session.connections += 1
+            self._engine.streams += is_counted
             try:
-                stream = self._sessions.open_notifications(session)
-            except BusyError as error:
-                raise HttpError(429, error.message, error.code, headers=RETRY_AFTER) from None
-        hang_up = watch(receive)
-        session.connections += 1
-        try:
-            await self._write(stream, session, hang_up, send)
-        finally:
-            hang_up.cancel()
-            session.connections -= 1
-            self._sessions.touch(session)
+                await self._write(stream or self._sessions.open_notifications(session), session, hang_up, send)
+            finally:
+                hang_up.cancel()
+                session.connections -= 1
+                self._engine.streams -= is_counted
+                self._sessions.touch(session)
+
+
+def _address_of(scope: Scope) -> Hashable:
+    return str(client[0]) if (client := scope.get("client")) else None
 
 
 def _check_mirrors(request: Any, given: dict[str, str]) -> None:

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 from ...errors import printable
 from ..engine import ServerSettings
-from .asgi import HttpError, Scope
+from .asgi import Headers, HttpError, Scope
 
 
 @lru_cache(maxsize=256)
@@ -47,3 +47,14 @@ class Guard:
         origin = headers.get("origin", "").lower()
         if origin and origin not in self._origins and not (is_known and origin.partition("://")[2] == authority):
             raise HttpError(403, "Pages from this origin may not call this server. See its url= and origins=.")
+
+    def cors_headers(self, method: str, headers: dict[str, str]) -> Headers:
+        """What a browser needs to let a page from a listed origin make the request, and read the answer."""
+        if headers["origin"].lower() not in self._origins:
+            return ()
+        granted = {"allow-origin": headers["origin"], "expose-headers": "Mcp-Session-Id, Retry-After"}
+        if method == "OPTIONS":
+            asked = headers.get("access-control-request-headers", "")
+            granted |= {"allow-methods": "POST, GET, DELETE", "allow-headers": asked, "max-age": "600"}
+        named = [(f"access-control-{name}".encode(), value.encode("latin-1")) for name, value in granted.items()]
+        return [*named, (b"vary", b"Origin")]

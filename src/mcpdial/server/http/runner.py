@@ -2,9 +2,12 @@
 
 import asyncio
 import socket
+import sys
+from contextlib import suppress
 from typing import Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...errors import ConfigError
 from ..engine import ServerEngine
@@ -12,6 +15,78 @@ from ..engine import ServerEngine
 # Longer than balancers keep an idle connection, so that they are the ones to close it.
 IDLE_CONNECTION_LIFE = 75
 BACKLOG = 2048
+MAX_HEADERS = 256 << 10
+MAX_OPEN_FILES = 65536
+
+
+class _Connection(HttpToolsProtocol):
+    """Adds the bounds that an ASGI application cannot set: on the headers, and on a caller who has stopped reading."""
+
+    transfer_time: float
+    _head_size: int | None = 0
+    """None unless headers are arriving."""
+    _head_timer: asyncio.TimerHandle | None = None
+    _write_timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._head_timer = self.loop.call_later(IDLE_CONNECTION_LIFE, transport.abort)
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self._head_size is None:
+            return
+        if not self._head_size:
+            _cancel(self._head_timer)
+            self._head_timer = self.loop.call_later(self.transfer_time, self.transport.abort)
+        self._head_size += len(data)
+        if self._head_size > MAX_HEADERS:
+            self.transport.abort()
+
+    def on_message_begin(self) -> None:
+        super().on_message_begin()
+        self._head_size = self._head_size or 0
+
+    def on_headers_complete(self) -> None:
+        _cancel(self._head_timer)
+        self._head_size = self._head_timer = None
+        super().on_headers_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._check_reader(sys.maxsize)
+
+    def _check_reader(self, earlier: int) -> None:
+        if (unread := self.transport.get_write_buffer_size()) >= earlier:
+            self.transport.abort()
+        else:
+            self._write_timer = self.loop.call_later(self.transfer_time, self._check_reader, unread)
+
+    def resume_writing(self) -> None:
+        _cancel(self._write_timer)
+        super().resume_writing()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        _cancel(self._head_timer)
+        _cancel(self._write_timer)
+        super().connection_lost(exc)
+
+
+def _cancel(timer: asyncio.TimerHandle | None) -> None:
+    if timer is not None:
+        timer.cancel()
+
+
+def _allow_more_files() -> None:
+    """With the usual 1,024, or macOS's 256, one caller would use up the descriptors before it met any limit."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        for wanted in (10240, MAX_OPEN_FILES):  # macOS may refuse the larger
+            with suppress(ValueError, OSError):
+                if 0 <= soft < wanted:
+                    resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -31,10 +106,11 @@ def url_of(listener: socket.socket) -> str:
 async def serve(application: Any, listener: socket.socket, engine: ServerEngine, stop: asyncio.Event) -> None:
     """Until `stop` is set. The streams are then ended, and the calls finished within a bound."""
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # asyncio sets it only on sockets of its own making
+    _allow_more_files()
     config = uvicorn.Config(
         application,
         interface="asgi3",
-        http="httptools",
+        http=type("Connection", (_Connection,), {"transfer_time": engine.limits.transfer_time}),
         ws="none",
         lifespan="off",
         log_config=None,

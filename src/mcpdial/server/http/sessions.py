@@ -7,6 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from time import monotonic
+from typing import NamedTuple
 
 from ..._wire import names
 from ..._wire.codec import Json
@@ -17,7 +18,10 @@ from .streams import Stream
 
 # After its connection has gone, and its request has been answered.
 RESUMABLE_FOR = 30.0
+# For each session, of those that were written to their end, and so have most likely arrived.
 MAX_KEPT_STREAMS = 16
+# In units of `queued_output`, for the kept streams of all sessions.
+MAX_KEPT_OUTPUT = 16
 
 
 class HttpSession:
@@ -40,6 +44,14 @@ class HttpSession:
         return bool(self.connections or self.peer.running)
 
 
+class _Kept(NamedTuple):
+    """A stream that has no connection."""
+
+    session: HttpSession
+    size: int
+    expiry: asyncio.TimerHandle
+
+
 class Sessions:
     """The least recently used come first."""
 
@@ -47,7 +59,9 @@ class Sessions:
         self._engine = engine
         self._by_id: OrderedDict[str, HttpSession] = OrderedDict()
         self._stream_ids = itertools.count(1)
-        self._expiries: dict[Stream, asyncio.TimerHandle] = {}
+        self._written: OrderedDict[Stream, _Kept] = OrderedDict()
+        self._unwritten: OrderedDict[Stream, _Kept] = OrderedDict()
+        self._kept_size = 0
         engine.on_closing.add(self._end_notifications)
 
     def add(self, session: HttpSession) -> None:
@@ -66,6 +80,9 @@ class Sessions:
 
     def _has_expired(self, session: HttpSession) -> bool:
         return not session.is_busy and monotonic() > session.used_at + self._engine.limits.session_idle_time
+
+    def is_open(self, session: HttpSession) -> bool:
+        return session.id in self._by_id
 
     def get(self, session_id: str) -> HttpSession:
         session = self._by_id.get(session_id)
@@ -91,7 +108,6 @@ class Sessions:
         """It takes the place of an earlier one, whose connection may be dead without anyone knowing."""
         if session.notifications is not None:
             self._forget(session, session.notifications)
-        self._engine.check_room_for_stream()
         session.notifications = stream = Stream(self._engine.limits)
         session.listener = session.peer.session.listener(stream.send)
         self._engine.listeners.add(session.listener)
@@ -100,12 +116,10 @@ class Sessions:
     @contextmanager
     def connected(self, session: HttpSession, stream: Stream) -> Iterator[None]:
         """While a connection writes the stream. Afterwards it is kept, for the client to resume it."""
-        if stream.id is None and self._engine.streams < self._engine.limits.streams:
+        if stream.id is None:
             stream.id = next(self._stream_ids)
             session.streams[stream.id] = stream
-            self._engine.streams += 1
-        if expiry := self._expiries.pop(stream, None):
-            expiry.cancel()
+        self._stop_keeping(stream)
         stream.connections += 1
         try:
             yield
@@ -119,18 +133,28 @@ class Sessions:
         self._forget_later(session, stream)
 
     def _forget_later(self, session: HttpSession, stream: Stream) -> None:
-        if stream.id in session.streams and not stream.connections and stream not in self._expiries:
-            self._expiries[stream] = self._engine.loop.call_later(RESUMABLE_FOR, self._forget, session, stream)
-            # Those that were written to their end have most likely arrived.
-            written = [each for each in session.streams.values() if each in self._expiries and each.is_written]
-            for each in written[:-MAX_KEPT_STREAMS]:
-                self._forget(session, each)
+        if stream.id not in session.streams or stream.connections:
+            return
+        self._stop_keeping(stream)
+        expiry, limits = self._engine.loop.call_later(RESUMABLE_FOR, self._forget, session, stream), self._engine.limits
+        (self._written if stream.is_written else self._unwritten)[stream] = _Kept(session, stream.size, expiry)
+        self._kept_size += stream.size
+        for each in [each for each in session.streams.values() if each in self._written][:-MAX_KEPT_STREAMS]:
+            self._forget(session, each)
+        while (count := len(self._written) + len(self._unwritten)) > 1 and (
+            count > limits.streams or self._kept_size > MAX_KEPT_OUTPUT * limits.queued_output
+        ):
+            oldest, kept = next(iter((self._written or self._unwritten).items()))
+            self._forget(kept.session, oldest)
+
+    def _stop_keeping(self, stream: Stream) -> None:
+        if kept := self._written.pop(stream, None) or self._unwritten.pop(stream, None):
+            kept.expiry.cancel()
+            self._kept_size -= kept.size
 
     def _forget(self, session: HttpSession, stream: Stream) -> None:
-        if expiry := self._expiries.pop(stream, None):
-            expiry.cancel()
-        if session.streams.pop(stream.id or 0, None):
-            self._engine.streams -= 1
+        self._stop_keeping(stream)
+        session.streams.pop(stream.id or 0, None)
         if stream is session.notifications and session.listener is not None:
             self._engine.listeners.discard(session.listener)
             session.notifications = session.listener = None

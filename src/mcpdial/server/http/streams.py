@@ -38,6 +38,10 @@ class Stream:
     def is_written(self) -> bool:
         return self.is_finished and not self._unsent
 
+    @property
+    def size(self) -> int:
+        return self._unsent_size + self._sent_size
+
     # As an output.
 
     def send(self, frame: bytes, *, is_optional: bool = False) -> None:
@@ -45,7 +49,7 @@ class Stream:
             return
         if self._unsent_size > self._limits.queued_output:  # the reader learns of the gap by being cut off
             self.has_overflowed = True
-            self._unsent.clear()
+            self._unsent, self._unsent_size = deque(), 0
             self.finish(None)
         else:
             self._append(frame)
@@ -104,6 +108,9 @@ class Stream:
     async def write_to(self, send: Send, hang_up: asyncio.Task[None], headers: Headers, *, primes: bool) -> None:
         """Until it is finished, the caller hangs up or is too slow, or another connection takes it over."""
         self._reader = reader = object()
+        if self.response is not None:  # it came just as the call had been quiet for too long
+            self._append(self.response)
+            self.response = None
         self.is_streamed = True
         self._wake()
         await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_STREAM, *headers]})
