@@ -88,6 +88,11 @@ async def block_in_executor() -> None:
 
 
 @server.tool
+async def exit_in_executor() -> None:
+    await asyncio.to_thread(sys.exit)
+
+
+@server.tool
 async def ignore_cancellation() -> None:
     note("ignore_cancellation started")
     while True:

@@ -1,7 +1,9 @@
 """What happens past each limit, to the caller who is past it and to the others."""
 
+import os
 import socket
 from contextlib import suppress
+from http.client import IncompleteRead
 
 import pytest
 
@@ -34,7 +36,8 @@ def test_a_large_request_is_refused_before_it_has_all_come(start):
     server = start(limits={"message_size": 1000})
     for rest in (b"Content-Length: 1001\r\n\r\n", b"Transfer-Encoding: chunked\r\n\r\n3e9\r\n" + b"x" * 1001):
         (connection := server.socket()).sendall(HEAD + rest)
-        assert all_from(connection).startswith(b"HTTP/1.1 413")
+        assert connection.recv(100).startswith(b"HTTP/1.1 413")
+    assert server.http("POST", b"x" * (30 << 20)).refusal() == (413, -32600)
     connection = server.socket()
     with pytest.raises(ConnectionError):
         connection.sendall(HEAD + b"Long: " + b"x" * (30 << 20))
@@ -42,10 +45,14 @@ def test_a_large_request_is_refused_before_it_has_all_come(start):
 
 
 def test_a_request_that_stops_halfway_is_ended(start):
-    server = start(limits={"transfer_time": 0.5})
-    body, head = server.socket(), server.socket()
+    server = start(limits={"transfer_time": 1})
+    body, head, silent = server.socket(), server.socket(), server.socket()
     body.sendall(HEAD + b"Content-Length: 10\r\n\r\n{"), head.sendall(HEAD)
-    assert all_from(body).startswith(b"HTTP/1.1 408") and all_from(head) == b""
+    assert all_from(body).startswith(b"HTTP/1.1 408") and all_from(head) == all_from(silent) == b""
+    (refused := server.socket()).sendall(HEAD + b"Origin: null\r\nContent-Length: 10\r\n\r\n")
+    assert refused.recv(100).startswith(b"HTTP/1.1 403")
+    refused.sendall(b"{")
+    all_from(refused)
 
 
 def test_a_flood_of_calls_is_refused_and_others_are_served(start):
@@ -112,14 +119,11 @@ def test_a_slow_reader_misses_progress_but_not_the_answer(start):
 
 
 def test_a_caller_who_never_reads_its_answer_loses_its_connection(start):
-    server = start(limits={"transfer_time": 0.3})
+    server = start(limits={"transfer_time": 1})
     exchange = server.post(call("echo", text="x", times=20 << 20))
     assert exchange.status == 200
-
-    def is_cut():
-        try:
-            exchange.connection.sock.send(b"\r\n")
-        except ConnectionError:
-            return True
-
-    eventually(is_cut)
+    descriptors = f"/proc/{server.popen.pid}/fd"
+    with_it = len(os.listdir(descriptors))
+    eventually(lambda: len(os.listdir(descriptors)) < with_it)
+    with pytest.raises((IncompleteRead, ConnectionError)):
+        exchange.response.read()

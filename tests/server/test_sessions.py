@@ -47,7 +47,7 @@ def test_deleting_ends_the_calls_and_the_streams(server):
     quiet = session.call("hold", 2, gate="deleted 2")
     events.event(), streamed.next(), server.wait_for("deleted 2 started")
     assert session.delete() == 204
-    assert (list(events.messages()), list(streamed.messages()), quiet.status) == ([], [], 410)
+    assert (list(events.messages()), list(streamed.messages()), list(quiet.messages())) == ([], [], [])
     server.wait_for("deleted 1 cancelled"), server.wait_for("deleted 2 cancelled")
 
 
@@ -170,7 +170,7 @@ def test_finished_streams_are_kept_within_a_bound_and_take_no_room_from_open_one
     server.call("release", gate="a")
     ends = []
     for session in [Session(server) for _ in range(4)]:
-        (exchange := session.call("hold", gate="a", progress=True, times=30_000 * 2)).answer()
+        (exchange := session.call("hold", gate="a", progress=True, times=60_000)).answer()
         ends.append((session, exchange.last_id))
     assert [session.get(last_id).status for session, last_id in ends[::3]] == [410, 200]
     assert Session(server).get().status == 200

@@ -82,6 +82,12 @@ def test_a_call_that_never_ends_does_not_stop_the_exit(start, tool):
     assert tool == "ignore_cancellation" or server.read()["error"]["code"] == -32603
 
 
+def test_an_exit_in_the_executor_fails_only_its_call(start):
+    server = start()
+    assert server.ask(call("exit_in_executor"))["result"]["isError"]
+    assert text_of(server.ask(call("plain"))) == "plain"
+
+
 def test_sigterm_ends_the_streams_refuses_new_calls_and_finishes_the_rest(start):
     server = start()
     server.ask(listen("note://a", id="listening"))

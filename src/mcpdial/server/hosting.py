@@ -82,7 +82,18 @@ class _Executor(ThreadPoolExecutor):
         self._loop, self._pool = asyncio.get_running_loop(), ThreadPool(limits)
 
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return asyncio.run_coroutine_threadsafe(self._pool.run(partial(function, *args, **kwargs), None), self._loop)
+        outcome: Future[Any] = Future()
+
+        def work() -> None:
+            try:
+                if outcome.set_running_or_notify_cancel():
+                    outcome.set_result(function(*args, **kwargs))
+            except BaseException as error:  # raised in the pool's task, SystemExit would stop the loop
+                outcome.set_exception(error)
+
+        queued = asyncio.run_coroutine_threadsafe(self._pool.run(work, None), self._loop)
+        queued.add_done_callback(lambda _: outcome.cancel())  # if it never ran
+        return outcome
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         self._pool.close()

@@ -23,7 +23,7 @@ class _Reply:
 
     def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
         if not self.response.done():
-            self.response.set_result(frame and decode(frame))
+            self.response.set_result(frame)
 
     def disconnect(self) -> None:
         pass
@@ -47,7 +47,7 @@ class InProcess(Transport):
     async def send(self, message: Json) -> Any:
         reply = _Reply(self._receive)
         self._peer.take(read(self._engine, dump(message)), Delivery(reply, self))
-        return await reply.response
+        return (frame := await reply.response) and decode(frame)
 
     async def aclose(self) -> None:
         await self._stack.aclose()

@@ -16,7 +16,6 @@ Send: TypeAlias = Callable[[MutableMapping[str, Any]], Awaitable[None]]
 Headers: TypeAlias = Sequence[tuple[bytes, bytes]]
 
 RETRY_AFTER = [(b"retry-after", b"1")]
-_CLOSE = [(b"connection", b"close")]
 
 
 class HttpError(Exception):
@@ -58,8 +57,10 @@ async def read_body(receive: Receive, headers: dict[str, str], limits: Limits) -
                 if not (is_too_large or message.get("more_body")):
                     return b"".join(pieces)
     except TimeoutError:
-        raise HttpError(408, f"The body did not arrive within {limits.transfer_time:g} s", headers=_CLOSE) from None
-    raise HttpError(413, f"The body is over {limits.message_size:,} bytes", headers=_CLOSE)
+        text = f"The body did not arrive within {limits.transfer_time:g} s"
+        raise HttpError(408, text, headers=[(b"connection", b"close")]) from None
+    # The connection stays open, or a client that is still writing would see a reset instead.
+    raise HttpError(413, f"The body is over {limits.message_size:,} bytes")
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:

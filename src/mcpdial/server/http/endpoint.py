@@ -143,8 +143,6 @@ class Endpoint:
         if not stream.is_finished:
             return await respond(send, _HUNG_UP)
         if stream.response is None and session and is_request:  # it was cancelled, and 202 is no answer to a request
-            if not self._sessions.is_open(session):
-                raise HttpError(410, "The session was ended while the request ran")
             return await respond(send, 200, headers=[(b"content-type", b"text/event-stream")])
         if stream.response is None:
             return await respond(send, 202)

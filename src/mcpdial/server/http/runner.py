@@ -30,18 +30,17 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        self._head_timer = self.loop.call_later(IDLE_CONNECTION_LIFE, transport.abort)
+        self._head_timer = self.loop.call_later(self.transfer_time, transport.abort)
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
-        if self._head_size is None:
-            return
-        if not self._head_size:
-            _cancel(self._head_timer)
+        if self._head_size is not None:
+            self._head_size += len(data)
+            if self._head_size > MAX_HEADERS:
+                self.transport.abort()
+        # Any data stops uvicorn's idle timer, also the rest of a body that was refused.
+        if self._head_timer is None and (self.cycle is None or self.cycle.response_complete):
             self._head_timer = self.loop.call_later(self.transfer_time, self.transport.abort)
-        self._head_size += len(data)
-        if self._head_size > MAX_HEADERS:
-            self.transport.abort()
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

@@ -81,9 +81,6 @@ class Sessions:
     def _has_expired(self, session: HttpSession) -> bool:
         return not session.is_busy and monotonic() > session.used_at + self._engine.limits.session_idle_time
 
-    def is_open(self, session: HttpSession) -> bool:
-        return session.id in self._by_id
-
     def get(self, session_id: str) -> HttpSession:
         session = self._by_id.get(session_id)
         if session is not None and self._has_expired(session):
