@@ -253,3 +253,11 @@ def test_a_raw_schema_is_validated(call):
     assert "minimum" in call(echo, {"count": 0}, inputSchema=schema).text
     assert "required" in call(echo, {}, inputSchema=schema).text
     assert "did you mean 'name'" in call(echo, {"count": 1, "nmae": "a"}, inputSchema=schema).text
+
+
+def test_a_deep_value_in_a_recursive_union(call):
+    step = {"type": "object", "properties": {"next": {"$ref": "#/$defs/Step"}}}
+    steps = {"anyOf": [step, step | {"title": "Another"}, {"type": "integer"}]}
+    schema = step | {"$defs": {"Step": steps}}
+    sent = functools.reduce(lambda inner, _: {"next": inner}, range(150), "1")
+    assert ":1}" in call(lambda **arguments: arguments, sent, inputSchema=schema).text

@@ -96,6 +96,7 @@ def test_data_is_structured_and_mirrored_as_text(version, hint, value, text, dat
         (str | None, None, []),
         (UNSAID, None, []),
         (ImageContent, PICTURE, ["image"]),
+        (User | ImageContent, PICTURE, ["image"]),
         (list[TextContent | ImageContent], [], []),
         *(
             (hint, ["Look:", PICTURE], ["text", "image"])
@@ -115,6 +116,7 @@ def test_content_is_sent_as_blocks(version, hint, value, kinds):
     [
         (User, StoredUser("ann", "hunter2")),
         (User | None, StoredUser("ann", "hunter2")),
+        (User | CallToolResult, StoredUser("ann", "hunter2")),
         (Team, Team("a", [StoredUser("ann", "hunter2")])),
         (list[User | Team], [StoredUser("ann", "hunter2")]),
         (dict[str, UserRow], {"a": {"name": "ann", "password": "hunter2"}}),
@@ -141,6 +143,7 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
         (Team, {"name": "a", "members": "[]"}),
         (Reading, {"value": "high"}),
         (ImageContent, None),
+        (User | ImageContent, User(1)),
         (User, CallToolResult(structured_content={"name": 1})),
         (float | None, math.nan),
         (dict[str, Any], {"a": [math.inf]}),

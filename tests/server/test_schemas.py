@@ -77,6 +77,7 @@ EXACT = [
     *(Point, Row, Cat | Dog, Point | Label, list[Point | Label], Model, Tree, Node, Tree | None),
     Annotated[str, msgspec.Meta(min_length=2)],
     Annotated[int, pydantic.Field(lt=2)],
+    Annotated[int | None, msgspec.Meta(gt=0)],
 ]
 FORMATTED = [date, datetime, UUID, Path, set[int], Pair, dict[Colour, list[Model]], Annotated[Point | Label, "Either."]]
 
@@ -180,6 +181,7 @@ def test_a_docstring_describes_parameters_and_loses_nothing_else(section, rest):
     tool = definition(take)
     assert tool["description"] == f"Take it.\n\n{rest}"
     assert tool["inputSchema"]["properties"]["it"]["description"].split() == ["What", "to", "take."]
+    assert definition(take, inputSchema={"type": "object"})["description"] == take.__doc__
 
 
 class Opaque:
@@ -218,6 +220,7 @@ def test_unusable_functions_are_refused():
         (stream, "generator"),
         (Shop.buy, "instance"),
         (taking(int, returns=Opaque), "return type"),
+        (taking(int, returns=list[pydantic.BaseModel]), "no fields"),
         (taking(int, returns=bytes), r"image\(\)"),
     ]:
         with pytest.raises(ConfigError, match=text):

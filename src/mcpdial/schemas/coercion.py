@@ -20,7 +20,6 @@ _KINDS = {
     type(None): "null",
 }
 _NOT_A_NUMBER = re.compile(r"True|False|\s*[+-]?(nan|inf|infinity)\s*", re.IGNORECASE)
-_SCALARS = {kind: name for kind, name in _KINDS.items() if kind not in (list, dict)}
 
 
 def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
@@ -29,7 +28,14 @@ def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
     Raises ValueError for a member that the schema forbids. `prunes` is for results: it reads no text, and drops the
     members that the schema does not name.
     """
-    if type(schema) is not dict or schema.get("type", "") == _SCALARS.get(type(value)):  # most values, so be quick
+    if type(schema) is not dict:
+        return value
+    kind = _KINDS.get(type(value), "")
+    if schema.get("type") == kind or {"type": kind} in schema.get("anyOf", ()):  # most values, so be quick
+        if kind == "object" and "type" in schema:
+            return _coerce_object(value, schema, root, prunes)
+        if kind == "array" and "type" in schema:
+            return _coerce_array(value, schema, root, prunes)
         return value
     choices = _choices(schema, root)
     if type(value) is str and not prunes and not _allowing(choices, "string"):
@@ -89,7 +95,8 @@ def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
     if "type" in schema:
         return [schema]
     others = [follow(root, schema["$ref"])] if "$ref" in schema else schema.get("anyOf") or schema.get("oneOf")
-    return [each for other in others for each in _choices(other, root, depth + 1)] if others else [schema]
+    found = [each for other in others for each in _choices(other, root, depth + 1)] if others else [schema]
+    return [each for at, each in enumerate(found) if each not in found[:at]]  # or recursion would double them by level
 
 
 def _allowing(choices: list[Json], kind: str) -> list[Json]:

@@ -8,8 +8,8 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from datetime import datetime
-from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
+from types import NoneType, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -35,6 +35,11 @@ class Shape(ABC):
 def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
     """Raises TypeError if the annotation has no JSON form."""
     parts = _parts(hint, {}).values()
+    for each in parts:  # of which all, or some, of the members would be lost
+        if each is msgspec.Struct or (getattr(each, "__name__", "") == "BaseModel" and each.__bases__ == (object,)):
+            raise TypeError(f"{each.__name__} has no fields. Name a subclass, or Any")
+        if "NoExtraItems" not in repr(getattr(each, "__extra_items__", "NoExtraItems")):
+            raise TypeError(f"{each.__name__} has extra_items. Use a dict")
     # Each library would pass over a constraint of the other's, and so never check it.
     if not any(map(_is_pydantic, parts)):
         shape = _plain_shape(Any if hint is object else hint, parts, is_output)
@@ -57,6 +62,9 @@ def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
             return _ListShape(shape_of(inner[0], is_output=is_output))
         if origin is Annotated and not any(isinstance(each, msgspec.Meta) for each in inner):
             return shape_of(inner[0], is_output=is_output)
+        if origin is Annotated and (choices := alternatives(inner[0]))[1:] == [NoneType]:
+            constrained: Any = Annotated[choices[0], *inner[1:]]  # msgspec has no constraints on `X | None`
+            return _MsgspecShape(constrained | None, parts, is_output)
         raise
 
 
@@ -82,7 +90,8 @@ def _parts(hint: Any, found: dict[int, Any]) -> dict[int, Any]:
 def _fields(hint: Any) -> dict[str, Any]:
     if not isinstance(hint, type) or _is_pydantic(hint):
         return {}
-    has_fields = dataclasses.is_dataclass(hint) or issubclass(hint, dict | tuple | msgspec.Struct)
+    has_fields = any(hasattr(hint, name) for name in ("__dataclass_fields__", "__attrs_attrs__"))
+    has_fields |= issubclass(hint, dict | tuple | msgspec.Struct)
     return get_type_hints(hint, include_extras=True) if has_fields else {}
 
 
@@ -97,12 +106,16 @@ def _is_pydantic(part: Any) -> bool:
 
 def _describe(schema: Json, hint: Any, is_output: bool) -> None:
     """Add what the libraries leave out: a description that is plain text in `Annotated`, and a datetime's format."""
+    if get_origin(hint) in (Required, NotRequired):
+        hint = get_args(hint)[0]
+    if get_origin(hint) is list and get_args(hint) and "items" in schema:
+        _describe(schema["items"], get_args(hint)[0], is_output)
     for each in [*(get_args(hint) if get_origin(hint) in (Union, UnionType) else ()), hint]:
         for text in get_args(each)[1:] if get_origin(each) is Annotated else ():
             if isinstance(text, str):
                 schema["description"] = text
     # The format asks for a time zone, which a result may lack.
-    if not is_output and [each for each in alternatives(hint) if each is not type(None)] == [datetime]:
+    if not is_output and [each for each in alternatives(hint) if each is not NoneType] == [datetime]:
         schema.get("anyOf", [schema])[0].setdefault("format", "date-time")
 
 

@@ -120,10 +120,15 @@ class Entry(ABC):
     ) -> None:
         self.function = function
         self.signature = signature = function.signature
-        description = {"description": signature.description} if signature.description else {}
+        # What is said of parameters stays in the text where the definition has no place for it.
+        keeps_all = self.kind == "resource" or signature.extras is not None or "inputSchema" in members
+        text = signature.docstring if keeps_all else signature.description
+        description = {"description": text} if text else {}
         given = {key: each for key, each in members.items() if each is not None}
         self.definition: Json = {"name": name or signature.name} | description | decode(encode(given))
-        self.completers: dict[str, Function | list[str]] = dict(completers or {})
+        self.completers: dict[str, Function | list[str]] = {
+            key: each if isinstance(each, Function) else _texts(each) for key, each in (completers or {}).items()
+        }
         for argument in self.completers.keys() - signature.parameters.keys():
             raise ConfigError(f"complete names {argument!r}, which is not a parameter of {signature.name}.")
         for argument, parameter in signature.parameters.items():
@@ -173,16 +178,17 @@ class Entry(ABC):
 
 def _choices(schema: Json) -> list[str]:
     listed = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
-    own = [_as_text(each) for each in listed if each is not None]
+    own = _texts(each for each in listed if each is not None)
     return own + [each for branch in schema.get("anyOf", ()) for each in _choices(branch)]
 
 
-def _as_text(value: Any) -> str:
-    return data if isinstance(data := plain(value), str) else encode(data).decode()
+def _texts(values: Iterable[Any] | None) -> list[str]:
+    found = map(plain, [values] if isinstance(values, str) else values or ())
+    return [each if isinstance(each, str) else encode(each).decode() for each in found]
 
 
 def _completion(found: Iterable[Any] | None) -> Json:
-    values = [found] if isinstance(found, str) else list(map(_as_text, found or ()))
+    values = _texts(found)
     return {
         "completion": {
             "values": values[:MAX_COMPLETIONS],
@@ -268,9 +274,9 @@ class ResourceEntry(Entry):
         self, function: Function, uri: str, name: str | None, members: Json, completers: Mapping[str, Any], hints: Json
     ) -> None:
         super().__init__(function, name, members, completers)
-        self._hints, self._shape = hints, None
-        with suppress(NameError):  # an annotation that only a type checker can resolve
-            self._shape = results.resource_shape(self.signature.returned)
+        self._hints, self._returned = hints, results.Returned(Any)
+        with suppress(TypeError, NameError):  # a resource declares no schema, so it can do without
+            self._returned = results.Returned(self.signature.returned)
         try:
             self.template = UriTemplate(uri)
         except (TypeError, ValueError) as error:
@@ -296,7 +302,7 @@ class ResourceEntry(Entry):
         def to_result(value: Any) -> Json:
             if value is None:
                 raise no_such_resource(request)
-            return results.resource_result(value, self._shape, uri, self.definition.get("mimeType"))
+            return results.resource_result(value, self._returned, uri, self.definition.get("mimeType"))
 
         result = await self.function.run(self._read(self.template.match(uri) or {}), request, services, to_result)
         # What took an answer is no good to another call.

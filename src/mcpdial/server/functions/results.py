@@ -4,10 +4,9 @@ import base64
 import mimetypes
 import os
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from types import NoneType
-from typing import Any, Never, NoReturn, get_args, get_origin
+from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
 from ..._wire.codec import Json, decode, encode
 from ...errors import ConfigError
@@ -23,7 +22,7 @@ from ...types import (
     Value,
 )
 from ..request import Request
-from ..shapes import Shape, alternatives, hoist_definitions, shape_of
+from ..shapes import alternatives, hoist_definitions, shape_of
 
 _SAY_WHAT_BYTES_ARE = "say what bytes are, with image(), audio() or an EmbeddedResource"
 
@@ -75,24 +74,37 @@ def _is_content(hint: Any) -> bool:
 
 
 def _classes(hint: Any) -> Any:
-    """What a value must be an instance of, for an annotation that gives no schema."""
-    if hint in (str, NoneType) or (isinstance(hint, type) and issubclass(hint, Value)):
-        return hint
-    return (list, tuple) if (get_origin(hint) or hint) in (list, tuple, Sequence) else object
+    """What a value must be an instance of, for an annotation of text, bytes or content."""
+    if (get_origin(hint) or hint) in (list, tuple, Sequence):
+        return list, tuple
+    return object if hint is Any else (bytes, bytearray) if hint is bytes else hint
 
 
-def _awaited(hint: Any) -> Any:
-    if hint in (NoReturn, Never):
-        return NoneType
-    return get_args(hint)[-1] if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint) else hint
+class Returned:
+    """What a return annotation allows. Raises TypeError if data in it has no JSON form."""
 
+    def __init__(self, hint: Any) -> None:
+        if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint):
+            hint = get_args(hint)[-1]
+        self.choices = choices = [NoneType] if hint in (NoReturn, Never) else alternatives(hint)
+        content = [each for each in choices if each is bytes or _is_content(each)]
+        data = tuple(each for each in choices if each not in (str, NoneType, *content))
+        is_all_data = bool(data) and not content
+        self._classes = () if is_all_data else tuple(_classes(each) for each in choices if each not in data)
+        self._shape = shape_of(hint if is_all_data else Union[data], is_output=True) if data else None  # noqa: UP007
+        self.schema = self._shape.schema if self._shape and is_all_data else None
 
-def _data_shape(hint: Any) -> Shape | None:
-    """None if the annotation is of text, bytes or content."""
-    choices = alternatives(hint)
-    if all(each in (str, NoneType) for each in choices) or any(each is bytes or _is_content(each) for each in choices):
-        return None
-    return shape_of(hint, is_output=True)
+    def is_free(self, value: Any) -> bool:
+        """Whether it is allowed as text or content, or by an annotation that says too little to check it."""
+        return isinstance(value, self._classes)
+
+    def write(self, value: Any) -> bytes:
+        """Raises ValueError if the value does not fit."""
+        if self.is_free(value):
+            return encode(value)
+        if self._shape is None:
+            raise ValueError(f"its annotation does not allow the {type(value).__name__} that it returned")
+        return self._shape.write(value)
 
 
 class ToolOutput:
@@ -102,16 +114,14 @@ class ToolOutput:
     """
 
     def __init__(self, hint: Any, own_schema: Json | None, *, objects_only: bool) -> None:
-        choices = alternatives(hint := _awaited(hint))
-        if bytes in choices:
+        self._returned = returned = Returned(hint)
+        if bytes in returned.choices:
             raise TypeError(_SAY_WHAT_BYTES_ARE)
-        self._shape = _data_shape(hint)
-        self._classes = object if self._shape else tuple(map(_classes, choices))
-        items = [item for each in choices for inner in get_args(each) for item in alternatives(inner)]
+        items = [item for each in returned.choices for inner in get_args(each) for item in alternatives(inner)]
         self._lists_blocks = any(isinstance(each, type) and issubclass(each, Value) for each in items)
         self._validator = None if own_schema is None else Validator(own_schema)
         self._objects_only = objects_only
-        schema = self._shape.schema if self._shape and own_schema is None else own_schema
+        schema = returned.schema if own_schema is None else own_schema
         self.schema = self.legacy_schema = (
             None if objects_only and schema and schema.get("type") != "object" else schema
         )
@@ -133,15 +143,13 @@ class ToolOutput:
             result: Json = {"content": []} | decode(encode(value))
             data = result.get("structuredContent")
             if self.schema is not None and not result.get("isError"):
-                self._write(data)
+                self._validate(encode(data) if self._returned.schema is None else self._returned.write(data))
             elif data is None:
                 return result
             return result | self._structured(data, is_legacy)
-        if not isinstance(value, self._classes):
-            raise ValueError(f"its annotation does not allow the {type(value).__name__} that it returned")
-        if self._shape is None and self._validator is None and (content := _content(value)) is not None:
+        if self._validator is None and self._returned.is_free(value) and (content := _content(value)) is not None:
             return {"content": content}
-        data = decode(frame := self._write(value))
+        data = decode(frame := self._validate(self._returned.write(value)))
         if self.schema is None and (data is None or (self._lists_blocks and data == [])):
             return {"content": []}
         content = [text_block(data if isinstance(data, str) else frame.decode())]
@@ -153,8 +161,7 @@ class ToolOutput:
         is_wrapped = is_legacy and (self._is_wrapped or not isinstance(data, dict))
         return {"structuredContent": {"result": data} if is_wrapped else data}
 
-    def _write(self, value: Any) -> bytes:
-        frame = encode(value) if self._shape is None else self._shape.write(value)
+    def _validate(self, frame: bytes) -> bytes:
         if self._validator is not None and (faults := self._validator.faults(decode(frame))):
             raise ValueError(f"its result does not fit its outputSchema: {faults[0]}")
         return frame
@@ -179,14 +186,7 @@ def _for_version(block: Json, version: str) -> Json:
     return block
 
 
-def resource_shape(hint: Any) -> Shape | None:
-    """A resource declares no schema, so an annotation that has none is only left unchecked."""
-    with suppress(TypeError):
-        return _data_shape(_awaited(hint))
-    return None
-
-
-def resource_result(value: Any, shape: Shape | None, uri: str, mime_type: str | None) -> Json:
+def resource_result(value: Any, returned: Returned, uri: str, mime_type: str | None) -> Json:
     if isinstance(value, ReadResourceResult):
         return {"contents": []} | decode(encode(value))  # type: ignore[no-any-return]
     parts = _listed(value)
@@ -197,11 +197,10 @@ def resource_result(value: Any, shape: Shape | None, uri: str, mime_type: str | 
         body, mime_type = {"blob": value.data}, value.mime_type
     elif isinstance(value, bytes | bytearray):
         body, mime_type = {"blob": base64.b64encode(value).decode()}, mime_type or "application/octet-stream"
+    elif isinstance(value, str):
+        body, mime_type = {"text": value}, mime_type or "text/plain"
     else:
-        text = _text(value) if shape is None else shape.write(value).decode()
-        is_text = isinstance(value, str)
-        body = {"text": value if is_text else text}
-        mime_type = mime_type or ("text/plain" if is_text else "application/json")
+        body, mime_type = {"text": returned.write(value).decode()}, mime_type or "application/json"
     return {"contents": [{"uri": uri, "mimeType": mime_type, **body}]}
 
 

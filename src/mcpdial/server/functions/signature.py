@@ -44,7 +44,9 @@ class Signature:
             raise ConfigError(f"{self.name} is a generator. Return the result, and report progress through Context.")
         self.is_async = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
         self._names = getattr(inner, "__globals__", None) or vars(sys.modules[inner.__module__])
-        self.description, self._described = _read_docstring(inspect.getdoc(inner))
+        self.docstring = inspect.getdoc(inner)
+        self.description, self._described = _read_docstring(self.docstring)
+        """The docstring, without what it says of parameters."""
         self.parameters: dict[str, Parameter] = {}
         self.context_names: list[str] = []
         self.extras: Parameter | None = None
@@ -139,8 +141,13 @@ def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
         return text, {}
     import docstring_parser
 
-    described = {each.arg_name.lstrip("*"): each.description for each in docstring_parser.parse(text).params}
-    if not (found := {name: each for name, each in described.items() if each}):
+    described = {
+        name.strip(" *"): each.description
+        for each in docstring_parser.parse(f"\n{text}").params  # or a first line's section loses its indent
+        for name in each.arg_name.split(",")
+        if each.description
+    }
+    if not described:
         return text, {}
     # Cut from the text itself, since the parser drops what it does not know, and a model needs all the rest.
-    return re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE).strip() or None, found
+    return re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE).strip() or None, described
