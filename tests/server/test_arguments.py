@@ -18,6 +18,7 @@ from mcpdial import Client
 from mcpdial.server import Context, Server
 
 T = TypeVar("T")
+CRASHES = {"key": KeyError, "exit": SystemExit, "stop": StopIteration}
 
 
 class Size(enum.IntEnum):
@@ -59,8 +60,8 @@ class Account(pydantic.BaseModel):
     def lower(cls, name):
         if name == "root":
             raise ValueError("that name is taken")
-        if name == "crash":
-            raise KeyError("hunter2")
+        if name in CRASHES:
+            raise CRASHES[name]("hunter2")
         return name.lower()
 
     @pydantic.field_validator("tags", mode="before")
@@ -159,8 +160,9 @@ def test_a_misfit_is_a_tool_error_and_nothing_runs(call, hint, sent, text):
     assert len(result.text) < 2000
 
 
-def test_a_validator_that_crashes_shows_nothing(call):
-    result = call(taking(Account, []), {"it": {"userName": "crash"}})
+@pytest.mark.parametrize("name", CRASHES)
+def test_a_validator_that_crashes_shows_nothing(call, name):
+    result = call(taking(Account, []), {"it": {"userName": name}})
     assert result.is_error
     assert "hunter2" not in result.text
 

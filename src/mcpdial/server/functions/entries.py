@@ -305,11 +305,7 @@ class ResourceEntry(Entry):
             return results.resource_result(value, self._returned, uri, self.definition.get("mimeType"))
 
         result = await self.function.run(self._read(self.template.match(uri) or {}), request, services, to_result)
-        # What took an answer is no good to another call.
-        took_answer = "requestState" in request.params or "inputResponses" in request.params
-        if not request.is_stateless or "resultType" in result:
-            return result
-        return result | {"ttlMs": 0, "cacheScope": "private"} if took_answer else self._hints | result
+        return self._hints | result if request.is_stateless and "resultType" not in result else result
 
 
 def no_such_resource(request: Request) -> RpcError:
