@@ -82,6 +82,11 @@ def block(name: str = "block") -> None:
     time.sleep(1000)
 
 
+@server.tool(run_on="main")
+def block_main() -> None:
+    block("block_main")
+
+
 @server.tool
 async def block_in_executor() -> None:
     await asyncio.to_thread(block, "block_in_executor")

@@ -70,6 +70,13 @@ def test_calls_that_outlast_the_shutdown_are_told_so(start, runner):
     assert server.exit_code() == 0 and server.notes[-1] == "lifespan ended"
 
 
+def test_a_caller_who_does_not_read_cannot_stop_the_exit(start):
+    server = start(limits={"shutdown_time": 0.2})
+    assert server.post(call("echo", text="x", times=20 << 20)).status == 200
+    server.popen.send_signal(signal.SIGTERM)
+    assert server.exit_code() == 0 and server.notes[-1] == "lifespan ended"
+
+
 def test_a_port_that_is_taken_is_named():
     with socket.create_server(("127.0.0.1", 0)) as taken, pytest.raises(ConfigError, match="Cannot listen on port"):
         Server("second").run(port=taken.getsockname()[1])

@@ -165,6 +165,13 @@ def test_a_new_session_takes_the_place_of_an_idle_one_but_not_of_a_busy_one(star
     assert server.http("POST", encoded(initialize())).status == 429
 
 
+def test_a_flood_of_sessions_ends_only_its_own(start):
+    server = start(limits={"sessions": 3, "sessions_per_caller": 2})
+    session = Session(server)
+    assert {server.http("POST", encoded(initialize()), source="127.0.0.2").status for _ in range(10)} == {200}
+    assert session.ping() == 200
+
+
 def test_finished_streams_are_kept_within_a_bound_and_take_no_room_from_open_ones(start):
     server = start(limits={"queued_output": 10_000, "streams": 4})
     server.call("release", gate="a")

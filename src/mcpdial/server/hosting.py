@@ -5,6 +5,7 @@ import contextvars
 import math
 import os
 import signal
+import sys
 import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
@@ -219,19 +220,38 @@ class Host:
         """The calling thread stays free, for signals and for the functions that ask for the main thread."""
         jobs: Jobs = SimpleQueue()
         is_main, stopped_at = threading.current_thread() is threading.main_thread(), math.inf
+        is_in_job, lock = False, threading.Lock()
         with self.in_thread(serve, jobs if is_main else None) as (outcome, stop), ExitStack() as handlers:
 
             def on_signal(number: int, frame: Any) -> None:
                 nonlocal stopped_at
+                if is_in_job and outcome.done():
+                    raise KeyboardInterrupt
                 if stopped_at < math.inf and number == signal.SIGINT:
                     os._exit(128 + number)  # the second Ctrl-C
                 stopped_at = min(stopped_at, monotonic())
                 stop()
 
+            def on_end(_: object) -> None:
+                jobs.put(None)
+                with lock:  # so that the signal comes while the handler is still ours
+                    if is_in_job:
+                        _interrupt_main_thread()
+
             for number in _SIGNALS if is_main else ():
                 handlers.callback(signal.signal, number, signal.signal(number, on_signal))
-            outcome.add_done_callback(lambda _: jobs.put(None))
+            outcome.add_done_callback(on_end)
             while not outcome.done() and monotonic() < stopped_at + self._settings.limits.shutdown_time:
-                with suppress(Empty):  # in short waits, which a signal does not always end
+                with suppress(Empty, KeyboardInterrupt):  # in short waits, which a signal does not always end
                     if job := jobs.get(timeout=0.2):
+                        is_in_job = True
                         job()
+                        with lock:
+                            is_in_job = False
+
+
+def _interrupt_main_thread() -> None:
+    if sys.platform == "win32":
+        signal.raise_signal(signal.SIGINT)
+    else:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

@@ -20,6 +20,7 @@ class Limits:
     """Subscriptions, and the open GET streams of legacy sessions."""
     streams_per_caller: int = 10_000
     sessions: int = 100_000
+    sessions_per_caller: int = 50_000
     suspended_calls: int = 10_000
     suspended_calls_per_caller: int = 2500
     call_time: float = 600

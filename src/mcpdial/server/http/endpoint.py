@@ -91,7 +91,7 @@ class Endpoint:
                     return await self._answer(stream, None, receive, send)
                 finally:
                     peer.cancel_all()  # so a caller who hangs up cancels the call
-        session, extra = HttpSession(engine) if is_handshake else self._session_of(given), list[Any]()
+        session, extra = HttpSession(engine, address) if is_handshake else self._session_of(given), list[Any]()
         if is_handshake:
             self._sessions.add(session)
             extra.append((_SESSION.encode(), session.id.encode()))

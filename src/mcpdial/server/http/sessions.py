@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from time import monotonic
 from typing import NamedTuple
@@ -27,9 +27,10 @@ MAX_KEPT_OUTPUT = 16
 class HttpSession:
     """One that is idle is only its peer: the client's handshake, and what it has subscribed to."""
 
-    __slots__ = ("connections", "id", "listener", "notifications", "peer", "streams", "used_at")
+    __slots__ = ("address", "connections", "id", "listener", "notifications", "peer", "streams", "used_at")
 
-    def __init__(self, engine: ServerEngine) -> None:
+    def __init__(self, engine: ServerEngine, address: Hashable) -> None:
+        self.address = address
         self.id = secrets.token_hex(16)
         self.peer = ServerPeer(engine)
         self.used_at = monotonic()
@@ -58,6 +59,7 @@ class Sessions:
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self._by_id: OrderedDict[str, HttpSession] = OrderedDict()
+        self._by_address: dict[Hashable, OrderedDict[str, HttpSession]] = {}
         self._stream_ids = itertools.count(1)
         self._written: OrderedDict[Stream, _Kept] = OrderedDict()
         self._unwritten: OrderedDict[Stream, _Kept] = OrderedDict()
@@ -66,17 +68,22 @@ class Sessions:
 
     def add(self, session: HttpSession) -> None:
         limits = self._engine.limits
-        for _ in range(min(len(self._by_id), 100)):  # a few at a time keep up with the additions
-            oldest = next(iter(self._by_id.values()))
+        if own := self._by_address.get(session.address):  # first, so that a flood does not end the sessions of others
+            self._make_room(own, limits.sessions_per_caller)
+        self._make_room(self._by_id, limits.sessions)
+        self._by_id[session.id] = self._by_address.setdefault(session.address, OrderedDict())[session.id] = session
+
+    def _make_room(self, sessions: OrderedDict[str, HttpSession], limit: int) -> None:
+        for _ in range(min(len(sessions), 100)):  # a few at a time keep up with the additions
+            oldest = next(iter(sessions.values()))
             if oldest.is_busy:
                 self.touch(oldest)
-            elif len(self._by_id) >= limits.sessions or self._has_expired(oldest):
+            elif len(sessions) >= limit or self._has_expired(oldest):
                 self.end(oldest)
             else:
                 break
-        if len(self._by_id) >= limits.sessions:
-            raise HttpError(429, "The server has too many sessions", names.SERVER_BUSY, headers=RETRY_AFTER)
-        self._by_id[session.id] = session
+        if len(sessions) >= limit:
+            raise HttpError(429, "There are too many sessions", names.SERVER_BUSY, headers=RETRY_AFTER)
 
     def _has_expired(self, session: HttpSession) -> bool:
         return not session.is_busy and monotonic() > session.used_at + self._engine.limits.session_idle_time
@@ -94,9 +101,13 @@ class Sessions:
         session.used_at = monotonic()
         if session.id in self._by_id:
             self._by_id.move_to_end(session.id)
+            self._by_address[session.address].move_to_end(session.id)
 
     def end(self, session: HttpSession) -> None:
-        self._by_id.pop(session.id, None)
+        if self._by_id.pop(session.id, None):
+            del self._by_address[session.address][session.id]
+            if not self._by_address[session.address]:
+                del self._by_address[session.address]
         session.peer.cancel_all()
         for stream in list(session.streams.values()):
             self._forget(session, stream)
