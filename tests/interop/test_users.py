@@ -24,7 +24,7 @@ def server(tmp_path_factory):
 
 @pytest.mark.parametrize("way", ["function", "header", "view"])
 @pytest.mark.parametrize("through", ["client", "hub"])
-def test_nothing_crosses(runtime, connect, open_hub, server, version, through, way):
+def test_nothing_crosses(runtime, open_hub, connect, server, version, through, way):
     url, expired = server
     for token in expired.iterdir():
         token.unlink()

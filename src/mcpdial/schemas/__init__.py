@@ -99,6 +99,9 @@ class Validator:
         except ValueError as error:  # past a limit of the library's own
             raise SchemaError("expensive", str(error)) from None
 
+    def accepts(self, value: Any) -> bool:
+        return self._validator.is_valid(value)
+
     def faults(self, value: Any, limit: int = 1) -> list[SchemaFault]:
         """Empty if the value fits. Where the faults would take too long to find, there is one, in less detail."""
         index = self._schema_index

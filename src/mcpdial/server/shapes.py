@@ -7,13 +7,16 @@ import dataclasses
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from datetime import datetime
+from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
 from .._wire.codec import Json, decode, dump, encode, refuse_nan
+from ..schemas import Validator
 from ..schemas.coercion import coerce
 from ..schemas.inlining import inline
 
@@ -30,6 +33,20 @@ class Shape(ABC):
     @abstractmethod
     def write(self, value: Any) -> bytes:
         """As JSON. Raises ValueError if it does not fit."""
+
+    def read_leniently(self, value: Any) -> Any:
+        """As `read`, after `coerce`. That is many times slower than asking first whether it is needed."""
+        if type(value) in (list, dict) and self._validator is not None:
+            with suppress(ValueError):
+                if self._validator.accepts(value):
+                    return self.read(value)
+        return self.read(coerce(value, self.schema, self.schema))
+
+    @cached_property
+    def _validator(self) -> Validator | None:
+        with suppress(ValueError):  # such as a pattern that only Python knows
+            return Validator(self.schema)
+        return None
 
 
 def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
@@ -141,9 +158,13 @@ class _MsgspecShape(Shape):
 
     def write(self, value: Any) -> bytes:
         frame = encode(value)
-        if self._names_members:  # a subclass or a dict may have more, such as a password
-            frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
-        self._decoder.decode(frame)  # encoding alone checks nothing
+        with suppress(ValueError):
+            read_back = self._decoder.decode(frame)  # encoding alone checks nothing
+            if not self._names_members or dump(read_back) == frame:
+                return frame
+        # A subclass or a dict may have more members than the type, such as a password.
+        frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
+        self._decoder.decode(frame)
         return frame
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, Union, get_args, get_origin, get_
 
 from ..._wire.codec import Json, NotJsonError, decode, encode
 from ...errors import ConfigError, printable
-from ...schemas.coercion import coerce, unknown
+from ...schemas.coercion import unknown
 from ..context import Context
 from ..shapes import Shape, alternatives, hoist_definitions, shape_of
 
@@ -119,9 +119,8 @@ class Signature:
             if parameter is None:
                 faults.append(unknown(name, self.parameters, arguments))
                 continue
-            schema = parameter.shape.schema
             try:
-                named[name] = parameter.shape.read(coerce(value, schema, schema))
+                named[name] = parameter.shape.read_leniently(value)
             except ValueError as error:
                 faults.append(f"{printable(name, 80)}: {printable(str(error), 1000)}")
         if faults or len(named) != len(self.parameters) or self.extras:
