@@ -96,12 +96,21 @@ class Peer(ABC, Generic[R]):
 
     def deliver(self, received: Received) -> None:
         message = received.message
-        request = self._answered_by(received) if (is_response := envelope.is_response(message)) else None
+        is_response = envelope.is_response(message)
+        # Unlike a line of a structured log, which may happen to have an id.
+        is_meant = is_response and ("result" in message or "error" in message or "jsonrpc" in message)
+        if isinstance(origin := received.origin, PendingRequest):
+            is_own = is_response and (not received.is_batched or envelope.own_id(message.get("id")) == origin.key)
+            request: Any = origin if is_own else None
+        elif is_meant and (echoed := message.get("id")) is not None:
+            request = self.awaiting(echoed)
+        else:
+            request = self._refused_unread() if is_meant and "error" in message else None
         if self.is_traced:
             self.trace(received, request or received.origin)
         if request is not None:
             self.on_response(received, request)
-        elif is_response and _is_meant_as_response(message):
+        elif is_meant:
             self.on_stray(received)
         elif received.fault:
             self.on_invalid(received)
@@ -110,16 +119,8 @@ class Peer(ABC, Generic[R]):
         else:
             self.on_notification(received)
 
-    def _answered_by(self, received: Received) -> R | None:
-        message, origin = received.message, received.origin
-        if isinstance(origin, PendingRequest):
-            is_own = not received.is_batched or envelope.own_id(message.get("id")) == origin.key
-            return origin if is_own else None  # type: ignore[return-value]
-        if not _is_meant_as_response(message):
-            return None
-        if (echoed := message.get("id")) is None and "error" in message:
-            return next((each for each in self.pending.values() if each.may_lose_id and not each.done), None)
-        return self.awaiting(echoed)
+    def _refused_unread(self) -> R | None:
+        return next((each for each in self.pending.values() if each.may_lose_id and not each.done), None)
 
     @abstractmethod
     def on_request(self, received: Received) -> None: ...
@@ -144,8 +145,3 @@ class Peer(ABC, Generic[R]):
 
     def trace(self, received: Received, request: R | None) -> None:
         """Sees each message first, if `is_traced`."""
-
-
-def _is_meant_as_response(message: Json) -> bool:
-    """Unlike a line of a structured log, which may happen to have an id."""
-    return "result" in message or "error" in message or "jsonrpc" in message

@@ -1,7 +1,7 @@
 """One user's dealings with one server: the connection, what is remembered, and the operations."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._wire import methods
@@ -99,11 +99,13 @@ class Session:
         tools = await self.catalog.list_tools(call)
         return tools if self._allows is None else [tool for tool in tools if self._allows(tool.name)]
 
-    async def call_tool(self, params: Json, call: Call, into: Any = None) -> Any:
+    def call_tool(self, params: Json, call: Call, into: Any = None) -> Awaitable[Any]:
         if self._allows is not None:
             self._check_allowed(methods.CALL_TOOL.name, params)
-        result = await self.tools.call(params, call)
-        return result if into is None else await self.tools.convert(params["name"], result, into, call)
+        return self.tools.call(params, call) if into is None else self._call_into(params, call, into)
+
+    async def _call_into(self, params: Json, call: Call, into: Any) -> Any:
+        return await self.tools.convert(params["name"], await self.tools.call(params, call), into, call)
 
     def _check_allowed(self, method_name: str, params: Json | None) -> None:
         tool = params.get("name") if params and method_name == methods.CALL_TOOL.name else None
