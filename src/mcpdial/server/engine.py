@@ -1,7 +1,6 @@
 """One server at work on one event loop: its requests in flight, its listeners, and its end."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
@@ -61,7 +60,7 @@ class ServerEngine:
         self._has_started = False
         self._calls = 0
         self._running: set[Request] = set()
-        self._by_address: Counter[Hashable] = Counter()
+        self._by_address: dict[Hashable, int] = {}
 
     async def start(self) -> None:
         if not self._has_started:
@@ -82,7 +81,7 @@ class ServerEngine:
         address, is_call = request.address, request.method != methods.LISTEN.name
         if self.is_closing:
             raise BusyError("The server is shutting down. Nothing was run.")
-        calls = self._by_address[address]
+        calls = self._by_address.get(address, 0)
         if is_call and (self._calls >= self.limits.calls or calls >= self.limits.calls_per_caller):
             raise BusyError("Too many requests are under way. Nothing was run.")
         self._running.add(request)
@@ -99,9 +98,8 @@ class ServerEngine:
 
     def _count(self, address: Hashable, change: int) -> None:
         self._calls += change
-        self._by_address[address] += change
-        if not self._by_address[address]:
-            del self._by_address[address]
+        if calls := self._by_address.pop(address, 0) + change:
+            self._by_address[address] = calls
 
     async def finish_calls(self) -> None:
         """Refuse new requests, end the streams, and give the calls under way `shutdown_time`."""

@@ -25,6 +25,7 @@ from .errors import RpcError, invalid_params
 from .limits import Limits
 from .request import Request
 from .signing import Signer
+from .timeouts import Timeout
 
 # Questions that are asked together start a turn of the loop apart for each level of `gather` or `wait_for`.
 QUIET_TURNS = 8
@@ -64,7 +65,7 @@ class Call:
     def __init__(self, request: Request, threads: _Quota | None) -> None:
         self.request = request
         self.is_cancelled = self.has_ended = self.holds_thread = False
-        self.time_limit: asyncio.Timeout | None = None
+        self.time_limit: Timeout | None = None
         self.open: dict[str, _Question] = {}
         """By the key that the client is to answer under."""
         self.known: Json = {}
@@ -78,7 +79,6 @@ class Call:
         self._keys: set[str] = set()
         self._pauses = 0
         self._release_thread: Callable[[], None] | None = None
-        self._time_left: float | None = None
 
     def end(self, *, is_cancelled: bool) -> None:
         self.is_cancelled |= is_cancelled
@@ -124,13 +124,9 @@ class Call:
                 self._release_thread = None
 
     def _count_pause(self, change: int) -> None:
-        limit, now = self.time_limit, asyncio.get_running_loop().time()
         self._pauses += change
-        if limit is None or limit.expired():
-            return
-        if (when := limit.when()) is not None:
-            self._time_left = when - now
-        limit.reschedule(None if self._pauses or self._time_left is None else now + self._time_left)
+        if self.time_limit is not None:
+            self.time_limit.pause(change)
 
     async def _ask_in_round(self, wire: Json, given_key: str | None) -> Json:
         text = _digest(wire)

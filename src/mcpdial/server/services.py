@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, suppress
 from contextvars import Context
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from .._logs import logger
@@ -16,6 +16,7 @@ from .questions import Rounds
 from .request import Request
 from .signing import Signer
 from .threads import ThreadPool
+from .timeouts import Timeouts
 
 Lifespan: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -71,6 +72,7 @@ class Services:
     rounds: Rounds
     threads: ThreadPool
     lifespans: Lifespans
+    timeouts: Timeouts = field(default_factory=Timeouts)
 
 
 class Offerings(ABC):

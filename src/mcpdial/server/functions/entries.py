@@ -1,7 +1,6 @@
 """A function that is on offer: its definition, and the running of one call."""
 
 import asyncio
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -22,6 +21,7 @@ from ..errors import RpcError, ToolFailure, invalid_params, report_crash
 from ..questions import Call
 from ..request import Request
 from ..services import Lifespan, Services
+from ..timeouts import Timeout
 from . import results
 from .signature import Signature
 
@@ -70,9 +70,10 @@ class Function:
         call: Call | None,
     ) -> Json:
         seconds, has_returned = self._timeout or services.limits.call_time, False
-        limit, task = asyncio.timeout(min(seconds, 1e9)), asyncio.current_task()
+        limit = Timeout(services.timeouts, seconds)
+        task = limit.task
         try:
-            async with limit:
+            with limit:
                 if call is not None:
                     call.time_limit = limit
                     context = Context(call, await services.lifespans.value_of(self._lifespan))
@@ -82,13 +83,13 @@ class Function:
                 else:
                     work = partial(self.function, **named)
                     value = await services.threads.run(work, request.caller, on_main=self._run_on == "main")
-                if inspect.isawaitable(value):
+                if hasattr(value, "__await__"):
                     value = await value
             has_returned = True
             return to_result(value)
         except BaseException as error:
             # A function may raise these by itself, and then they are crashes too.
-            if isinstance(error, asyncio.CancelledError) and task and task.cancelling():
+            if isinstance(error, asyncio.CancelledError) and task.cancelling():
                 raise
             if isinstance(error, GeneratorExit) and not (
                 asyncio._get_running_loop() and asyncio.current_task() is task
@@ -99,8 +100,8 @@ class Function:
             if call is not None:
                 call.end(is_cancelled=not has_returned)
 
-    def _told(self, error: BaseException, limit: asyncio.Timeout, seconds: float, services: Services) -> BaseException:
-        if limit.expired():
+    def _told(self, error: BaseException, limit: Timeout, seconds: float, services: Services) -> BaseException:
+        if limit.has_expired:
             return ToolFailure(f"It took more than {seconds:g} s and was given up. It may have done part of its work.")
         while isinstance(error, BaseExceptionGroup) and error.split((ToolFailure, RpcError))[1] is None:
             error = error.exceptions[0]  # from a TaskGroup

@@ -1,6 +1,5 @@
 """The little of HTTP that the endpoint needs, in ASGI's terms."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
@@ -9,6 +8,7 @@ from ..._wire import names
 from ..._wire.codec import dump
 from ..._wire.envelope import error_response
 from ..limits import Limits
+from ..timeouts import Timeout, Timeouts
 
 Scope: TypeAlias = MutableMapping[str, Any]
 Receive: TypeAlias = Callable[[], Awaitable[MutableMapping[str, Any]]]
@@ -43,12 +43,12 @@ def headers_of(scope: Scope) -> dict[str, str]:
     return headers
 
 
-async def read_body(receive: Receive, headers: dict[str, str], limits: Limits) -> bytes | None:
+async def read_body(receive: Receive, headers: dict[str, str], limits: Limits, timeouts: Timeouts) -> bytes | None:
     """None if the caller has hung up."""
     declared, pieces, size = headers.get("content-length", ""), [], 0
     is_too_large = declared.isdecimal() and (len(declared) > 18 or int(declared) > limits.message_size)
     try:
-        async with asyncio.timeout(limits.transfer_time):
+        with Timeout(timeouts, limits.transfer_time):
             while not is_too_large:
                 if (message := await receive())["type"] == "http.disconnect":
                     return None

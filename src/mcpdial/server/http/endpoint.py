@@ -73,7 +73,7 @@ class Endpoint:
 
     async def _post(self, scope: Scope, given: dict[str, str], receive: Receive, send: Send) -> None:
         engine = self._engine
-        if (body := await read_body(receive, given, engine.limits)) is None:
+        if (body := await read_body(receive, given, engine.limits, engine.services.timeouts)) is None:
             return await respond(send, _HUNG_UP)
         message, stream = read(engine, body), Stream(engine.limits)
         is_valid = envelope.fault(message) is None
