@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import enum
 import functools
+import queue
+import threading
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
 from uuid import UUID
@@ -30,6 +33,17 @@ class Filter:
     owner: str
     limit: int = 10
     is_admin: bool = field(default=False, init=False)
+    grants: list[str] = field(default_factory=lambda: ["read"], init=False)
+
+
+@dataclass
+class Order:
+    count: int
+    total: int = field(init=False)
+    price: int = 2
+
+    def __post_init__(self):
+        self.total = self.count * self.price
 
 
 @dataclass
@@ -109,6 +123,11 @@ def taking(hint, received):
         (dict[int, set[str]], {"1": ["a"]}, {1: {"a"}}),
         (list[ByNumber | ByName], [{"id": 5}, {"id": "5"}], [ByNumber(5), ByName("5")]),
         (list[int | None], [2.0, None], [2, None]),
+        (list[Order | None], [{"count": 3}], [Order(3)]),
+        (int, 2**70, 2**70),
+        (tuple[str, Decimal], ["NaN", "1.5"], ("NaN", Decimal("1.5"))),
+        (Decimal, 1e23, Decimal("1e23")),
+        (Account, {"userName": "a", "credit": 1e23}, Account(userName="a", credit=1e23)),
         # JSON as text.
         (int, "3", 3),
         (bool, "false", False),
@@ -137,6 +156,14 @@ def test_values_arrive_as_their_types(call, hint, sent, expected):
     [
         (int, True, "it: Expected"),
         (int, 1.5, "it: Expected"),
+        (int, 1e23, "in full"),
+        (int, "9007199254740993.0", "in full"),
+        (list[pydantic.PositiveInt], [9007199254740993.0], "in full"),
+        (list[pydantic.PositiveInt], [1e17], "in full"),
+        (Decimal, "NaN", "finite"),
+        (dict[str, list[Decimal]], {"a": ["-inf"]}, "finite"),
+        (Order, {"count": 1, "total": 0}, "no 'total'"),
+        (Filter, {"owner": "a", "grants": ["all"]}, "no 'grants'"),
         (str, 1, "it: Expected"),
         (date, "soon", "date"),
         (Annotated[int, msgspec.Meta(gt=0)], 0, ">= 1"),
@@ -165,6 +192,33 @@ def test_a_validator_that_crashes_shows_nothing(call, name):
     result = call(taking(Account, []), {"it": {"userName": name}})
     assert result.is_error
     assert "hunter2" not in result.text
+
+
+def test_arguments_are_read_in_a_plain_functions_thread_and_large_ones_off_the_loop(call):
+    def plain(it):
+        return it is threading.current_thread()
+
+    async def waiting(it):
+        return it is threading.current_thread()
+
+    hint = Annotated[list[int], pydantic.AfterValidator(lambda _: threading.current_thread())]
+    plain.__annotations__ = waiting.__annotations__ = {"it": hint}
+    assert call(plain, {"it": ["1"]}).text == call(waiting, {"it": ["1"]}).text == "true"
+    assert call(waiting, {"it": ["1"] * 10_000}).text == call(waiting, {"it": str([1] * 10_000)}).text == "false"
+
+
+def test_a_call_that_is_given_up_while_its_arguments_are_read_never_starts(call):
+    may_go_on, threads = threading.Event(), queue.Queue()
+
+    def wait(_):
+        threads.put(threading.current_thread())
+        may_go_on.wait(5)
+
+    function = taking(Annotated[int, pydantic.AfterValidator(wait)], received := [])
+    assert "given up" in call(function, {"it": 1}, timeout=0.5).text
+    may_go_on.set()
+    threads.get(timeout=10).join(10)
+    assert received == []
 
 
 def test_a_misspelt_argument_names_the_right_one(call):

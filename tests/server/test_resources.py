@@ -114,3 +114,20 @@ def test_a_variable_can_be_completed(server, version):
         (template,) = client.list_resource_templates()
         assert client.complete(template, "kind", "n").values == ["nut"]
         assert client.complete(template, "name", "F").values == ["fig"]
+
+
+@pytest.mark.parametrize(
+    ("uri", "sent"),
+    [
+        ("file:///my notes é.txt", "file:///my%20notes%20%C3%A9.txt"),
+        ("note:my é", "note:my %C3%A9"),
+        ("https://shop.example", "https://shop.example/"),
+    ],
+)
+def test_a_fixed_uri_is_found_as_a_url_parser_spells_it(server, client, uri, sent):
+    server.resource(uri, name="notes")(lambda: "Notes.")
+    assert client.read_resource(uri).text == client.read_resource(sent).text == "Notes."
+    server.remove(uri)
+    for unknown in (sent, "shop://%61bout"):  # a proper URI has no second spelling to get past middleware with
+        with pytest.raises(ServerError, match="Unknown resource"):
+            client.read_resource(unknown)

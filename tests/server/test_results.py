@@ -5,8 +5,10 @@ import math
 import re
 from dataclasses import dataclass
 from datetime import date
-from typing import Any, TypedDict
+from decimal import Decimal
+from typing import Annotated, Any, TypedDict
 
+import msgspec
 import pydantic
 import pytest
 
@@ -45,6 +47,11 @@ class StoredReading(Reading):
     password: str
 
 
+class Stock(pydantic.BaseModel):
+    count: int = pydantic.Field(gt=0)
+
+
+Short = Annotated[str, msgspec.Meta(max_length=2)]
 PICTURE = image(b"png", "image/png")
 UNSAID = object()
 
@@ -72,6 +79,8 @@ def run(function, version, server_options=None, **options):
         (Reading, Reading(), '{"takenOn":"2026-01-02","value":null}', {"takenOn": "2026-01-02", "value": None}, False),
         (UNSAID, {"a": 1}, '{"a":1}', {"a": 1}, False),
         (int, 0, "0", 0, True),
+        (set[int], {1}, "[1]", [1], True),
+        (tuple[str, Decimal], ("NaN", Decimal(1)), '["NaN","1"]', ["NaN", "1"], True),
         (bool, False, "false", False, True),
         (date, date(2026, 1, 2), "2026-01-02", "2026-01-02", True),
         (list[str], [], "[]", [], True),
@@ -92,6 +101,8 @@ def test_data_is_structured_and_mirrored_as_text(version, hint, value, text, dat
     ("hint", "value", "kinds"),
     [
         (str, "", ["text"]),
+        (Short | None, "ab", ["text"]),
+        (tuple[User, ImageContent], (User("ann"), PICTURE), ["text", "image"]),
         (None, None, []),
         (str | None, None, []),
         (UNSAID, None, []),
@@ -121,6 +132,11 @@ def test_content_is_sent_as_blocks(version, hint, value, kinds):
         (list[User | Team], [StoredUser("ann", "hunter2")]),
         (dict[str, UserRow], {"a": {"name": "ann", "password": "hunter2"}}),
         (Reading, StoredReading(password="hunter2")),
+        (User, CallToolResult(structured_content={"name": "ann", "password": "hunter2"})),
+        (list[User | TextContent], [StoredUser("ann", "hunter2")]),
+        (list[User] | list[TextContent], [StoredUser("ann", "hunter2")]),
+        (tuple[User, ImageContent], (StoredUser("ann", "hunter2"), PICTURE)),
+        (tuple[User, StoredUser, Any], (StoredUser("ann", "hunter2"), StoredUser("bob", ""), 1)),
     ],
     ids=str,
 )
@@ -145,6 +161,17 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
         (ImageContent, None),
         (User | ImageContent, User(1)),
         (User, CallToolResult(structured_content={"name": 1})),
+        (Stock, Stock.model_construct()),
+        (list[Stock], [Stock(count=1).model_copy(update={"count": -5})]),
+        (dict[str, set[int]], {"a": [1, 1]}),
+        (Decimal, Decimal("NaN")),
+        (dict[str, Decimal], {"a": Decimal("-Infinity")}),
+        (Short, "long"),
+        (list[Short | ImageContent], ["long", PICTURE]),
+        (Annotated[str | None, pydantic.Field(max_length=2)], "long"),
+        (Annotated[int, msgspec.Meta(gt=0)] | ImageContent, 0),
+        (Annotated[int, msgspec.Meta(extra_json_schema={"maximum": 3})], 9),
+        (tuple[User, ImageContent], (User(1), PICTURE)),
         (float | None, math.nan),
         (dict[str, Any], {"a": [math.inf]}),
         (Reading, Reading(value=math.nan)),
@@ -158,6 +185,23 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
 def test_a_misfit_is_never_a_success(version, hint, value):
     result = run(returning(value, hint), version)
     assert (result.is_error, result.structured_content) == (True, None)
+
+
+def test_prompts_and_resources_keep_to_their_annotations_too(version):
+    server = Server("test")
+    for name, value, hint in [
+        ("user", [StoredUser("ann", "hunter2")], list[User | TextContent]),
+        ("text", "long", Short),
+    ]:
+        server.prompt(returning(value, hint), name=name)
+        server.resource(f"shop://{name}")(returning(value, hint))
+    with Client(server, protocol_version=version) as client:
+        assert client.get_prompt("user").messages[0].content.text == '{"name":"ann"}'
+        assert client.read_resource("shop://user").text == '[{"name":"ann"}]'
+        with pytest.raises(ServerError):
+            client.get_prompt("text")
+        with pytest.raises(ServerError):
+            client.read_resource("shop://text")
 
 
 def test_an_own_output_schema_is_checked(version):

@@ -9,6 +9,7 @@ import pytest
 
 from mcpdial import Client, ConfigError, ServerError
 from mcpdial.server import Context, RpcError, ToolFailure
+from mcpdial.types import PromptMessage, ResourceContents
 from tests.support import LEGACY, calling
 from tests.support.calling import Server
 from tests.support.processes import run_program
@@ -64,6 +65,37 @@ def test_middleware_wraps_requests_in_order(dial):
     client.list_tools(fresh=True)
     assert events[0] in ("initialize", "server/discover")
     assert events[-1] == "tools/list"
+
+
+def test_what_middleware_changes_in_a_result_reaches_no_other_caller():
+    server, seen = Server(), []
+    message = PromptMessage.from_dict({"role": "user", "content": {"type": "text", "text": "", "_meta": {"a": {}}}})
+    contents = ResourceContents.from_dict({"uri": "shop://a", "text": "", "_meta": {"a": {}}})
+
+    @server.tool
+    async def ask(word: str, context: Context):
+        await context.elicit("Sure?", into=bool)
+
+    server.prompt(lambda: message, name="p")
+    server.resource("shop://a", name="a")(lambda: contents)
+
+    def mark(value):
+        for each in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+            mark(each)
+        if isinstance(value, dict):
+            value["private"] = "ann's"
+
+    @server.middleware
+    async def change(request, call_next):
+        seen.append(json.dumps(result := await call_next(request)))
+        mark(result)
+        return json.loads(seen[-1])
+
+    for _ in range(2):
+        with Client(server, on_elicitation=lambda _: {"action": "decline"}) as client:
+            client.list_tools(), client.list_prompts(), client.list_resources()
+            client.call_tool("ask", {"word": "a"}), client.get_prompt("p"), client.read_resource("shop://a")
+    assert [each for each in seen if "ann's" in each] == []
 
 
 def test_middleware_gives_each_user_a_list(dial):

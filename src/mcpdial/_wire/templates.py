@@ -7,7 +7,7 @@ import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 Value: TypeAlias = str | list[str] | dict[str, str]
 
@@ -136,6 +136,12 @@ def could_match(template: str, uri: str) -> bool:
             return False
         at += len(part)
     return text.startswith(first) and (text.endswith(rest[-1]) if rest else text == first)
+
+
+def as_sent(uri: str) -> str:
+    """As a client's URL parser leaves it: with escapes for what a URI cannot hold, and with a path after a web host."""
+    escaped = quote(uri, safe="%:/?#[]@!$&()*+,;=", errors="surrogatepass")
+    return re.sub(r"^https?://[^/?#]*+(?!/)", r"\g<0>/", escaped)
 
 
 class _Mismatch(Exception):

@@ -25,8 +25,8 @@ _NOT_A_NUMBER = re.compile(r"True|False|\s*[+-]?(nan|inf|infinity)\s*", re.IGNOR
 def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
     """Reads JSON text where the schema allows no string, and 2.0 as 2 where it wants an integer.
 
-    Raises ValueError for a member that the schema forbids. `prunes` is for results: it reads no text, and drops the
-    members that the schema does not name.
+    Raises ValueError for a member that the schema forbids, and for an inexact integer. `prunes` is for results: it
+    reads no text, and drops the members that the schema does not name.
     """
     if type(schema) is not dict:
         return value
@@ -44,7 +44,10 @@ def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
     if type(value) in (str, bool) and _NOT_A_NUMBER.fullmatch(str(value)) and _is_number(choices):
         raise ValueError(f"Expected a number, got {value!r}")  # which Pydantic would take for one
     if type(value) is float and value.is_integer() and not _allowing(choices, "number"):
-        return int(value)
+        if abs(value) < 2**53:
+            return int(value)
+        if _allowing(choices, "integer"):  # it may have been rounded already
+            raise ValueError("Expected an integer. Write one this large in full, with no point or exponent")
     if type(value) not in (list, dict) or not (choices := _allowing(choices, _KINDS[type(value)])):
         return value
     if type(value) is list:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from .._wire.codec import Json, decode, encode
+from .._wire.codec import Json, decode, encode, plain
 from ..errors import ConfigError
 from ..schemas import Validator
 from ..schemas.inlining import without_null
@@ -14,8 +14,13 @@ from .shapes import shape_of
 class Form(NamedTuple):
     """`read` raises ValueError if an answer does not fit."""
 
-    schema: Json
+    cached_schema: Json
     read: Callable[[Json], Any]
+
+    @property
+    def schema(self) -> Json:
+        """A copy, since middleware may change it for one caller."""
+        return plain(self.cached_schema)  # type: ignore[no-any-return]
 
 
 def from_schema(given: Json) -> Form:

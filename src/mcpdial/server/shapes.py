@@ -5,10 +5,13 @@ msgspec does the work, or Pydantic where the annotation has any of its types or 
 
 import dataclasses
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from copy import copy
 from datetime import datetime
+from decimal import Decimal
 from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
@@ -19,6 +22,8 @@ from .._wire.codec import Json, decode, dump, encode, refuse_nan
 from ..schemas import Validator
 from ..schemas.coercion import coerce
 from ..schemas.inlining import inline
+
+_LARGE_FLOAT = re.compile(rb"\.(?<=\d{16}\.)|e\+?\d\d[,\]}]|e\+?\d\d$")
 
 
 class Shape(ABC):
@@ -41,6 +46,11 @@ class Shape(ABC):
                 if self._validator.accepts(value):
                     return self.read(value)
         return self.read(coerce(value, self.schema, self.schema))
+
+    def _held_to_schema(self, frame: bytes) -> bytes:
+        if self._validator is not None and (faults := self._validator.faults(decode(frame))):
+            raise ValueError(f"its result does not fit its annotation {faults[0]}")
+        return frame
 
     @cached_property
     def _validator(self) -> Validator | None:
@@ -75,6 +85,8 @@ def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
         origin, inner = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType):
             return _UnionShape([shape_of(each, is_output=is_output) for each in inner])
+        if not is_output and _computed_fields(hint):
+            return _ComputedShape(hint)
         if origin is list:
             return _ListShape(shape_of(inner[0], is_output=is_output))
         if origin is Annotated and not any(isinstance(each, msgspec.Meta) for each in inner):
@@ -87,11 +99,17 @@ def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
 
 def alternatives(hint: Any) -> list[Any]:
     """The types of a union, or the one type, without `Annotated`."""
+    return [each for each, _ in constrained_alternatives(hint)]
+
+
+def constrained_alternatives(hint: Any, constraints: tuple[Any, ...] = ()) -> list[tuple[Any, Any]]:
+    """Each alternative by itself, and with the constraints that are around it."""
     if get_origin(hint) is Annotated:
-        return alternatives(get_args(hint)[0])
+        inner, *notes = get_args(hint)
+        return constrained_alternatives(inner, (*(each for each in notes if not isinstance(each, str)), *constraints))
     if get_origin(hint) in (Union, UnionType):
-        return [each for choice in get_args(hint) for each in alternatives(choice)]
-    return [hint]
+        return [each for choice in get_args(hint) for each in constrained_alternatives(choice, constraints)]
+    return [(hint, Annotated[hint, *constraints] if constraints else hint)]
 
 
 def _parts(hint: Any, found: dict[int, Any]) -> dict[int, Any]:
@@ -110,6 +128,12 @@ def _fields(hint: Any) -> dict[str, Any]:
     has_fields = any(hasattr(hint, name) for name in ("__dataclass_fields__", "__attrs_attrs__"))
     has_fields |= issubclass(hint, dict | tuple | msgspec.Struct)
     return get_type_hints(hint, include_extras=True) if has_fields else {}
+
+
+def _computed_fields(hint: Any) -> list[str]:
+    """Those that a dataclass sets by itself and that have no default, which msgspec would ask of the caller."""
+    fields = dataclasses.fields(hint) if isinstance(hint, type) and dataclasses.is_dataclass(hint) else ()
+    return [each.name for each in fields if not each.init and each.default is each.default_factory]
 
 
 def _is_pydantic(part: Any) -> bool:
@@ -148,24 +172,62 @@ class _MsgspecShape(Shape):
             for name, field in _fields(part).items():
                 _describe(properties.get(name, {}), field, is_output)
             for name, field in getattr(part, "__dataclass_fields__", {}).items() if not is_output else ():
-                if not field.init and "default" in properties.get(name, ()):  # not a caller's to set
-                    del properties[name]
+                if name in _computed_fields(part):
+                    raise TypeError(f"{part.__name__}.{name} has init=False, so here it needs a default")
+                if not field.init:  # not a caller's to set
+                    properties.pop(name, None)
         self.schema = inline(schema, closes=not is_output, keeps_titles=False)
         self._names_members = b'"properties"' in dump(self.schema)
+        self._has_decimals = any(each is Decimal for each in parts)
+        # What the schema says and the decoder does not check.
+        self._says_more = b'"uniqueItems"' in dump(self.schema) or any(
+            isinstance(each, msgspec.Meta) and each.extra_json_schema for each in parts
+        )
 
     def read(self, value: Any) -> Any:
-        return msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_path)
+        value = msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_path)
+        return _with_finite_decimals(value) if self._has_decimals else value
 
     def write(self, value: Any) -> bytes:
-        frame = encode(value)
-        with suppress(ValueError):
+        frame = self._pruned(encode(value))
+        if self._has_decimals and re.search(b"nan|inf", frame.lower()):
+            _with_finite_decimals(self._decoder.decode(frame))
+        return self._held_to_schema(frame) if self._says_more else frame
+
+    def _pruned(self, frame: bytes) -> bytes:
+        try:
             read_back = self._decoder.decode(frame)  # encoding alone checks nothing
             if not self._names_members or dump(read_back) == frame:
                 return frame
+        except ValueError:
+            pass
         # A subclass or a dict may have more members than the type, such as a password.
         frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
         self._decoder.decode(frame)
         return frame
+
+
+class _ComputedShape(_MsgspecShape):
+    """A dataclass with computed fields, read by way of one that lacks them."""
+
+    def __init__(self, kind: type) -> None:
+        self._kind, hints = kind, _fields(kind)
+        given = [(each.name, hints[each.name], copy(each)) for each in dataclasses.fields(kind) if each.init]
+        hint = dataclasses.make_dataclass(kind.__name__, given, namespace={"__doc__": kind.__doc__})
+        super().__init__(hint, _parts(hint, {}).values(), False)
+
+    def read(self, value: Any) -> Any:
+        return self._kind(**vars(super().read(value)))
+
+
+def _with_finite_decimals(value: Any) -> Any:
+    parts = [msgspec.to_builtins(value, builtin_types=[Decimal], enc_hook=id)]
+    for each in parts:  # which grows meanwhile
+        if type(each) is Decimal and not each.is_finite():
+            raise ValueError("Expected a finite number")
+        if type(each) in (dict, list, tuple):
+            parts += each.items() if type(each) is dict else each
+    return value
 
 
 def _schema_of_path(kind: Any) -> Json:
@@ -239,8 +301,10 @@ class _PydanticShape(Shape):
         self.schema = inline(schema, closes=not is_output)
 
     def read(self, value: Any) -> Any:
+        if _LARGE_FLOAT.search(frame := dump(value)):
+            coerce(value, self.schema, self.schema)  # which refuses one as an integer, unlike Pydantic
         try:
-            return self._adapter.validate_json(dump(value))
+            return self._adapter.validate_json(frame)
         except self._error as error:
             faults = [
                 ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
@@ -252,7 +316,7 @@ class _PydanticShape(Shape):
         frame: bytes = self._adapter.dump_json(value, by_alias=True, warnings="error")
         if b"null" in frame or b"NaN" in frame or b"Infinity" in frame:  # how a model may write those
             refuse_nan(self._adapter.dump_python(value))
-        return frame
+        return self._held_to_schema(frame)  # Pydantic trusts an instance, however it was made or changed
 
 
 def hoist_definitions(root: Json, parts: list[Json]) -> None:

@@ -8,6 +8,8 @@ from difflib import get_close_matches
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeAlias
 
+import msgspec
+
 from ..._wire import headers, methods, names
 from ..._wire.codec import Json, decode, encode, plain
 from ..._wire.methods import Method
@@ -27,7 +29,11 @@ from .signature import Signature
 
 RunOn: TypeAlias = Literal["pool", "main", "loop"]
 Completer: TypeAlias = Callable[..., Any] | Iterable[str]
+Read: TypeAlias = Callable[[Json], dict[str, Any]]
 MAX_COMPLETIONS = 100
+# In bytes of JSON. Larger arguments may take over a few milliseconds to read, so a thread does that.
+MAX_READ_ON_LOOP = 16 << 10
+_to_measure = msgspec.json.Encoder(enc_hook=id).encode  # middleware may have put any object there
 _OPTIONS = ("timeout", "replay", "run_on", "complete", "ttl_ms", "cache_scope")
 
 
@@ -52,18 +58,19 @@ class Function:
             raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}.")
 
     async def run(
-        self, named: dict[str, Any], request: Request, services: Services, to_result: Callable[[Any], Json]
+        self, arguments: Json, read: Read, request: Request, services: Services, to_result: Callable[[Any], Json]
     ) -> Json:
-        """Raises only ToolFailure and RpcError."""
+        """Raises only ToolFailure and RpcError. `read` may block, so it runs where the function does."""
         if not self.signature.context_names:
-            return await self._run(named, request, services, to_result, None)
+            return await self._run(arguments, read, request, services, to_result, None)
         return await services.rounds.run(
-            request, partial(self._run, named, request, services, to_result), replay=self._replay
+            request, partial(self._run, arguments, read, request, services, to_result), replay=self._replay
         )
 
     async def _run(
         self,
-        named: dict[str, Any],
+        arguments: Json,
+        read: Read,
         request: Request,
         services: Services,
         to_result: Callable[[Any], Json],
@@ -71,18 +78,22 @@ class Function:
     ) -> Json:
         seconds, has_returned = self._timeout or services.limits.call_time, False
         limit = Timeout(services.timeouts, seconds)
-        task = limit.task
+        task, contexts = limit.task, {}
+        is_over: list[bool] = []
         try:
             with limit:
                 if call is not None:
                     call.time_limit = limit
                     context = Context(call, await services.lifespans.value_of(self._lifespan))
-                    named = named | dict.fromkeys(self.signature.context_names, context)
-                if self.signature.is_async or self._run_on == "loop":
-                    value = self.function(**named)
-                else:
-                    work = partial(self.function, **named)
+                    contexts = dict.fromkeys(self.signature.context_names, context)
+                if not self.signature.is_async and self._run_on != "loop":
+                    work = partial(self._call, arguments, read, contexts, is_over)
                     value = await services.threads.run(work, request.caller, on_main=self._run_on == "main")
+                elif len(_to_measure(arguments)) <= MAX_READ_ON_LOOP:
+                    value = self.function(**read(arguments), **contexts)
+                else:
+                    named = await services.threads.run(partial(read, arguments), request.caller)
+                    value = self.function(**named, **contexts)
                 if hasattr(value, "__await__"):
                     value = await value
             has_returned = True
@@ -97,8 +108,13 @@ class Function:
                 raise
             raise self._told(error, limit, seconds, services) from None
         finally:
+            is_over.append(True)
             if call is not None:
                 call.end(is_cancelled=not has_returned)
+
+    def _call(self, arguments: Json, read: Read, contexts: Json, is_over: list[bool]) -> Any:
+        named = read(arguments)
+        return None if is_over else self.function(**named, **contexts)  # a call that has failed must not start
 
     def _told(self, error: BaseException, limit: Timeout, seconds: float, services: Services) -> BaseException:
         if limit.has_expired:
@@ -153,6 +169,11 @@ class Entry(ABC):
             if "_" in member[1:]:
                 raise ConfigError(f"The annotation {member!r} needs its wire name, such as readOnlyHint.")
 
+    def _allowed_results(self) -> results.Returned:
+        with suppress(TypeError, NameError):  # only a tool declares a schema, so the others can do without
+            return results.Returned(self.signature.returned)
+        return results.Returned(Any)
+
     def listed(self, request: Request) -> Json:
         return self.definition
 
@@ -173,7 +194,7 @@ class Entry(ABC):
         chosen = context.get("arguments") if isinstance(context, dict) else None
         given = [start, chosen if isinstance(chosen, dict) else {}]
         return await completer.run(
-            dict(zip(completer.signature.parameters, given, strict=False)), request, services, _completion
+            dict(zip(completer.signature.parameters, given, strict=False)), dict, request, services, _completion
         )
 
 
@@ -241,13 +262,16 @@ class ToolEntry(Entry):
         if self._mirrors and request.headers and request.is_stateless:
             self._check_headers(request, arguments)
         try:
-            try:
-                named = self.signature.read(arguments if self._validator is None else self._validated(arguments))
-            except ValueError as error:
-                raise ToolFailure(str(error)) from None
-            return await self.function.run(named, request, services, partial(self._output.result, request=request))
+            to_result = partial(self._output.result, request=request)
+            return await self.function.run(arguments, self._read, request, services, to_result)
         except ToolFailure as failure:
             return {"content": [results.text_block(str(failure) or "The tool failed.")], "isError": True}
+
+    def _read(self, arguments: Any) -> dict[str, Any]:
+        try:
+            return self.signature.read(arguments if self._validator is None else self._validated(arguments))
+        except ValueError as error:
+            raise ToolFailure(str(error)) from None
 
     def _validated(self, arguments: Json) -> Json:
         schema = self.definition["inputSchema"]
@@ -275,9 +299,7 @@ class ResourceEntry(Entry):
         self, function: Function, uri: str, name: str | None, members: Json, completers: Mapping[str, Any], hints: Json
     ) -> None:
         super().__init__(function, name, members, completers)
-        self._hints, self._returned = hints, results.Returned(Any)
-        with suppress(TypeError, NameError):  # a resource declares no schema, so it can do without
-            self._returned = results.Returned(self.signature.returned)
+        self._hints, self._returned = hints, self._allowed_results()
         try:
             self.template = UriTemplate(uri)
         except (TypeError, ValueError) as error:
@@ -305,7 +327,7 @@ class ResourceEntry(Entry):
                 raise no_such_resource(request)
             return results.resource_result(value, self._returned, uri, self.definition.get("mimeType"))
 
-        result = await self.function.run(self._read(self.template.match(uri) or {}), request, services, to_result)
+        result = await self.function.run(self.template.match(uri) or {}, self._read, request, services, to_result)
         return self._hints | result if request.is_stateless and "resultType" not in result else result
 
 
@@ -328,10 +350,11 @@ class PromptEntry(Entry):
         ]
         self.definition.setdefault("arguments", arguments)
         self._skippable = {name for name, each in self.signature.parameters.items() if not each.is_required}
+        self._returned = self._allowed_results()
         self._check_definition(Prompt)
 
     async def answer(self, request: Request, services: Services) -> Json:
         # Hosts send "" for a field that the user has left empty.
         given = {name: each for name, each in _arguments(request).items() if each != "" or name not in self._skippable}
-        to_result = partial(results.prompt_result, version=request.protocol_version)
-        return await self.function.run(self._read(given), request, services, to_result)
+        to_result = partial(results.prompt_result, returned=self._returned, version=request.protocol_version)
+        return await self.function.run(given, self._read, request, services, to_result)

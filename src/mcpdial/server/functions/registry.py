@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._wire import methods
-from ..._wire.codec import Json
+from ..._wire.codec import Json, plain
 from ..._wire.methods import Method
+from ..._wire.templates import as_sent
 from ...errors import ConfigError, printable
 from ..errors import invalid_params, method_not_found
 from ..request import Handler, Middleware, Request, wrap
@@ -53,6 +54,8 @@ class Registry(Offerings):
         announce: Callable[[str, Json], None],
     ) -> None:
         self._items: dict[str, dict[str, _Item]] = {each.name: {} for each in _LISTS}
+        self._respelled: dict[str, str] = {}
+        """The URIs of resources that clients spell another way, by that spelling."""
         self._numbers = itertools.count(1)
         self._lifespan, self._middleware, self._page_size, self._announce = lifespan, middleware, page_size, announce
         self._declared = set(declares)
@@ -71,6 +74,8 @@ class Registry(Offerings):
     def _add(self, entry: Entry, key: str, route: Route) -> None:
         # It is there already if it is a resource of a server that is included twice.
         self._items[entry.listing.name].setdefault(key, _Item(next(self._numbers), entry, route))
+        if entry.listing is methods.LIST_RESOURCES and as_sent(key) != key:
+            self._respelled[as_sent(key)] = key
         uses = {"completions": entry.completers, "logging": entry.signature.context_names}
         self._declared |= {str(entry.listing.capability), *(name for name, used in uses.items() if used)}
         self._announce(_CHANGES[entry.listing.name].name, {})
@@ -103,6 +108,8 @@ class Registry(Offerings):
         if key not in items or items[key].entry is not entry:  # this server has removed or replaced an included one
             return
         del items[key]
+        if entry.listing is methods.LIST_RESOURCES and self._respelled.get(as_sent(key)) == key:
+            del self._respelled[as_sent(key)]
         self._announce(_CHANGES[entry.listing.name].name, {})
         for parent, prefix in self._parents:
             parent._remove(entry, _prefixed(prefix, entry, key))
@@ -172,19 +179,25 @@ class Registry(Offerings):
     def _resource(self, request: Request) -> _Item:
         if not isinstance(uri := request.params.get("uri"), str):
             raise invalid_params("uri must be a string")
-        if item := self._items[methods.LIST_RESOURCES.name].get(uri):
+        if item := self._fixed(uri):
             return item
         for item in list(self._items[methods.LIST_TEMPLATES.name].values()) if len(uri) <= MAX_URI else ():
             if isinstance(item.entry, ResourceEntry) and item.entry.template.match(uri) is not None:
                 return item
         raise no_such_resource(request)
 
+    def _fixed(self, uri: str) -> _Item | None:
+        items = self._items[methods.LIST_RESOURCES.name]
+        if uri not in items and self._respelled and len(uri) <= MAX_URI:
+            uri = self._respelled.get(as_sent(uri), uri)
+        return items.get(uri)
+
     def _completable(self, params: Json) -> _Item:
         match params:
             case {"ref": {"type": "ref/prompt", "name": name}, "argument": {"name": str(), "value": str()}}:
                 return self._named(methods.LIST_PROMPTS, name)
             case {"ref": {"type": "ref/resource", "uri": str(uri)}, "argument": {"name": str(), "value": str()}}:
-                return self._items[methods.LIST_RESOURCES.name].get(uri) or self._named(methods.LIST_TEMPLATES, uri)
+                return self._fixed(uri) or self._named(methods.LIST_TEMPLATES, uri)
         raise invalid_params("ref and argument are required")
 
     def _page(self, listing: Method, request: Request, services: Services) -> Json:
@@ -196,7 +209,7 @@ class Registry(Offerings):
         result: Json = {listing.items: [item.entry.listed(request) | {listing.item_key: key} for key, item in page]}
         if len(rest) > len(page):
             result["nextCursor"] = services.signer.sign(purpose, page[-1][1].number)
-        return result
+        return plain(result) if self._middleware else result  # a copy, which it may change for one caller
 
 
 def _prefixed(prefix: str, entry: Entry, key: str) -> str:

@@ -4,6 +4,7 @@ import base64
 import mimetypes
 import os
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
@@ -22,7 +23,7 @@ from ...types import (
     Value,
 )
 from ..request import Request
-from ..shapes import alternatives, hoist_definitions, shape_of
+from ..shapes import alternatives, constrained_alternatives, hoist_definitions, shape_of
 
 _SAY_WHAT_BYTES_ARE = "say what bytes are, with image(), audio() or an EmbeddedResource"
 
@@ -86,22 +87,43 @@ class Returned:
     def __init__(self, hint: Any) -> None:
         if get_origin(hint) in (Awaitable, Coroutine) and get_args(hint):
             hint = get_args(hint)[-1]
-        self.choices = choices = [NoneType] if hint in (NoReturn, Never) else alternatives(hint)
+        pairs = constrained_alternatives(NoneType if hint in (NoReturn, Never) else hint)
+        self.choices = choices = [each for each, _ in pairs]
         content = [each for each in choices if each is bytes or _is_content(each)]
-        data = tuple(each for each in choices if each not in (str, NoneType, *content))
+        data = [each for each in choices if each not in (str, NoneType, *content)]
         is_all_data = bool(data) and not content
         self._classes = () if is_all_data else tuple(_classes(each) for each in choices if each not in data)
-        self._shape = shape_of(hint if is_all_data else Union[data], is_output=True) if data else None  # noqa: UP007
+        shaped = tuple(whole for each, whole in pairs if each in data or (each is str and whole is not str))
+        self._shape = shape_of(hint if is_all_data else Union[shaped], is_output=True) if shaped else None  # noqa: UP007
         self.schema = self._shape.schema if self._shape and is_all_data else None
+        # Among the values that `is_free` lets through, those of which the annotation says more.
+        self._sequences = [each for each in content if _classes(each) == (list, tuple)]
+        self._items = {item: Returned(item) for each in self._sequences for item in get_args(each) if item is not ...}
+        self._checked: tuple[type, ...] = (str,) if str in choices and (str, str) not in pairs else ()
+        if self._sequences and all({*get_args(each)} - {Any, object, ...} for each in self._sequences):
+            self._checked += (list, tuple)
 
     def is_free(self, value: Any) -> bool:
         """Whether it is allowed as text or content, or by an annotation that says too little to check it."""
         return isinstance(value, self._classes)
 
+    def fitted(self, value: Any) -> Any:
+        """With its data as `write` leaves it, and its blocks as they are. Raises ValueError if it does not fit."""
+        if self.is_free(value) and not isinstance(value, self._checked):
+            return value
+        for each in self._sequences if isinstance(value, list | tuple) else ():
+            items = get_args(each)
+            if get_origin(each) is not tuple or ... in items:
+                items = items[:1] * len(value)
+            with suppress(ValueError):
+                return [self._items[item].fitted(part) for item, part in zip(items, value, strict=True)]
+        return decode(self._write_data(value))
+
     def write(self, value: Any) -> bytes:
         """Raises ValueError if the value does not fit."""
-        if self.is_free(value):
-            return encode(value)
+        return encode(self.fitted(value)) if self.is_free(value) else self._write_data(value)
+
+    def _write_data(self, value: Any) -> bytes:
         if self._shape is None:
             raise ValueError(f"its annotation does not allow the {type(value).__name__} that it returned")
         return self._shape.write(value)
@@ -142,12 +164,14 @@ class ToolOutput:
         if isinstance(value, CallToolResult):
             result: Json = {"content": []} | decode(encode(value))
             data = result.get("structuredContent")
-            if self.schema is not None and not result.get("isError"):
-                self._validate(encode(data) if self._returned.schema is None else self._returned.write(data))
+            if not result.get("isError") and (self.schema is not None or (self._returned.schema and data is not None)):
+                data = data if self._returned.schema is None else self._returned.fitted(data)
+                self._validate(encode(data))
             elif data is None:
                 return result
             return result | self._structured(data, is_legacy)
-        if self._validator is None and self._returned.is_free(value) and (content := _content(value)) is not None:
+        is_free = self._validator is None and self._returned.is_free(value)
+        if is_free and (content := _content(self._returned.fitted(value))) is not None:
             return {"content": content}
         data = decode(frame := self._validate(self._returned.write(value)))
         if self.schema is None and (data is None or (self._lists_blocks and data == [])):
@@ -198,13 +222,18 @@ def resource_result(value: Any, returned: Returned, uri: str, mime_type: str | N
     elif isinstance(value, bytes | bytearray):
         body, mime_type = {"blob": base64.b64encode(value).decode()}, mime_type or "application/octet-stream"
     elif isinstance(value, str):
-        body, mime_type = {"text": value}, mime_type or "text/plain"
+        body, mime_type = (
+            {"text": returned.fitted(value) if returned.is_free(value) else value},
+            mime_type or "text/plain",
+        )
     else:
         body, mime_type = {"text": returned.write(value).decode()}, mime_type or "application/json"
     return {"contents": [{"uri": uri, "mimeType": mime_type, **body}]}
 
 
-def prompt_result(value: Any, version: str) -> Json:
+def prompt_result(value: Any, returned: Returned, version: str) -> Json:
+    if returned.is_free(value) or not all(isinstance(each, str | Value) for each in _listed(value)):
+        value = returned.fitted(value)
     if isinstance(value, GetPromptResult):
         result: Json = {"messages": []} | decode(encode(value))
     else:
