@@ -214,11 +214,12 @@ class HttpServer(Process):
 
 
 class Session:
-    def __init__(self, server, version=LEGACY):
+    def __init__(self, server, version=LEGACY, key=None):
         self._server = server
-        opening = server.http("POST", encoded(initialize(version)))
+        opening = server.http("POST", encoded(initialize(version)), {"Key": key})
         assert opening.answer()["result"]["protocolVersion"] == version
         self.headers = {"Mcp-Session-Id": opening.response.headers["mcp-session-id"], "MCP-Protocol-Version": version}
+        self.headers["Key"] = key
 
     def post(self, message):
         return self._server.http("POST", encoded(message), self.headers)

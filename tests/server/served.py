@@ -3,15 +3,17 @@
 import asyncio
 import ctypes
 import json
+import multiprocessing
 import os
 import subprocess
 import sys
 import time
+import warnings
 from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
 from mcpdial import AsyncClient
-from mcpdial.server import Context, Limits, Server
+from mcpdial.server import Context, Limits, RpcError, Server
 
 gates = defaultdict(asyncio.Event)
 
@@ -23,6 +25,9 @@ def note(text):
 
 async def lifespan():
     note("lifespan started")
+    await asyncio.sleep(float(os.environ.get("SLOW_START", 0)))
+    if reason := os.environ.get("EXIT_AT_START"):
+        sys.exit(reason)
     yield
     await asyncio.sleep(float(os.environ.get("SLOW_END", 0)))
     note("lifespan ended")
@@ -30,6 +35,19 @@ async def lifespan():
 
 limits = Limits(**json.loads(os.environ.get("LIMITS", "{}")))
 server = Server("served", lifespan=lifespan, limits=limits, **json.loads(os.environ.get("OPTIONS", "{}")))
+
+
+async def check_key(request, call_next):
+    if (key := request.headers.get("key")) == "slow":
+        await asyncio.sleep(1000)
+    if key not in ("ann", "bob"):
+        raise RpcError(-32000, "Wrong key")
+    request.user = key
+    return await call_next(request)
+
+
+if os.environ.get("KEYS"):
+    server.middleware(check_key)
 
 
 @server.tool
@@ -95,6 +113,24 @@ async def block_in_executor() -> None:
 @server.tool
 async def exit_in_executor() -> None:
     await asyncio.to_thread(sys.exit)
+
+
+@server.tool
+async def exit_in_task() -> None:
+    async def helper():
+        sys.exit(3)
+
+    await asyncio.gather(helper())
+
+
+@server.tool
+def end_a_child() -> str:
+    child = multiprocessing.get_context("fork").Process(target=time.sleep, args=[20])
+    with warnings.catch_warnings(action="ignore"):  # of a fork among threads
+        child.start()
+    child.terminate()
+    child.join()
+    return str(child.exitcode)
 
 
 @server.tool

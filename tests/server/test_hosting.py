@@ -1,12 +1,13 @@
 """Under each ASGI server, alone and in other applications, from the start to SIGTERM."""
 
+import asyncio
 import signal
 import socket
 
 import pytest
 
-from mcpdial import ConfigError
-from mcpdial.server import Server
+from mcpdial import AsyncClient, ConfigError
+from mcpdial.server import Context, Server
 from tests.server.callers import RUN, Session, call, listen, start_fixture, text_of  # noqa: F401
 
 ADDRESS = ["--host", "127.0.0.1", "--port", "PORT", "--factory"]
@@ -75,6 +76,58 @@ def test_a_caller_who_does_not_read_cannot_stop_the_exit(start):
     assert server.post(call("echo", text="x", times=20 << 20)).status == 200
     server.popen.send_signal(signal.SIGTERM)
     assert server.exit_code() == 0 and server.notes[-1] == "lifespan ended"
+
+
+def test_an_exit_in_a_functions_task_fails_only_that_call(start):
+    server = start()
+    assert server.call("exit_in_task")["isError"] and server.is_well()
+
+
+@pytest.mark.parametrize("runner", ["run", "uvicorn"])
+def test_a_forked_child_can_be_terminated(start, runner):
+    assert text_of(hosted(start, runner, "alone").post(call("end_a_child")).answer()) == str(-signal.SIGTERM)
+
+
+def test_sigterm_ends_a_lifespan_that_hangs_at_its_start(start):
+    server = start(env={"SLOW_START": "1000"})
+    server.wait_for("lifespan started")
+    server.popen.send_signal(signal.SIGTERM)
+    assert server.exit_code() == 0
+
+
+def test_a_lifespan_that_has_died_starts_again_after_its_end(caplog):
+    events, crash, ending = [], asyncio.Queue(), asyncio.Event()
+
+    async def worker():
+        raise await crash.get()
+
+    async def lifespan():
+        events.append("start")
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(worker())
+            yield events.count("start")
+            ending.set()
+            await asyncio.sleep(0.05)
+            events.append("end")
+            task.cancel()
+
+    server = Server("mortal", lifespan=lifespan)
+
+    @server.tool
+    async def value(context: Context) -> str:
+        return str(context.lifespan)
+
+    @server.tool
+    async def history() -> str:
+        return " ".join(events)
+
+    async def main():
+        async with AsyncClient(server) as client:
+            crash.put_nowait(OSError("lost"))
+            await ending.wait()
+            return [(await client.call_tool(name)).content[0].text for name in ("history", "value")]
+
+    assert asyncio.run(main()) == ["start end start", "2"] and "lost" in caplog.text
 
 
 def test_a_port_that_is_taken_is_named():

@@ -1,6 +1,7 @@
 """What happens past each limit, to the caller who is past it and to the others."""
 
 import os
+import select
 import socket
 from contextlib import suppress
 from http.client import IncompleteRead
@@ -10,7 +11,7 @@ import pytest
 from mcpdial import ConfigError
 from mcpdial._wire.names import SERVER_BUSY
 from mcpdial.server import Limits
-from tests.server.callers import Session, call, listen, start_fixture, text_of  # noqa: F401
+from tests.server.callers import PATIENCE, Session, call, listen, start_fixture, text_of  # noqa: F401
 from tests.support import eventually
 
 BUSY = (429, SERVER_BUSY)
@@ -78,6 +79,49 @@ def test_one_caller_cannot_take_all_threads(start):
     eventually(lambda: server.notes.count("block started") == 2)
     assert text_of(server.post(call("plain"), source=OTHER).answer()) == "plain"
     assert server.is_well() and server.notes.count("block started") == 2
+
+
+def test_more_sessions_give_an_address_no_more_calls_or_threads(start):
+    server = start(limits={"calls_per_caller": 3, "threads": 2, "threads_per_caller": 1})
+    *sessions, last = [Session(server) for _ in range(4)]
+    for session in sessions[:2]:
+        session.call("block")
+    sessions[2].call("hold", gate="a", progress=True).next()
+    eventually(lambda: last.ping() == 429)
+    assert text_of(server.post(call("plain"), source=OTHER).answer()) == "plain"
+
+
+def test_bodies_that_are_still_arriving_are_bounded(start):
+    server = start(limits={"message_size": 1000, "uploads": 2000, "uploads_per_caller": 1000})
+
+    def upload(source):
+        return server.http("POST", b" " * 900, {"Content-Length": "1000"}, source=source)
+
+    def one_of_two(source):
+        """The one that is held."""
+        both = {each.connection.sock: each for each in (upload(source), upload(source))}
+        assert both.pop(select.select(list(both), [], [], PATIENCE)[0][0]).refusal() == BUSY
+        return both.popitem()[1]
+
+    first, second = one_of_two("127.0.0.1"), one_of_two(OTHER)
+    assert upload(THIRD).refusal() == BUSY and server.is_well(source=THIRD)
+    for held in (first, second):
+        held.connection.send(b"{}".ljust(100))
+        assert held.refusal() == (400, -32600)
+    (again := one_of_two("127.0.0.1")).connection.send(b"{}".ljust(100))
+    assert again.status == 400
+
+
+def test_middleware_has_a_time_limit_that_leaves_out_streams_and_questions(start):
+    server = start(env={"KEYS": "1"}, limits={"call_time": 0.5})
+    (stream := server.post(listen("note://a"), {"Key": "ann"})).next()
+    question = (asking := (session := Session(server, key="ann")).call("ask")).next()
+    assert "took too long" in text_of(server.post(call("echo"), {"Key": "slow"}).answer())
+    assert server.http("DELETE", None, session.headers | {"Key": "slow"}).status == 403
+    session.post({"jsonrpc": "2.0", "id": question["id"], "result": {"roots": []}})
+    assert text_of(asking.answer()) == "[]"
+    server.post(call("update", uri="note://a"), {"Key": "ann"})
+    assert stream.next()["params"]["uri"] == "note://a"
 
 
 def test_a_flood_of_streams_is_refused_and_others_are_served(start):

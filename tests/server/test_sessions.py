@@ -1,6 +1,7 @@
 """Legacy sessions over HTTP."""
 
 import asyncio
+import copy
 import gc
 import time
 import tracemalloc
@@ -81,6 +82,31 @@ def test_only_its_own_session_answers_a_question(server):
     assert "file:///ann" in text_of(asking.answer())
 
 
+@pytest.mark.parametrize("key", ["wrong", "bob"])
+def test_a_sessions_id_is_no_use_without_its_users_key(start, key):
+    server = start(env={"KEYS": "1"}, limits={"calls": 2})
+    other = copy.copy(ann := Session(server, "2025-03-26", "ann"))
+    other.headers = ann.headers | {"Key": key}
+    question = (asking := ann.call("ask")).next()
+
+    def answer(name):
+        return {"jsonrpc": "2.0", "id": question["id"], "result": {"roots": [{"uri": f"file:///{name}"}]}}
+
+    assert "error" in other.call("echo", 2).json()
+    assert [other.post(each).status for each in (answer(key), [answer(key)], cancellation(1))] == [403] * 3
+    assert (other.get(asking.last_id).status, other.get().status, other.delete()) == (403, 403, 403)
+    ann.call("hold", 3, gate="fills the server", progress=True).next()
+    assert ann.post(answer("ann")).status == 202 and "file:///ann" in text_of(asking.answer())
+    assert (ann.get().status, ann.delete()) == (200, 204)
+
+
+def test_a_cancelled_call_is_not_resumed(server):
+    session = Session(server)
+    (exchange := session.call("hold", gate="not resumed", progress=True)).next()
+    assert session.post(cancellation(1)).status == 202 and list(exchange.messages()) == []
+    assert session.get(exchange.last_id).status == 204
+
+
 @pytest.mark.parametrize("when", ["running", "finished"])
 def test_a_call_is_resumed_by_its_own_session_alone(server, when):
     session = Session(server)
@@ -96,7 +122,7 @@ def test_a_call_is_resumed_by_its_own_session_alone(server, when):
     report, answer = second.messages()
     assert (report["params"]["progress"], text_of(answer)) == (2, when)
     assert list(session.get(first.last_id).messages()) == [report, answer]
-    assert list(session.get(second.last_id).messages()) == []
+    assert session.get(second.last_id).status == 204
 
 
 def test_resuming_takes_over_from_a_connection_that_seems_alive(server):
@@ -179,7 +205,7 @@ def test_finished_streams_are_kept_within_a_bound_and_take_no_room_from_open_one
     for session in [Session(server) for _ in range(4)]:
         (exchange := session.call("hold", gate="a", progress=True, times=60_000)).answer()
         ends.append((session, exchange.last_id))
-    assert [session.get(last_id).status for session, last_id in ends[::3]] == [410, 200]
+    assert [session.get(last_id).status for session, last_id in ends[::3]] == [410, 204]
     assert Session(server).get().status == 200
 
 

@@ -154,3 +154,17 @@ def test_half_closed_sockets_serve_as_stdin_and_stdout(start):
         requests.sendall(encoded(call("nap", seconds=0.1)) + b"\n")
         requests.shutdown(socket.SHUT_WR)
         assert ([text_of(json.loads(line)) for line in lines], server.exit_code()) == (["awake"], 0)
+
+
+def test_a_lifespan_that_hangs_at_its_start_holds_up_neither_a_call_nor_the_end(start):
+    server = start(env={"SLOW_START": "1000"}, limits={"shutdown_time": 0.2, "call_time": 0.2})
+    assert "still starting" in text_of(server.ask(call("echo")))
+    server.popen.stdin.close()
+    assert server.exit_code() == 0
+
+
+def test_a_lifespan_that_exits_at_its_start_ends_the_server_with_no_answer(start):
+    server = start(env={"EXIT_AT_START": "no database"})
+    server.send(call("echo"))
+    assert (server.rest(), server.exit_code(), server.notes) == ([], 1, ["lifespan started"])
+    assert "no database" in server.log and "Traceback" not in server.log

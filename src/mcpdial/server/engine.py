@@ -3,18 +3,20 @@
 import asyncio
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from .._runtime import telemetry
 from .._runtime.cancellation import cancel_all
 from .._wire import methods, names
 from .._wire.codec import Json
-from .errors import OnCrash, RpcError
+from .errors import OnCrash, RpcError, ToolFailure
 from .limits import Limits
 from .questions import Rounds
 from .request import Handler, Middleware, Request, wrap
 from .services import Lifespans, Offerings, Services
 from .signing import Signer
 from .threads import ThreadPool
+from .timeouts import Timeout
 
 
 @dataclass(kw_only=True, repr=False)
@@ -50,23 +52,30 @@ class ServerEngine:
         self.offerings = offerings
         self.loop = asyncio.get_running_loop()
         rounds = Rounds(settings.signer, limits)
-        self.services = Services(limits, settings.signer, settings.on_crash, rounds, ThreadPool(limits), Lifespans())
+        self._lifespans = lifespans = Lifespans()
+        self.services = Services(limits, settings.signer, settings.on_crash, rounds, ThreadPool(limits), lifespans)
+        self.new_timeout = partial(Timeout, self.services.timeouts, limits.call_time)
         self.listeners: set[Callable[[str, Json], None]] = set()
         """Each is told of every change, and picks its own."""
         self.on_closing: set[Callable[[], None]] = set()
         """Each ends a stream."""
         self.streams = 0
         self.is_closing = False
-        self._has_started = False
         self._calls = 0
         self._running: set[Request] = set()
         self._by_address: dict[Hashable, int] = {}
 
     async def start(self) -> None:
-        if not self._has_started:
-            for lifespan in self.offerings.lifespans():
-                await self.services.lifespans.value_of(lifespan)
-            self._has_started = True
+        await self._lifespans.start(self.offerings.lifespans())
+
+    async def _start_in_time(self) -> None:
+        try:
+            with (limit := self.new_timeout()):
+                await self.start()
+        except TimeoutError:
+            if limit.has_expired:
+                raise ToolFailure("The server is still starting. Nothing was run.") from None
+            raise
 
     def announce(self, method: str, params: Json) -> None:
         for listener in list(self.listeners):
@@ -87,8 +96,8 @@ class ServerEngine:
         self._running.add(request)
         self._count(address, is_call)
         try:
-            if not self._has_started:
-                await self.start()
+            if not self._lifespans.are_running:
+                await self._start_in_time()
             if self.settings.middleware:
                 handler = wrap(handler, self.settings.middleware)
             return await (_in_span(handler, request) if telemetry.is_set_up() else handler(request))

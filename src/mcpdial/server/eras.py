@@ -111,12 +111,14 @@ class Stateless:
 class Legacy:
     """A session, from its handshake on."""
 
-    __slots__ = ("_engine", "_subscribed", "client")
+    __slots__ = ("_engine", "_subscribed", "_user", "client")
 
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self.client: Client | None = None
         self._subscribed: frozenset[str] = frozenset()
+        self._user: str | None = None
+        """Whom middleware named at the handshake, if that came over HTTP, where anyone can send a session's id."""
 
     def client_of(self, method: str, meta: Json) -> Client:
         if self.client is not None:
@@ -129,7 +131,10 @@ class Legacy:
 
     async def answer(self, request: Request) -> Json:
         engine, method, params = self._engine, methods.named(request.method), request.params
+        if self._user is not None and request.user != self._user:
+            raise RpcError(names.INVALID_REQUEST, "The session is another user's")
         if method is methods.INITIALIZE:
+            self._user = request.user if request.headers else None
             return self._handshake(params)
         if method.instead is None or method.is_notification:
             return await engine.offerings.answer(request, engine.services)

@@ -16,6 +16,7 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeAlias
 
+from .._runtime.cancellation import cancel_all
 from .._wire.codec import Json
 from .engine import ServerEngine, ServerSettings
 from .limits import Limits
@@ -128,12 +129,13 @@ class Host:
                     engine.loop.call_soon_threadsafe(engine.announce, method, params)
 
     @asynccontextmanager
-    async def running(self, *, is_client: bool = False) -> AsyncIterator[ServerEngine]:
+    async def running(self, *, is_client: bool = False, starts: bool = True) -> AsyncIterator[ServerEngine]:
         hosted = self._hosted()
         hosted.holders += 1
         hosted.has_owner |= not is_client
         try:
-            await hosted.engine.start()
+            if starts:
+                await hosted.engine.start()
             yield hosted.engine
         finally:
             hosted.holders -= 1
@@ -165,7 +167,7 @@ class Host:
                 await send({"type": "lifespan.startup.complete"})
                 phase = "shutdown"
                 await receive()
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             await send({"type": f"lifespan.{phase}.failed", "message": "".join(traceback.format_exception(error))})
         else:
             await send({"type": "lifespan.shutdown.complete"})
@@ -178,8 +180,13 @@ class Host:
     # On its own.
 
     @contextmanager
-    def in_thread(self, serve: Serve, jobs: Jobs | None = None) -> Iterator[tuple[Future[None], Callable[[], None]]]:
-        """Serve on a loop in a thread. Gives its outcome, and a function that stops it. The block's end waits."""
+    def in_thread(
+        self, serve: Serve, jobs: Jobs | None = None, *, starts: bool = True
+    ) -> Iterator[tuple[Future[None], Callable[[], None]]]:
+        """Serve on a loop in a thread. Gives its outcome, and a function that stops it. The block's end waits.
+
+        Without `starts`, it is for `serve` to start the engine.
+        """
         ready: Future[Callable[[], None]] = Future()
         outcome: Future[None] = Future()
 
@@ -193,14 +200,19 @@ class Host:
 
             loop.set_default_executor(_Executor(self._settings.limits))
             ready.set_result(stop_soon)
-            async with self.running() as engine:
-                await serve(engine, stop)
+            async with self.running(starts=False) as engine:
+                if not starts or await _start_unless(stop, engine):
+                    await serve(engine, stop)
 
         def run() -> None:
             # Made in the main thread, on Windows, the loop would take the signal wake-up descriptor.
             with asyncio.Runner() as runner:  # the outcome comes first, since a task may refuse to be cancelled
+                task = runner.get_loop().create_task(main())
                 try:
-                    outcome.set_result(runner.run(main()))
+                    while not task.done():
+                        with suppress(SystemExit, KeyboardInterrupt):  # in any task, these stop the whole loop
+                            runner.get_loop().run_until_complete(task)
+                    outcome.set_result(task.result())
                 except BaseException as error:
                     outcome.set_exception(error)
 
@@ -216,12 +228,13 @@ class Host:
                 thread.join(1)
                 outcome.result()
 
-    def run(self, serve: Serve) -> None:
+    def run(self, serve: Serve, *, starts: bool = True) -> None:
         """The calling thread stays free, for signals and for the functions that ask for the main thread."""
         jobs: Jobs = SimpleQueue()
         is_main, stopped_at = threading.current_thread() is threading.main_thread(), math.inf
         is_in_job, lock = False, threading.Lock()
-        with self.in_thread(serve, jobs if is_main else None) as (outcome, stop), ExitStack() as handlers:
+        serving = self.in_thread(serve, jobs if is_main else None, starts=starts)
+        with serving as (outcome, stop), ExitStack() as handlers:
 
             def on_signal(number: int, frame: Any) -> None:
                 nonlocal stopped_at
@@ -248,6 +261,39 @@ class Host:
                         job()
                         with lock:
                             is_in_job = False
+
+
+async def _start_unless(stop: asyncio.Event, engine: ServerEngine) -> bool:
+    starting, stopped = asyncio.Task(engine.start()), asyncio.Task(stop.wait())
+    try:
+        await asyncio.wait([starting, stopped], return_when=asyncio.FIRST_COMPLETED)
+        if has_ended := starting.done():
+            starting.result()
+        return has_ended
+    finally:
+        await cancel_all([starting, stopped])
+
+
+class _Fork(threading.local):
+    """A child has no server to stop. With our handlers it would ignore SIGTERM, which `multiprocessing` relies on."""
+
+    def before(self) -> None:
+        """Blocks the signals, since a child loses one that comes before its handlers are changed."""
+        self._ours = [each for each in _SIGNALS if getattr(signal.getsignal(each), "__module__", None) == __name__]
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, self._ours)
+
+    def after(self) -> None:
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+
+    def in_child(self) -> None:
+        for number in self._ours:
+            signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
+        self.after()
+
+
+if sys.platform != "win32":
+    _fork = _Fork()
+    os.register_at_fork(before=_fork.before, after_in_parent=_fork.after, after_in_child=_fork.in_child)
 
 
 def _interrupt_main_thread() -> None:

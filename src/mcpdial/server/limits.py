@@ -10,6 +10,9 @@ class Limits:
     """Sizes are in bytes, and times in seconds. docs/server/limits.md says what happens past each."""
 
     message_size: int = 32 << 20
+    uploads: int = 128 << 20
+    """Of the HTTP bodies that are still arriving. There is always room for one of `message_size`."""
+    uploads_per_caller: int = 64 << 20
     queued_output: int = 8 << 20
     """For each stream, of what its reader has not taken."""
     calls: int = 4000

@@ -134,6 +134,7 @@ class ServerPeer(Peer[PendingRequest]):
             delivery.settle(dump(error_response(request_id, error.code, error.message, error.data)), error.code)
             return
         request = Request(request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output)
+        request.new_timeout = self._engine.new_timeout
         if era is self.session:
             request.ask_client = partial(self._ask, delivery.output)
             if method == methods.INITIALIZE.name and handshake is None:

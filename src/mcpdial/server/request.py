@@ -9,6 +9,8 @@ from msgspec import Struct
 
 from .._wire import versions
 from .._wire.codec import Json
+from .errors import ToolFailure
+from .timeouts import Timeout
 
 
 class Output(Protocol):
@@ -44,7 +46,7 @@ class Request(Struct, eq=False):
     headers: Mapping[str, str]
     """With names in lower case. Empty unless it came over HTTP."""
     address: Hashable
-    """Its session, or else where it came from."""
+    """Where it came from."""
     output: Output
     ask_client: Callable[[str, Json], Awaitable[Json]] | None = None
     """Sends a request to the client, in the era that has those."""
@@ -54,6 +56,8 @@ class Request(Struct, eq=False):
     is_over: bool = False
     """It has been answered or cancelled, so nothing more is sent for it."""
     task: asyncio.Task[None] | None = None
+    new_timeout: Callable[[], Timeout] | None = None
+    """Of `call_time`, for middleware."""
 
     def __repr__(self) -> str:
         return f"<Request {self.method!r:.80}>"
@@ -77,9 +81,31 @@ Middleware: TypeAlias = Callable[[Request, Handler], Awaitable[Json]]
 
 def wrap(handler: Handler, middleware: Sequence[Middleware]) -> Handler:
     """The first in the list is the outermost."""
+    return partial(_through_all, handler, middleware) if middleware else handler
+
+
+async def _through_all(handler: Handler, middleware: Sequence[Middleware], request: Request) -> Json:
+    assert request.new_timeout is not None
+    limit = request.new_timeout()
+
+    async def off_the_clock(request: Request) -> Json:
+        """The handler has its own limits, and may be a subscription or wait for an answer."""
+        limit.pause(+1)
+        try:
+            return await handler(request)
+        finally:
+            limit.pause(-1)
+
+    chain: Handler = off_the_clock
     for each in reversed(middleware):
-        handler = partial(_through, each, handler)
-    return handler
+        chain = partial(_through, each, chain)
+    try:
+        with limit:
+            return await chain(request)
+    except TimeoutError:
+        if limit.has_expired:
+            raise ToolFailure("The server's middleware took too long, and was stopped.") from None
+        raise
 
 
 def _through(middleware: Middleware, handler: Handler, request: Request) -> Awaitable[Json]:

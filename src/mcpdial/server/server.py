@@ -187,7 +187,7 @@ class Server(TransportFactory):
         """Serve on stdio until it ends, or with a `port` over HTTP, until SIGTERM or Ctrl-C."""
         if port is None:
             source, sink = stdio.private_stdio()
-            self._host.run(lambda engine, stop: stdio.serve(engine, source, sink, stop))
+            self._host.run(lambda engine, stop: stdio.serve(engine, source, sink, stop), starts=False)
             return
         from .http import runner
 

@@ -2,8 +2,8 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import AbstractAsyncContextManager, suppress
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from contextvars import Context
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -22,42 +22,63 @@ Lifespan: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
 
 
 class Lifespans:
-    """Runs each lifespan once, in a task of its own, so that it starts and ends in the same one."""
+    """Runs each lifespan in a task of its own, so that it starts and ends in the same one."""
 
     def __init__(self) -> None:
+        self.are_running = False
         self._values: dict[Lifespan, asyncio.Future[Any]] = {}
-        self._tasks: list[tuple[asyncio.Task[None], asyncio.Event]] = []
+        self._tasks: dict[Lifespan, tuple[asyncio.Task[None], asyncio.Event]] = {}
+
+    async def start(self, lifespans: list[Lifespan]) -> None:
+        for lifespan in lifespans:
+            await self.value_of(lifespan)
+        # One may have died while a later one started.
+        self.are_running = all(each in self._values and self._values[each].done() for each in lifespans)
 
     async def value_of(self, lifespan: Lifespan | None) -> Any:
+        """Starts one that has not run yet, has failed to start or has died."""
         if lifespan is None:
             return None
         if (value := self._values.get(lifespan)) is None:
             value = self._values[lifespan] = asyncio.get_running_loop().create_future()
-            stop = asyncio.Event()
-            self._tasks.append((asyncio.Task(self._run(lifespan, value, stop), context=Context()), stop))
+            stop, earlier = asyncio.Event(), self._tasks[lifespan][0] if lifespan in self._tasks else None
+            self._tasks[lifespan] = asyncio.Task(self._run(lifespan, value, stop, earlier), context=Context()), stop
         return value.result() if value.done() else await asyncio.shield(value)
 
-    async def _run(self, lifespan: Lifespan, value: asyncio.Future[Any], stop: asyncio.Event) -> None:
+    async def _run(
+        self, lifespan: Lifespan, value: asyncio.Future[Any], stop: asyncio.Event, earlier: asyncio.Task[None] | None
+    ) -> None:
         try:
+            if earlier is not None:  # it may still hold a port or a lock
+                await asyncio.wait([earlier])
             async with lifespan() as yielded:
                 value.set_result(yielded)
-                with suppress(asyncio.CancelledError):  # the loop is ending, and what follows `yield` must still run
+                try:
                     await stop.wait()
-        except Exception as error:
+                except asyncio.CancelledError:  # by its task group or the loop's end. What follows `yield` must run.
+                    self._forget(lifespan, value)
+        except (Exception, SystemExit) as error:
             if value.done():
-                logger.error("A lifespan failed at its end", exc_info=True)
+                logger.error("A lifespan failed after its start", exc_info=True)
             else:
-                del self._values[lifespan]  # the next request tries again
-                self._tasks = [each for each in self._tasks if each[1] is not stop]
                 value.set_exception(error)
         finally:
             value.cancel()
+            if not stop.is_set():
+                self._forget(lifespan, value)
+
+    def _forget(self, lifespan: Lifespan, value: asyncio.Future[Any]) -> None:
+        if self._values.get(lifespan) is value:
+            del self._values[lifespan]
+            self.are_running = False
 
     async def close(self, seconds: float) -> None:
         """The last to start is the first to end."""
         while self._tasks:
-            task, stop = self._tasks.pop()
+            lifespan, (task, stop) = self._tasks.popitem()
             stop.set()
+            if lifespan in self._values and not self._values[lifespan].done():
+                task.cancel()
             await asyncio.wait([task], timeout=seconds)
             task.cancel()
 
@@ -82,7 +103,7 @@ class Offerings(ABC):
     def capabilities(self) -> Json: ...
 
     @abstractmethod
-    def lifespans(self) -> Iterable[Lifespan]:
+    def lifespans(self) -> list[Lifespan]:
         """To be started before the first request."""
 
     @abstractmethod

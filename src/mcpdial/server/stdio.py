@@ -167,6 +167,15 @@ def _bridge(file: IO[bytes], *, is_source: bool) -> tuple[socket.socket, threadi
     return ours, thread
 
 
+async def _start(engine: ServerEngine, connection: _Connection) -> None:
+    try:
+        await engine.start()
+    except BaseException:  # no answer, so that the client reports the exit and its reason
+        connection.peer.cancel_all()
+        connection.reader.close()
+        raise
+
+
 async def serve(
     engine: ServerEngine, source: IO[bytes], sink: IO[bytes], stop: asyncio.Event, *, owns_files: bool = True
 ) -> None:
@@ -187,16 +196,21 @@ async def serve(
     shrink_reads(connection.reader)
     connection.writer.set_write_buffer_limits(engine.limits.queued_output)
     engine.listeners.add(listener := connection.peer.session.listener(connection.send))
+    starting = asyncio.Task(_start(engine, connection))  # while it reads, to see the end of the input
     waits = [asyncio.Task(each.wait()) for each in (connection.input_ended, stop)]
     try:
         await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.sleep(0)  # so that the last requests are admitted
         if stop.is_set():  # the client is still there, to answer questions and to be refused
             await engine.finish_calls()
+        elif not starting.done():
+            await asyncio.wait([starting], timeout=min(engine.limits.shutdown_time, 1e9))
+        if starting.done():
+            starting.result()
         connection.reader.close()
         await connection.peer.finish()
     finally:
-        await cancel_all(waits)
+        await cancel_all([starting, *waits])
         engine.listeners.discard(listener)
         connection.reader.close()
         await connection.finish_writing(engine.limits.shutdown_time)

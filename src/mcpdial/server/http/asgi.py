@@ -1,6 +1,7 @@
 """The little of HTTP that the endpoint needs, in ASGI's terms."""
 
-from collections.abc import Awaitable, Callable, MutableMapping, Sequence
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable, MutableMapping, Sequence
 from contextlib import suppress
 from typing import Any, TypeAlias
 
@@ -43,24 +44,56 @@ def headers_of(scope: Scope) -> dict[str, str]:
     return headers
 
 
-async def read_body(receive: Receive, headers: dict[str, str], limits: Limits, timeouts: Timeouts) -> bytes | None:
-    """None if the caller has hung up."""
-    declared, pieces, size = headers.get("content-length", ""), [], 0
-    is_too_large = declared.isdecimal() and (len(declared) > 18 or int(declared) > limits.message_size)
-    try:
-        with Timeout(timeouts, limits.transfer_time):
-            while not is_too_large:
-                if (message := await receive())["type"] == "http.disconnect":
-                    return None
-                pieces.append(piece := message.get("body", b""))
-                is_too_large = (size := size + len(piece)) > limits.message_size
-                if not (is_too_large or message.get("more_body")):
-                    return b"".join(pieces)
-    except TimeoutError:
-        text = f"The body did not arrive within {limits.transfer_time:g} s"
-        raise HttpError(408, text, headers=[(b"connection", b"close")]) from None
-    # The connection stays open, or a client that is still writing would see a reset instead.
-    raise HttpError(413, f"The body is over {limits.message_size:,} bytes")
+class Bodies:
+    """Reads the bodies of requests, and counts the bytes of those that are still arriving."""
+
+    def __init__(self, limits: Limits, timeouts: Timeouts) -> None:
+        self._limits, self._timeouts = limits, timeouts
+        self._total = 0
+        self._by_address: Counter[Hashable] = Counter()
+
+    async def read(self, receive: Receive, headers: dict[str, str], address: Hashable) -> bytes | None:
+        """None if the caller has hung up."""
+        limits, declared = self._limits, headers.get("content-length", "")
+        is_too_large = declared.isdecimal() and (len(declared) > 18 or int(declared) > limits.message_size)
+        held: bytearray | None = None
+        try:
+            with Timeout(self._timeouts, limits.transfer_time):
+                while not is_too_large:
+                    if (message := await receive())["type"] == "http.disconnect":
+                        return None
+                    piece: bytes = message.get("body", b"")
+                    if len(piece) + (len(held) if held else 0) > limits.message_size:
+                        break
+                    if not message.get("more_body"):
+                        return b"".join([held, piece]) if held else piece
+                    if piece:
+                        self._take(address, len(piece))
+                        held = held or bytearray()
+                        held += piece
+        except TimeoutError:
+            text = f"The body did not arrive within {limits.transfer_time:g} s"
+            raise HttpError(408, text, headers=[(b"connection", b"close")]) from None
+        finally:
+            if held:
+                self._release(address, len(held))
+                held.clear()  # now, since an error's traceback keeps it
+        # The connection stays open, or a client that is still writing would see a reset instead.
+        raise HttpError(413, f"The body is over {limits.message_size:,} bytes")
+
+    def _take(self, address: Hashable, size: int) -> None:
+        limits = self._limits
+        for used, limit in ((self._total, limits.uploads), (self._by_address[address], limits.uploads_per_caller)):
+            if used + size > max(limit, limits.message_size):
+                raise HttpError(429, "Too much is being sent at once", names.SERVER_BUSY, headers=RETRY_AFTER)
+        self._total += size
+        self._by_address[address] += size
+
+    def _release(self, address: Hashable, size: int) -> None:
+        self._total -= size
+        self._by_address[address] -= size
+        if not self._by_address[address]:
+            del self._by_address[address]
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:

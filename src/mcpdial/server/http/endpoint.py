@@ -9,10 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._wire import envelope, headers, methods, names, versions
+from ..._wire.codec import Json
 from ..._wire.envelope import meta_of, params_of
 from ..engine import BusyError, ServerEngine
+from ..errors import RpcError, ToolFailure, report_crash
 from ..peer import Delivery, ServerPeer, read, says_stateless
-from .asgi import RETRY_AFTER, Headers, HttpError, Receive, Scope, Send, adding_headers, headers_of, read_body, respond
+from ..request import Request, wrap
+from .asgi import RETRY_AFTER, Bodies, Headers, HttpError, Receive, Scope, Send, adding_headers, headers_of, respond
 from .guard import Guard
 from .sessions import HttpSession, Sessions
 from .streams import Stream, watch
@@ -35,6 +38,7 @@ class Endpoint:
         self._engine = engine
         self._guard = Guard(engine.settings)
         self._sessions = Sessions(engine)
+        self._bodies = Bodies(engine.limits, engine.services.timeouts)
         self._streams: Counter[Hashable] = Counter()
         self._paths = {"", "/mcp", urlsplit(engine.settings.url or "").path.rstrip("/")}
         self._has_stateless = any(map(versions.is_stateless, engine.settings.versions))
@@ -55,9 +59,11 @@ class Endpoint:
                 await self._post(scope, given, receive, send)
             elif scope["method"] not in ("GET", "DELETE") or not self._has_legacy or _SESSION not in given:
                 raise HttpError(405, "Send requests with POST", headers=[(b"allow", b"POST")])
-            elif scope["method"] == "GET":
-                await self._get(self._session_of(given), _address_of(scope), given, receive, send)
             else:
+                if self._engine.settings.middleware:
+                    await self._check_caller(given, _address_of(scope))
+                if scope["method"] == "GET":
+                    return await self._get(self._session_of(given), _address_of(scope), given, receive, send)
                 self._sessions.end(self._session_of(given))
                 await respond(send, 204)
         except HttpError as error:
@@ -71,15 +77,39 @@ class Endpoint:
             raise HttpError(400, "Unsupported protocol version")
         return session
 
+    async def _check_caller(self, given: dict[str, str], address: Hashable) -> None:
+        """Middleware sees only requests, so the rest of a session's traffic must pass it as a `ping`.
+
+        It is not counted as a call: an answer or a cancellation has to get through to a server that is full or ending.
+        """
+        engine, era, ping = self._engine, self._session_of(given).peer.session, methods.PING.name
+        request = Request(0, ping, {}, {}, era.client_of(ping, {}), given, address, Stream(engine.limits))
+        request.new_timeout, passed = engine.new_timeout, []
+
+        async def answer(request: Request) -> Json:
+            passed.append(result := await era.answer(request))
+            return result
+
+        try:
+            await wrap(answer, engine.settings.middleware)(request)
+        except (Exception, SystemExit) as error:
+            is_meant = isinstance(error, RpcError | ToolFailure)
+            told = error if is_meant else report_crash(error, ping, engine.settings.on_crash)
+            if isinstance(told, RpcError):
+                raise HttpError(403, str(told.message), int(told.code)) from None
+            raise HttpError(403, str(told), names.INTERNAL_ERROR) from None
+        if not passed:
+            raise HttpError(403, "The server's middleware did not let it through")
+
     async def _post(self, scope: Scope, given: dict[str, str], receive: Receive, send: Send) -> None:
-        engine = self._engine
-        if (body := await read_body(receive, given, engine.limits, engine.services.timeouts)) is None:
+        engine, address = self._engine, _address_of(scope)
+        if (body := await self._bodies.read(receive, given, address)) is None:
             return await respond(send, _HUNG_UP)
         message, stream = read(engine, body), Stream(engine.limits)
         is_valid = envelope.fault(message) is None
         is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
         is_claimed = versions.is_stateless(given.get(_VERSION, "")) or says_stateless(message)
-        is_request, address = is_valid and "id" in message and "method" in message, _address_of(scope)
+        is_request = is_valid and "id" in message and "method" in message
         if not self._has_legacy or (self._has_stateless and is_claimed) or not (is_valid or _SESSION in given):
             if is_request and (is_claimed or not is_handshake):
                 _check_mirrors(message, given)
@@ -91,12 +121,14 @@ class Endpoint:
                     return await self._answer(stream, None, receive, send)
                 finally:
                     peer.cancel_all()  # so a caller who hangs up cancels the call
+        if engine.settings.middleware and not (is_request or is_handshake):
+            await self._check_caller(given, address)
         session, extra = HttpSession(engine, address) if is_handshake else self._session_of(given), list[Any]()
         if is_handshake:
             self._sessions.add(session)
             extra.append((_SESSION.encode(), session.id.encode()))
         stream.on_finish = partial(self._sessions.on_answered, session, stream)
-        session.peer.take(message, Delivery(stream, address if is_handshake else session.id, given))
+        session.peer.take(message, Delivery(stream, address, given))
         try:
             await self._answer(stream, session, receive, send, extra, is_request=is_request)
         finally:
@@ -167,6 +199,8 @@ class Endpoint:
             stream = session.streams.get(int(stream_id)) if stream_id.isdecimal() and number.isdecimal() else None
             if stream is None or not stream.rewind(int(number)):
                 raise HttpError(410, "That stream can no longer be resumed")
+            if stream.is_written:  # a client would resume an empty stream again and again
+                return await respond(send, 204)
         # The stream of a call is counted as that call, and can be resumed while the server is ending.
         is_counted = stream is None or stream is session.notifications
         with self._counted_stream(address) if is_counted else nullcontext():
