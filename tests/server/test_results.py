@@ -1,6 +1,7 @@
 """What a tool's value or exception becomes."""
 
 import asyncio
+import inspect
 import math
 import re
 from dataclasses import dataclass
@@ -53,7 +54,7 @@ class Stock(pydantic.BaseModel):
 
 Short = Annotated[str, msgspec.Meta(max_length=2)]
 PICTURE = image(b"png", "image/png")
-UNSAID = object()
+UNSAID = inspect.Signature.empty
 
 
 def returning(value, hint=UNSAID):
