@@ -2,6 +2,7 @@
 
 import asyncio
 import statistics
+import subprocess
 from contextlib import AsyncExitStack
 from time import perf_counter
 
@@ -35,7 +36,7 @@ async def connect(stack, framework, transport, version):
     command = [PYTHONS[framework], str(HERE / "tools.py"), framework]
     target = Stdio(*command)
     if transport == "HTTP":
-        stack.enter_context(listening([*command, str(port := free_port())], port))
+        stack.enter_context(listening([*command, str(port := free_port())], port, stderr=subprocess.DEVNULL))
         target = f"http://127.0.0.1:{port}/mcp"
     return await stack.enter_async_context(AsyncClient(target, protocol_version=version))
 

@@ -405,3 +405,10 @@ def test_a_span_continues_its_callers_trace(version):
             ["tools/call work", "CLIENT", error],
             [user, "INTERNAL", None],
         ]
+
+
+def test_an_update_reaches_a_subscriber_who_escaped_the_uri(dial):
+    server = Server(declares=["resources"])
+    with dial(server).listen(resources=["file:///my%20notes.txt"]) as events:
+        server.updated("file:///other.txt"), server.updated("file:///my notes.txt")
+        assert events.next(20).uri == "file:///my%20notes.txt"

@@ -1,18 +1,20 @@
 """The two eras, as a server speaks them. `ServerPeer` picks one for each request."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from .._wire import methods, names, versions
-from .._wire.codec import Json, dump
+from .._wire.codec import Json, dump, plain
 from .._wire.envelope import meta_of, notification
+from .._wire.templates import as_sent
 from .engine import ServerEngine
 from .errors import RpcError, invalid_params, method_not_found
 from .request import Client, Request
 
 # Of what a client makes the server remember.
 MAX_SUBSCRIBED, MAX_SUBSCRIBED_URI, MAX_HANDSHAKE = 1000, 8192, 16 << 10
+_TOO_MANY = f"A client may subscribe to {MAX_SUBSCRIBED} resources"
 _UNCACHED = {"ttlMs": 0, "cacheScope": "private"}
 
 
@@ -34,12 +36,19 @@ def _checked_level(level: Any) -> str:
     return level
 
 
-def _checked_uris(uris: Any) -> set[str]:
+def _checked_uris(uris: Any) -> dict[str, str]:
+    """Each as the client spelt it, by a form that other spellings share."""
     if not (isinstance(uris, list) and all(isinstance(uri, str) and len(uri) <= MAX_SUBSCRIBED_URI for uri in uris)):
         raise invalid_params(f"A resource to subscribe to is a URI of at most {MAX_SUBSCRIBED_URI} characters")
     if len(uris) > MAX_SUBSCRIBED:
-        raise invalid_params(f"A client may subscribe to {MAX_SUBSCRIBED} resources")
-    return set(uris)
+        raise invalid_params(_TOO_MANY)
+    return {as_sent(uri): uri for uri in uris}
+
+
+def _as_subscribed(params: Json, uris: dict[str, str]) -> Json | None:
+    """An update's parameters for a subscriber to these, or None if it is about another resource."""
+    uri = uris.get(as_sent(params["uri"])) if uris and "uri" in params else None
+    return None if uri is None else params | {"uri": uri}
 
 
 class Stateless:
@@ -57,13 +66,15 @@ class Stateless:
         level = _checked_level(meta[names.LOG_LEVEL]) if names.LOG_LEVEL in meta else None
         return Client(version, capabilities, meta.get(names.CLIENT_INFO), level)
 
-    async def answer(self, request: Request) -> Json:
-        engine = self._engine
+    def answer(self, request: Request) -> Awaitable[Json]:
         if request.method == methods.DISCOVER.name:
-            return _introduction(engine) | {"supportedVersions": list(engine.settings.versions)}
+            return self._discover()
         if request.method == methods.LISTEN.name:
-            return await self._listen(request)
-        return await engine.offerings.answer(request, engine.services)
+            return self._listen(request)
+        return self._engine.offerings.answer(request, self._engine.services)
+
+    async def _discover(self) -> Json:
+        return _introduction(self._engine) | {"supportedVersions": list(self._engine.settings.versions)}
 
     def finish(self, request: Request, result: Json) -> Json:
         """Add what every result has, also one that middleware has made."""
@@ -91,8 +102,9 @@ class Stateless:
         tag = {"_meta": {names.SUBSCRIPTION_ID: request.id}}
 
         def on_change(method: str, params: Json) -> None:
-            if methods.named(method).filter_key in agreed or params.get("uri") in uris:
-                request.output.send(dump(notification(method, params | tag)))
+            told = params if methods.named(method).filter_key in agreed else _as_subscribed(params, uris)
+            if told is not None:
+                request.output.send(dump(notification(method, told | tag)))
 
         ended = asyncio.Event()
         engine.listeners.add(on_change)
@@ -116,7 +128,7 @@ class Legacy:
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self.client: Client | None = None
-        self._subscribed: frozenset[str] = frozenset()
+        self._subscribed: dict[str, str] = {}
         self._user: str | None = None
         """Whom middleware named at the handshake, if that came over HTTP, where anyone can send a session's id."""
 
@@ -143,11 +155,13 @@ class Legacy:
         if method is methods.SET_LEVEL:
             request.client.log_level = _checked_level(params.get("level"))
         elif method is methods.SUBSCRIBE:
-            self._subscribed = frozenset(
-                _checked_uris([*self._subscribed - _checked_uris([params.get("uri")]), params["uri"]])
-            )
+            added = _checked_uris([params.get("uri")])
+            if len(self._subscribed.keys() | added) > MAX_SUBSCRIBED:
+                raise invalid_params(_TOO_MANY)
+            self._subscribed |= added
         elif method is methods.UNSUBSCRIBE:
-            self._subscribed -= _checked_uris([params.get("uri")])
+            for key in _checked_uris([params.get("uri")]):
+                self._subscribed.pop(key, None)
         return {}
 
     def finish(self, request: Request, result: Json) -> Json:
@@ -166,14 +180,15 @@ class Legacy:
         self.client = Client(wanted if wanted in spoken else spoken[0], capabilities, info)
         return _introduction(self._engine) | {
             "protocolVersion": self.client.version,
-            "serverInfo": self._engine.settings.info,
+            "serverInfo": plain(self._engine.settings.info),  # a copy, for middleware to change
         }
 
     def listener(self, send: Callable[[bytes], None]) -> Callable[[str, Json], None]:
         """For the engine to tell of changes."""
 
         def on_change(method: str, params: Json) -> None:
-            if self.client is not None and (method in methods.LIST_CHANGES or params.get("uri") in self._subscribed):
-                send(dump(notification(method, params)))
+            told = params if method in methods.LIST_CHANGES else _as_subscribed(params, self._subscribed)
+            if self.client is not None and told is not None:
+                send(dump(notification(method, told)))
 
         return on_change

@@ -145,19 +145,18 @@ class Host:
 
     # Under an ASGI server.
 
-    async def serve_asgi(self, scope: Any, receive: Any, send: Any) -> None:
+    def serve_asgi(self, scope: Any, receive: Any, send: Any) -> Any:
+        """Gives what to await."""
         if scope["type"] == "lifespan":
-            await self._run_lifespan(receive, send)
-        elif scope["type"] != "http":
-            await send({"type": "websocket.close"})
-        else:
-            hosted = self._hosted()
-            if hosted.endpoint is None:
-                from .http.endpoint import Endpoint
+            return self._run_lifespan(receive, send)
+        if scope["type"] != "http":
+            return send({"type": "websocket.close"})
+        if (hosted := self._hosted()).endpoint is None:
+            from .http.endpoint import Endpoint
 
-                hosted.endpoint = Endpoint(hosted.engine)
-                self._close_on_signal(hosted)
-            await hosted.endpoint(scope, receive, send)
+            hosted.endpoint = Endpoint(hosted.engine)
+            self._close_on_signal(hosted)
+        return hosted.endpoint.serve(scope, receive, send)
 
     async def _run_lifespan(self, receive: Any, send: Any) -> None:
         await receive()

@@ -142,7 +142,8 @@ class ServerPeer(Peer[PendingRequest]):
         delivery.owed += 1
         self.running[request_id] = request
         request.task = asyncio.Task(self._serve(era, request, delivery, handshake))
-        request.task.add_done_callback(partial(self._on_end, request, delivery))
+        request.on_end = partial(self._on_end, request, delivery)
+        request.task.add_done_callback(request.on_end)
 
     def _era_of(self, message: Json, delivery: Delivery) -> Stateless | Legacy:
         engine = self._engine
@@ -165,6 +166,8 @@ class ServerPeer(Peer[PendingRequest]):
             frame, code = encode(envelope.response(request.id, {**result})), None
         except (Exception, SystemExit) as error:
             frame, code = self._failure(era, request, error)
+        if request.task is not None:
+            request.task.remove_done_callback(request.on_end)
         self._answer(request, delivery, frame, code)
 
     def _failure(self, era: Stateless | Legacy, request: Request, error: BaseException) -> tuple[bytes, int | None]:
@@ -185,7 +188,8 @@ class ServerPeer(Peer[PendingRequest]):
             del self.running[request.id]
             if request is self._handshake:
                 self._handshake = None
-            is_wanted, request.is_over, request.task = not request.is_over, True, None
+            is_wanted, request.is_over = not request.is_over, True
+            request.task = request.on_end = None
             delivery.settle(frame if is_wanted else None, code)
 
     def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[None]) -> None:

@@ -56,6 +56,8 @@ class Request(Struct, eq=False):
     is_over: bool = False
     """It has been answered or cancelled, so nothing more is sent for it."""
     task: asyncio.Task[None] | None = None
+    on_end: Any = None
+    """Answers it if its task ends without doing so."""
     new_timeout: Callable[[], Timeout] | None = None
     """Of `call_time`, for middleware."""
 

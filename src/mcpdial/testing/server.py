@@ -45,7 +45,9 @@ class Server(server.Server):
         if input is None or output is None:
             self.run()
         else:
-            self._host.run(lambda engine, stop: stdio.serve(engine, input, output, stop, owns_files=False))
+            self._host.run(
+                lambda engine, stop: stdio.serve(engine, input, output, stop, owns_files=False), starts=False
+            )
 
     @contextmanager
     def serve_http(self, port: int = 0) -> Iterator[str]:

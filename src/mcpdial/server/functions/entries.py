@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
@@ -57,13 +57,13 @@ class Function:
         if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
             raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}.")
 
-    async def run(
+    def run(
         self, arguments: Json, read: Read, request: Request, services: Services, to_result: Callable[[Any], Json]
-    ) -> Json:
+    ) -> Awaitable[Json]:
         """Raises only ToolFailure and RpcError. `read` may block, so it runs where the function does."""
         if not self.signature.context_names:
-            return await self._run(arguments, read, request, services, to_result, None)
-        return await services.rounds.run(
+            return self._run(arguments, read, request, services, to_result, None)
+        return services.rounds.run(
             request, partial(self._run, arguments, read, request, services, to_result), replay=self._replay
         )
 

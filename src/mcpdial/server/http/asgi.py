@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, MutableMapping, Sequence
-from contextlib import suppress
 from typing import Any, TypeAlias
 
 from ..._wire import names
@@ -99,9 +98,11 @@ class Bodies:
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:
     own = [(b"content-type", b"application/json")] if body else []
     own += [(b"content-length", b"%d" % len(body))] if status != 204 else []
-    with suppress(OSError):  # how some servers say that the caller has gone
+    try:
         await send({"type": "http.response.start", "status": status, "headers": [*own, *headers]})
         await send({"type": "http.response.body", "body": body})
+    except OSError:  # how some servers say that the caller has gone
+        pass
 
 
 def adding_headers(send: Send, headers: Headers) -> Send:

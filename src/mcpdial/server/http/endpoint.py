@@ -23,6 +23,7 @@ from .streams import Stream, watch
 _SESSION, _VERSION = headers.SESSION.lower(), headers.VERSION.lower()
 # As nginx logs it. Nobody reads it, but a framework's middleware fails if it gets no response.
 _HUNG_UP = 499
+_UNCOUNTED = nullcontext()
 _LEGACY_STATUSES = {names.PARSE_ERROR: 400, names.INVALID_REQUEST: 400, names.SERVER_BUSY: 429}
 _STATELESS_STATUSES = {
     **_LEGACY_STATUSES,
@@ -44,7 +45,7 @@ class Endpoint:
         self._has_stateless = any(map(versions.is_stateless, engine.settings.versions))
         self._has_legacy = not all(map(versions.is_stateless, engine.settings.versions))
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         given, path = headers_of(scope), scope["path"].rstrip("/")
         try:
             self._guard.check(scope, given)
@@ -114,7 +115,7 @@ class Endpoint:
             if is_request and (is_claimed or not is_handshake):
                 _check_mirrors(message, given)
             is_listening = is_request and message["method"] == methods.LISTEN.name
-            with self._counted_stream(address, message["id"]) if is_listening else nullcontext():
+            with self._counted_stream(address, message["id"]) if is_listening else _UNCOUNTED:
                 peer = ServerPeer(engine)
                 peer.take(message, Delivery(stream, address, given, is_claimed))
                 try:
@@ -203,7 +204,7 @@ class Endpoint:
                 return await respond(send, 204)
         # The stream of a call is counted as that call, and can be resumed while the server is ending.
         is_counted = stream is None or stream is session.notifications
-        with self._counted_stream(address) if is_counted else nullcontext():
+        with self._counted_stream(address) if is_counted else _UNCOUNTED:
             hang_up = watch(receive)
             session.connections += 1
             self._engine.streams += is_counted
@@ -226,6 +227,6 @@ def _check_mirrors(request: Any, given: dict[str, str]) -> None:
     if isinstance(version := meta_of(params).get(names.PROTOCOL_VERSION), str):
         expected[headers.VERSION] = version
     for name, value in expected.items():
-        if not headers.agrees(given.get(name.lower()), value):
+        if (said := given.get(name.lower())) != value and not headers.agrees(said, value):
             text = f"The {name} header is missing, or does not match the body"
             raise HttpError(400, text, names.HEADER_MISMATCH, request["id"])
