@@ -317,3 +317,11 @@ def test_a_deep_value_in_a_recursive_union(call):
     schema = step | {"$defs": {"Step": steps}}
     sent = functools.reduce(lambda inner, _: {"next": inner}, range(150), "1")
     assert ":1}" in call(lambda **arguments: arguments, sent, inputSchema=schema).text
+
+
+def test_what_only_the_schema_says_is_checked_too(call):
+    def pick(colour: Annotated[str, msgspec.Meta(extra_json_schema={"enum": ["red"]})]) -> str:
+        return colour
+
+    assert call(pick, {"colour": "red"}).text == "red"
+    assert call(pick, {"colour": "blue"}).is_error

@@ -180,11 +180,12 @@ class _MsgspecShape(Shape):
         self._names_members = b'"properties"' in dump(self.schema)
         self._has_decimals = any(each is Decimal for each in parts)
         # What the schema says and the decoder does not check.
-        self._says_more = b'"uniqueItems"' in dump(self.schema) or any(
-            isinstance(each, msgspec.Meta) and each.extra_json_schema for each in parts
-        )
+        self._has_extras = any(isinstance(each, msgspec.Meta) and each.extra_json_schema for each in parts)
+        self._says_more = self._has_extras or b'"uniqueItems"' in dump(self.schema)
 
     def read(self, value: Any) -> Any:
+        if self._has_extras and self._validator is not None and (faults := self._validator.faults(value)):
+            raise ValueError(str(faults[0]))
         value = msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_path)
         return _with_finite_decimals(value) if self._has_decimals else value
 

@@ -89,7 +89,7 @@ class Function:
                 if not self.signature.is_async and self._run_on != "loop":
                     work = partial(self._call, arguments, read, contexts, is_over)
                     value = await services.threads.run(work, request.caller, on_main=self._run_on == "main")
-                elif len(_to_measure(arguments)) <= MAX_READ_ON_LOOP:
+                elif self._is_quick_to_read(arguments):
                     value = self.function(**read(arguments), **contexts)
                 else:
                     named = await services.threads.run(partial(read, arguments), request.caller)
@@ -115,6 +115,11 @@ class Function:
     def _call(self, arguments: Json, read: Read, contexts: Json, is_over: list[bool]) -> Any:
         named = read(arguments)
         return None if is_over else self.function(**named, **contexts)  # a call that has failed must not start
+
+    def _is_quick_to_read(self, arguments: Json) -> bool:
+        """Text for a text parameter is, at any length."""
+        others = [value for name, value in arguments.items() if name not in self.signature.text_names]
+        return len(_to_measure(others)) <= MAX_READ_ON_LOOP
 
     def _told(self, error: BaseException, limit: Timeout, seconds: float, services: Services) -> BaseException:
         if limit.has_expired:

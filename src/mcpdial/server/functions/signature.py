@@ -58,6 +58,7 @@ class Signature:
                     self._add(parameter)
             except (TypeError, NameError, ValueError, ImportError) as error:
                 raise ConfigError(f"The parameter {name!r} of {self.name} cannot be used: {error}.") from None
+        self.text_names = {name for name, each in self.parameters.items() if each.shape.schema.get("type") == "string"}
         self._reserved = {*self.context_names, *bound}
         self._returned = signature.return_annotation
 
