@@ -68,6 +68,7 @@ class _Connection(HttpToolsProtocol):
     def connection_lost(self, exc: Exception | None) -> None:
         _cancel(self._head_timer)
         _cancel(self._write_timer)
+        _cancel(self.timeout_keep_alive_task)  # which uvicorn leaves after a reset, with all that it refers to
         super().connection_lost(exc)
 
 
