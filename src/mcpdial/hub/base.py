@@ -78,7 +78,7 @@ class Rules:
 
 
 class HubOptions(ServerOptions, total=False):
-    """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub.md."""
+    """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub/README.md."""
 
     patience: float
     per_server: Mapping[str, ServerOptions]
