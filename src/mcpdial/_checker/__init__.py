@@ -48,6 +48,7 @@ def check(
             await context.finish_handlers(timeout)
             await context.close_authorizers()
             await context.end_tasks()
+            await context.shared_pool.aclose()
             engine_loop.stop()
 
     try:

@@ -254,6 +254,11 @@ class EngineLoop:
         return job.result
 
 
+def is_private_thread() -> bool:
+    """Whether this code runs on an engine's private loop, and not on the program's."""
+    return any(each._thread is threading.current_thread() for each in list(_engine_loops))
+
+
 def closed_error(name: str) -> TransportError:
     return TransportError(f"{name}: the client is closed.")
 

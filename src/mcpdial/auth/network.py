@@ -22,7 +22,16 @@ from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
 from ..errors import AuthError, Option
 from ..transports.auth import AuthContext
-from ..transports.http.client import MAX_REDIRECTS, NETWORK_ERRORS, is_loopback, proxy_for, read_all, same_origin
+from ..transports.http.client import (
+    MAX_REDIRECTS,
+    NETWORK_ERRORS,
+    asgi_session,
+    is_in_process,
+    is_loopback,
+    proxy_for,
+    read_all,
+    same_origin,
+)
 from ..transports.http.sockets import new_session, tls_for
 from ..transports.targets import Http
 from .context import auth_error
@@ -120,10 +129,12 @@ class Network:
         elif isinstance(tls, ssl.SSLContext) and tls is not self._target.verify:
             tls.load_default_certs()  # a server with a private CA may well use a public provider
         merged.update({"Accept": "application/json", **headers})
+        resolver = _PinnedResolver(addresses) if addresses and not proxy else None
+        is_own = is_in_process(self._target, url)
         try:
             async with (
                 asyncio.timeout(REQUEST_TIMEOUT) as limit,
-                new_session(tls, _PinnedResolver(addresses) if addresses and not proxy else None) as session,
+                asgi_session(self._target) if is_own else new_session(tls, resolver) as session,
                 session.request(method, url, headers=merged, proxy=proxy, allow_redirects=False, **body) as response,
             ):
                 content = await read_all(response, MAX_ANSWER)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from .._runtime import Engine, EngineLoop, Facade
 from ..errors import ConfigError, TransportError
 from ..transports.auth import Auth
-from ..transports.targets import Http, Target, as_target, describe
+from ..transports.targets import AsgiApp, Http, Target, as_target, describe
 from ..types import DiscoverResult, Implementation, ServerCapabilities, SubscriptionFilter
 from .call import Caller, UserKey
 from .connection.eras import Era
@@ -26,7 +26,7 @@ class BaseClient(Facade, Generic[S]):
     _engine: ClientEngine
     _subscription_type: type[S]
 
-    def __init__(self, target: Target | str, **options: Unpack[ClientOptions]) -> None:
+    def __init__(self, target: Target | AsgiApp | str, **options: Unpack[ClientOptions]) -> None:
         self.target = as_target(target)
         super().__init__(describe(self.target)[0])
         self._caller = self._own_caller = own_caller(self.target, ClientSettings(**options))

@@ -139,3 +139,4 @@ class ClientEngine(Engine):
         self._users.close_soon()
         await self._context.end_tasks()
         await self._users.close()
+        await self._context.shared_pool.aclose()

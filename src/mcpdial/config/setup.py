@@ -8,14 +8,14 @@ from typing import Any
 
 from ..client.options import ClientOptions
 from ..errors import ConfigError
-from ..transports.targets import Target
+from ..transports.targets import AsgiApp, Target
 
 
 @dataclass
 class ServerSetup:
     """`Client(setup.target, **setup.options)` reaches the server. `allow` and `deny` are patterns of tool names."""
 
-    target: Target | str = field(repr=False)
+    target: Target | AsgiApp | str = field(repr=False)
     options: ClientOptions = field(default_factory=lambda: ClientOptions())
     allow: Sequence[str] | None = None
     deny: Sequence[str] = ()

@@ -18,7 +18,7 @@ from ..config.setup import ServerSetup, matches, take_patterns
 from ..config.variables import InputHandler
 from ..errors import ConfigError, printable
 from ..transports.auth import Auth
-from ..transports.targets import Http, StrPath, Target, as_target, describe
+from ..transports.targets import AsgiApp, Http, StrPath, Target, as_target, describe
 from ..types import SubscriptionFilter
 from .engine import HubEngine
 from .events import HubListener
@@ -28,7 +28,7 @@ from .upstream import Upstream
 from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
 from .values import HubTool, ServerStatus
 
-Server: TypeAlias = Target | str | ServerSetup | ConfigEntry
+Server: TypeAlias = Target | AsgiApp | str | ServerSetup | ConfigEntry
 S = TypeVar("S")
 
 
@@ -220,4 +220,5 @@ class BaseHubView(BaseHub[Any]):
 def _is_http(server: Server) -> bool:
     if isinstance(server, ConfigEntry):
         return server.transport != "stdio"
-    return isinstance(server.target if isinstance(server, ServerSetup) else server, str | Http)
+    target = server.target if isinstance(server, ServerSetup) else server
+    return isinstance(target, str | Http) or (callable(target) and not isinstance(target, Target))

@@ -4,12 +4,14 @@ from typing import Any
 
 from .channel import Channel, ChannelPeer
 from .custom import Transport, TransportFactory
-from .targets import Http, Stdio, Target
+from .targets import Asgi, Http, Stdio, Target
 
-__all__ = ["Http", "Stdio", "Target", "Transport"]
+__all__ = ["Asgi", "Http", "Stdio", "Target", "Transport"]
 
 
 def new_channel(target: Target, peer: ChannelPeer[Any], *, old_sse: bool = False) -> Channel:
+    if isinstance(target, Stdio | Http) and target.channel_factory:
+        return target.channel_factory(peer, old_sse)
     if isinstance(target, Stdio):
         from .stdio.channel import StdioChannel
 

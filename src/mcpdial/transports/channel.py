@@ -60,6 +60,13 @@ class SharedPool:
     """Holds the HTTP connections that all of a client's channels share, for as long as one of them is open."""
 
     pool: Any = None
+    hold: Any = None
+    """Keeps an ASGI application running, also between one connection and the next."""
+
+    async def aclose(self) -> None:
+        """The client is closing, and its channels have."""
+        if self.hold is not None:
+            await self.hold.aclose()
 
 
 E = TypeVar("E", bound=Exchange)

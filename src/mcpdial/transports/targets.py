@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import shlex
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
-from urllib.parse import urlsplit
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from urllib.parse import urljoin, urlsplit
 
 from .._secrets import MASK, Secrets, public_url, url_secrets
 from .._wire.headers import TOKEN
 from ..errors import ConfigError, Option, printable
+from .asgi import AsgiApp as AsgiApp
 from .auth import Auth
 from .custom import Transport, TransportFactory
 
 if TYPE_CHECKING:
     from ssl import SSLContext
 
+    from .asgi.application import Hold
+    from .channel import Channel, ChannelPeer
+
 StrPath: TypeAlias = str | os.PathLike[str]
+# With a port, since the official SDK's guard accepts `localhost:*` and not `localhost`.
+ASGI_ORIGIN = "http://localhost:8000"
 AS_WORDS = Option("stdio", in_python="Stdio(command, *args)")
 
 
@@ -27,6 +34,13 @@ class _Described:
 
     hidden: list[str]
     """Secrets that the target could not tell by itself, such as one in the path of its URL."""
+    channel_factory: Callable[[ChannelPeer[Any], bool], Channel] | None = None
+    """Makes its channels, of the old SSE kind if told, in place of `new_channel`."""
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Its URL or command does not say which server answers, so nothing may be stored under that."""
+        return self.channel_factory is not None
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and vars(other) == vars(self)
@@ -137,6 +151,64 @@ class Http(_Described):
         return printable(self.secrets().mask(url) if self.hidden else url, 200)
 
 
+class Asgi(Http):
+    """An ASGI application, spoken to over HTTP but with no socket. `url` is its endpoint's path, or a whole URL.
+
+    Its lifespan lasts as long as any client of it, or as a `with` or `async with` block of this.
+    """
+
+    def __init__(
+        self, app: AsgiApp, url: str = "/mcp", headers: Mapping[str, str] | None = None, auth: Auth | None = None
+    ) -> None:
+        if not _is_asgi(app):
+            raise ConfigError(f"A {type(app).__name__} is not an ASGI application.").with_hint(_TO_GET_AN_APP)
+        super().__init__(urljoin(ASGI_ORIGIN, url), headers, auth)
+        self.app = app
+        self._holds: list[Any] = []
+
+    @property
+    def is_stand_in(self) -> bool:
+        return True
+
+    def __str__(self) -> str:
+        name = getattr(self.app, "__name__", type(self.app).__name__)
+        return f"{name} at {super().__str__().removeprefix(ASGI_ORIGIN)}"
+
+    def new_hold(self) -> Hold:
+        from .asgi.application import Hold
+
+        return Hold(self.app, str(self), self.secrets())
+
+    def __enter__(self) -> Self:
+        from .asgi.application import BlockingHold
+
+        self._holds.append(BlockingHold(self.new_hold()).connect())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._holds.pop().close()
+
+    async def __aenter__(self) -> Self:
+        from .asgi.application import AsyncHold
+
+        self._holds.append(await AsyncHold(self.new_hold()).connect())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._holds.pop().aclose()
+
+
+_TO_GET_AN_APP = "Of a server on the official SDK give streamable_http_app(), and of one on fastmcp http_app()."
+
+
+def _is_asgi(app: Any) -> bool:
+    try:
+        inspect.signature(app).bind("scope", "receive", "send")
+    except (TypeError, ValueError):
+        return False
+    return not inspect.isclass(app) or hasattr(app, "__await__")
+
+
 def _checked_url(url: str, *hint: str | Option) -> str:
     url = str(url).strip()
     try:
@@ -180,13 +252,16 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 Target: TypeAlias = Stdio | Http | Transport | TransportFactory
 
 
-def as_target(target: Target | str) -> Target:
+def as_target(target: Target | AsgiApp | str) -> Target:
     if isinstance(target, str):
         return Http(target)
-    if not isinstance(target, Target):
-        kinds = "a URL, Stdio, Http, a Transport or a mcpdial.testing.Server"
-        raise ConfigError(f"The target must be {kinds}, not {type(target).__name__}.")
-    return target
+    if isinstance(target, Target):
+        return target
+    if _is_asgi(target):
+        return Asgi(target)
+    kinds = "a URL, Stdio, Http, a Transport, a Server or an ASGI application"
+    error = ConfigError(f"The target must be {kinds}, not {type(target).__name__}.")
+    raise error.with_hint(_TO_GET_AN_APP) if hasattr(target, "tool") else error
 
 
 def describe(target: Target) -> tuple[str, Secrets]:

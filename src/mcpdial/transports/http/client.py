@@ -21,9 +21,9 @@ from ..._wire.headers import SESSION
 from ..._wire.methods import CANCELLED
 from ...errors import AuthError, ConfigError, Option, TransportError
 from ..auth import REFUSALS
-from ..channel import ChannelPeer, Exchange, HttpHead
-from ..targets import Http
-from .sockets import new_session, tls_for
+from ..channel import ChannelPeer, Exchange, HttpHead, SharedPool
+from ..targets import Asgi, Http
+from .sockets import new_session, session_over, tls_for
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
@@ -47,7 +47,22 @@ def is_loopback(host: str) -> bool:
         return host == "localhost" or host.endswith(".localhost")
 
 
+def is_in_process(target: Http, url: URL) -> bool:
+    return isinstance(target, Asgi) and same_origin(url, URL(target.url))
+
+
+def asgi_session(target: Any, shared: SharedPool | None = None) -> aiohttp.ClientSession:
+    """With no `shared` pool to hold the application, the session does."""
+    from ..asgi.connector import AsgiConnector
+
+    holder = shared or SharedPool()
+    holder.hold = holder.hold or target.new_hold()
+    return session_over(AsgiConnector(holder.hold, owns_hold=shared is None))
+
+
 def proxy_for(target: Http, url: URL) -> URL | None:
+    if is_in_process(target, url):
+        return None
     if target.proxy:
         return URL(target.proxy)
     if is_loopback(url.host or "") or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
@@ -76,7 +91,7 @@ def within_origin(url: URL, reference: str) -> URL | None:
 class HttpPool:
     """The connections to one server. They keep no cookie or credential, so all of a client's users share them."""
 
-    def __init__(self, target: Http, secrets: Secrets) -> None:
+    def __init__(self, target: Http, secrets: Secrets, shared: SharedPool) -> None:
         url = URL(target.url)
         self.url = url.with_user(None).with_fragment(None)
         self.headers = CIMultiDict({"User-Agent": f"mcpdial/{__version__}"})
@@ -87,7 +102,7 @@ class HttpPool:
         self.proxy = proxy_for(target, url)
         if self.proxy is not None:
             secrets.add(self.proxy.password or "", "configured")
-        self.session = new_session(tls_for(target))
+        self.session = asgi_session(target, shared) if isinstance(target, Asgi) else new_session(tls_for(target))
         self.answered_at = 0.0
         self.clients: set[HttpClient] = set()
 
@@ -97,7 +112,7 @@ class HttpClient:
 
     def __init__(self, target: Http, peer: ChannelPeer[Any]) -> None:
         self._peer = peer
-        self.pool: HttpPool = peer.shared_pool.pool or HttpPool(target, peer.secrets)
+        self.pool: HttpPool = peer.shared_pool.pool or HttpPool(target, peer.secrets, peer.shared_pool)
         peer.shared_pool.pool = self.pool
         self.pool.clients.add(self)
         self.url = self.pool.url

@@ -151,9 +151,13 @@ def _keep_alive(connection: socket.socket) -> None:
 
 
 def new_session(tls: ssl.SSLContext | bool, resolver: AbstractResolver | None = None) -> aiohttp.ClientSession:
+    return session_over(_Connector(_shared_system_tls() if tls is True and _has_system_store() else tls, resolver))
+
+
+def session_over(connector: aiohttp.BaseConnector) -> aiohttp.ClientSession:
     """A session with every limit and deadline left to the caller."""
     return aiohttp.ClientSession(
-        connector=_Connector(_shared_system_tls() if tls is True and _has_system_store() else tls, resolver),
+        connector=connector,
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=1 << 16,

@@ -31,7 +31,8 @@ class StreamableChannel(HttpChannel):
         self._lingering = 0
 
     async def open(self) -> None:
-        pass
+        if hold := self.peer.shared_pool.hold:  # now, or a slow start would be taken for a silent probe
+            await hold.application()
 
     async def post(self, exchange: Exchange) -> None:
         session, method = None, exchange.method
