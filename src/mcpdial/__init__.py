@@ -22,7 +22,7 @@ _LAZY = {
     "config": "Approvals ConfigEntry ConfigFile ConfigInput ServerSetup find_configs read_config",
     "hub": "AsyncHub AsyncHubSubscription Hub HubEvent HubOptions HubPrompt HubResource HubResourceTemplate "
     "HubSubscription HubTool HubUserOptions ServerOptions ServerStatus",
-    "toolbox": "AsyncToolbox Toolbox",
+    "toolbox": "AsyncToolbox CallProgress ModelTools ToolCall ToolOptions Toolbox",
 }
 
 if TYPE_CHECKING:

@@ -4,7 +4,9 @@ import base64
 import copy
 import json
 import re
+import struct
 import threading
+import zlib
 from collections.abc import Iterator
 from functools import cache
 from importlib import import_module
@@ -17,13 +19,27 @@ from pydantic import TypeAdapter, ValidationError
 
 from mcpdial import AsyncHub, AsyncToolbox, Client, ConfigError, Stdio, Toolbox
 from mcpdial.testing.demo import demo
+from mcpdial.toolbox.calls import coerced
 from mcpdial.toolbox.providers import Gemini
 from mcpdial.toolbox.schemas import adapt
 from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import text, tool
 
-PIXELS = b"\x89PNG\r\n\x1a\n\xfb\xff\xfe\xff"
-IMAGE = {"type": "image", "mimeType": "image/png", "data": base64.b64encode(PIXELS).decode()}
+
+def png(width, height):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    head, rows = struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0), zlib.compress(bytes((width + 1) * height))
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", head) + chunk(b"IDAT", rows) + chunk(b"IEND", b"")
+
+
+def image(data):
+    return {"type": "image", "mimeType": "image/png", "data": base64.b64encode(data).decode()}
+
+
+PIXELS = png(2, 2)
+IMAGE = image(PIXELS)
 STRING, NUMBER = {"type": "string"}, {"type": "number"}
 
 # For each provider: its type of a tool, of a message, and of what the model says.
@@ -283,6 +299,10 @@ def test_images_go_where_they_are_taken(provider, wired):
         ({"content": [IMAGE | {"mimeType": "image/svg+xml", "data": "PHN2Zy8+"}]}, "svg+xml was left out"),
         ({"content": [IMAGE | {"data": "PHN2Zy8+"}]}, "damaged"),
         ({"content": [IMAGE | {"data": "?"}]}, "damaged"),
+        ({"content": [image(PIXELS[:12])]}, "damaged"),
+        ({"content": [image(png(1280, 9000))]}, "1280x9000 pixels, and a side may have 8000"),
+        ({"content": [image(png(8001, 1))]}, "8001x1 pixels"),
+        ({"content": [IMAGE | {"annotations": {"audience": ["user"]}}]}, "for the user alone"),
         ({"content": [IMAGE | {"data": "AAAA" * 1_400_000}]}, "too large"),
         ({"content": [{"type": "hologram"}]}, "hologram was left out"),
         ({"content": [{"type": "resource_link", "uri": "a://b", "name": "b"}]}, "a://b"),
@@ -374,3 +394,130 @@ def test_a_call_asks_no_other_server_for_its_list(open_hub, toolbox, scripted):
     answered = toolbox(hub, "anthropic").run(reply("anthropic", ("s__q", {argument: "x"}), ("s__nope", {})))
     assert [is_error for *_, is_error in results("anthropic", answered)] == [False, True]
     assert (odata.seen("tools/call")[0].params["arguments"], len(other.requests)) == ({"$filter": "x"}, before)
+
+
+def parts_of(wired, result, **options):
+    script, client = wired
+    script.on("tools/call", result)
+    [message] = check("anthropic", 2, Toolbox(client, "anthropic", **options).run(reply("anthropic", ("echo", {}))))
+    return [part.get("text", "image") for part in message["content"][0]["content"]]
+
+
+def texts(*values):
+    return {"content": [{"type": "text", "text": each} for each in values]}
+
+
+def test_an_image_within_the_limits_is_sent(wired):
+    assert parts_of(wired, {"content": [image(png(1, 8000))]}) == ["image"]
+    assert "a side may have 2000" in parts_of(wired, {"content": [image(png(1, 2001))]}, max_image_side=2000)[0]
+    assert parts_of(wired, {"content": [IMAGE] * 101}) == ["image"] * 20 + [
+        "[Only the first 20 of 101 images are shown.]"
+    ]
+    wired[0].on("tools/call", {"content": [image(png(1, 9000))]})
+    [message] = Toolbox(wired[1], "openai-responses").run(reply("openai-responses", ("echo", {})))
+    assert message["output"][0]["type"] == "input_image"
+
+
+def test_long_output_is_cut_and_the_model_is_told(provider, wired):
+    script, client = wired
+    script.on("tools/call", text("é" * 4_200_000))
+    [(_, said, is_error)] = results(provider, messages := Toolbox(client, provider).run(reply(provider, ("echo", {}))))
+    assert (said.count("é"), is_error) == (100_000, False)
+    assert "the first 100,000 of 4,200,000 characters" in json.dumps(messages)
+
+
+def test_the_limit_is_for_the_whole_of_a_result(wired):
+    assert parts_of(wired, texts("abc", "def"), max_output=7) == ["abc", "def"]
+    *kept, note = parts_of(wired, {"content": [*texts("abc", "def", "ghi")["content"], IMAGE]}, max_output=6)
+    assert kept == ["abc", "de", "image"] and "6 of 11" in note
+    assert parts_of(wired, text("Done.") | {"structuredContent": {"a": "x" * 99}}, max_output=9)[:2] == ["Done.", '{"a']
+    assert len(parts_of(wired, text("   x"), max_output=2)) == 1  # a blank block would be refused
+    assert len(parts_of(wired, lambda request: request.error(-32000, "x" * 300), max_output=20)[0]) == 20
+    assert parts_of(wired, text("x" * 200_000), max_output=float("inf")) == ["x" * 200_000]
+
+
+@pytest.mark.parametrize(
+    ("said", "data", "is_added"),
+    [
+        (["Found 2 rows."], {"rows": [1, 2]}, True),
+        (["2"], {"count": 2, "rows": [1, 2]}, True),
+        (['{"a": 1}'], {"a": 1, "b": 2}, True),
+        (['{\n  "b": 2,\n  "a": "\\u00e9"\n}'], {"a": "é", "b": 2}, False),
+        (["Here:", '{"a": 1, "b": 2}'], {"a": 1, "b": 2}, False),
+        (["5"], {"result": 5}, False),
+        (["A file's text."], {"content": "A file's text."}, False),
+        (['{"a": 1}', '{"a": 2}'], {"result": [{"a": 1}, {"a": 2}]}, False),
+        (["1", "x"], {"result": ["1", "x"]}, False),
+    ],
+)
+def test_structured_data_is_sent_unless_the_text_is_that_data(wired, said, data, is_added):
+    parts = parts_of(wired, texts(*said) | {"structuredContent": data})
+    assert parts[: len(said)] == said
+    assert list(map(json.loads, parts[len(said) :])) == [data] * is_added
+
+
+def test_structured_data_that_repeats_an_image_is_not_sent_as_text(wired):
+    assert parts_of(wired, {"content": [IMAGE], "structuredContent": {"content": [IMAGE]}}) == ["image"]
+
+
+def forms_of(provider, *calls):
+    """A response, its message and its list, as dicts."""
+    whole = reply(provider, *calls).model_dump(mode="json", exclude_none=True)
+    if provider == "openai-chat":
+        return [whole, message := whole["choices"][0]["message"], message.get("tool_calls", [])]
+    if provider == "openai-responses":
+        return [whole, whole["output"]]
+    if provider == "anthropic":
+        return [whole, {"role": "assistant", "content": whole["content"]}, whole["content"]]
+    content = whole["candidates"][0]["content"]
+    return [whole, content, content["parts"], [part["function_call"] for part in content["parts"][1:]]]
+
+
+def test_calls_in_another_form_are_never_taken_for_the_end(provider, wired):
+    script, client = wired
+    others = [form for other in TYPES if other != provider for form in forms_of(other, ("echo", {"a": 1}))]
+    others += [
+        {"type": "ai", "content": "", "tool_calls": [{"type": "tool_call", "id": "1", "name": "echo", "args": {}}]},
+        {"role": "assistant", "content": [{"toolUse": {"toolUseId": "1", "name": "echo", "input": {}}}]},
+        {"role": "assistant", "content": None, "function_call": {"name": "echo", "arguments": "{}"}},
+        [forms_of(provider, ("echo", {}))[0]],
+    ]
+    for form in others:
+        with pytest.raises(ConfigError, match=r"run\(\) takes"):
+            Toolbox(client, provider).run(form)
+    assert script.seen("tools/call") == []
+    for form in forms_of(provider):
+        assert Toolbox(client, provider).run(form) == []
+
+
+def test_a_providers_own_tools_are_not_calls_for_the_toolbox(wired):
+    searched = {"type": "server_tool_use", "id": "1", "name": "web_search", "input": {"query": "x"}}
+    assert Toolbox(wired[1], "anthropic").run({"role": "assistant", "content": [searched]}) == []
+
+
+@pytest.mark.parametrize(("provider", "most"), [("openai-chat", 128), ("gemini", 512)])
+def test_too_many_tools_is_an_error_that_points_to_search(wired, provider, most):
+    script, client = wired
+    script.tools = [tool(f"t{n}") for n in range(most + 1)]
+    with pytest.raises(ConfigError, match=f"{most + 1} tools.*takes {most}.*search=True"):
+        Toolbox(client, provider).definitions()
+    for options in ({"deny": ["t0"]}, {"search": True}, {"max_tools": 1000}):
+        assert check(provider, 1, Toolbox(client, provider, **options).definitions())
+
+
+def test_json_text_is_read_where_the_schema_allows_no_string(wired):
+    script, client = wired
+    closed = {"type": "object", "properties": {"tags": {"type": "array"}}, "additionalProperties": False}
+    properties = {"a": {"$ref": "#/$defs/a"}, "b": {"allOf": [{"type": "array"}]}, "n": NUMBER, "bad": closed}
+    properties |= {"text": STRING, "either": {"type": ["string", "object"]}, "any": {}, "nan": NUMBER}
+    script.tools = [tool("t", inputSchema={"properties": properties, "$defs": {"a": closed}})]
+    kept = {"text": "[1]", "either": "{}", "any": "[]", "bad": "{", "nan": "NaN", "other": "[]"}
+    written = {"a": json.dumps({"tags": "[1]", "extra": 1}), "b": "[2]", "n": "3"}
+    Toolbox(client, "anthropic").run(reply("anthropic", ("t", kept | written)))
+    assert script.seen("tools/call")[0].params["arguments"] == kept | {"a": {"tags": [1], "extra": 1}, "b": [2], "n": 3}
+
+
+@given(JSON, JSON)
+def test_no_schema_makes_reading_arguments_fail(schema, value):
+    for written in (value, json.dumps(value)):
+        assert list(coerced({"a": written}, {"properties": {"a": schema}})) == ["a"]

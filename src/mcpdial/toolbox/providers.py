@@ -1,23 +1,47 @@
 """Each provider's form of a tool's definition, of the model's calls, and of their results."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from typing import Any, Literal, TypeAlias
 
 from .._wire.codec import Json
-from .outcomes import CallOutcome, Image, ModelCall
+from .calls import ModelCall
+from .outcomes import IMAGE_TYPES, MAX_IMAGE_SIDE, CallOutcome, Image
 
 ProviderName: TypeAlias = Literal["openai-chat", "openai-responses", "anthropic", "gemini"]
 
-_COMMON_IMAGES = ("image/png", "image/jpeg", "image/webp")
+# Where the forms of providers and frameworks keep their calls, and what marks one.
+_HOLDERS = ("choices", "candidates", "message", "output", "content", "parts", "tool_calls")
+_CALL_MEMBERS = ("function", "function_call", "functionCall", "toolUse")
+_CALL_TYPES = ("tool_use", "function_call", "tool_call")
+
+
+def holds_calls(value: Any) -> bool:
+    """Whether a reply has a tool call in any known form."""
+    if isinstance(value, list):
+        return any(map(holds_calls, value))
+    if not isinstance(value, dict):
+        return False
+    if value.get("type") in _CALL_TYPES or any(map(value.get, _CALL_MEMBERS)) or _is_bare_call(value):
+        return True
+    # Only the first of several alternative answers is ever run.
+    return any(holds_calls(value[key][:1] if key in _HOLDERS[:2] else value[key]) for key in _HOLDERS if value.get(key))
+
+
+def _is_bare_call(item: Json) -> bool:
+    """Gemini's `function_calls`. The items of other providers have a type or a role."""
+    return "name" in item and "type" not in item and "role" not in item
 
 
 class ProviderFormat(ABC):
     """Translates tools, calls and results for one provider's API."""
 
-    image_types: Collection[str] = (*_COMMON_IMAGES, "image/gif")
+    image_types: Collection[str] = IMAGE_TYPES
     """What it takes in a tool's result."""
+    max_image_side = math.inf
+    max_tools = math.inf
     keywords: Collection[str] | None = None
     """The schema keywords that it takes, if not all."""
     takes_patterns = True
@@ -49,6 +73,7 @@ class OpenAIChat(ProviderFormat):
 
     takes_patterns = False  # it refuses some that JSON Schema allows, such as \p{L}
     image_types = ()
+    max_tools = 128
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
         return [{"type": "function", "function": label | {"parameters": schema}} for label, schema in tools]
@@ -99,6 +124,7 @@ class Anthropic(ProviderFormat):
     """Anthropic's Messages API."""
 
     argument_names = re.compile(r"[\w.-]{1,64}", re.ASCII)
+    max_image_side = MAX_IMAGE_SIDE
 
     def define(self, tools: list[tuple[Json, Json]]) -> list[Json]:
         return [label | {"input_schema": schema} for label, schema in tools]
@@ -125,7 +151,8 @@ class Anthropic(ProviderFormat):
 class Gemini(ProviderFormat):
     """Google's Gemini API."""
 
-    image_types = _COMMON_IMAGES
+    image_types = ("image/png", "image/jpeg", "image/webp")
+    max_tools = 512
     keywords = frozenset(
         """
         type format title description enum items prefixItems minItems maxItems minimum maximum anyOf oneOf
@@ -145,7 +172,7 @@ class Gemini(ProviderFormat):
         return (candidates[0].get("content") or {}).get("parts") if candidates else []
 
     def call_in(self, item: Json) -> ModelCall | None:
-        call = item.get("functionCall") or item.get("function_call") or (item if "name" in item else None)
+        call = item.get("functionCall") or item.get("function_call") or (item if _is_bare_call(item) else None)
         return ModelCall(call.get("id"), call["name"], call.get("args")) if call else None
 
     def answer(self, outcomes: list[CallOutcome]) -> list[Json]:

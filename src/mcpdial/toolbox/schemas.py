@@ -34,6 +34,16 @@ def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bo
     return root if patterns else _map_subschemas(root, lambda node: _in_words(node, _PATTERNS))
 
 
+def opened(schema: Json) -> Json:
+    """Adapted for reading arguments by: each `allOf` is merged, and no member is forbidden."""
+
+    def change(node: Json) -> Json:
+        node = _flattened(node)
+        return node | {"additionalProperties": True} if node.get("additionalProperties") is False else node
+
+    return _map_subschemas(adapt(schema), change)
+
+
 class _Inliner:
     """Copies a schema with its references written out, within the limits."""
 
@@ -150,11 +160,16 @@ def _in_words(node: Json, keys: Collection[str]) -> Json:
     return _with_note({key: value for key, value in node.items() if key not in gone}, f"({', '.join(said)})")
 
 
-def _narrowed(node: Json, keywords: Collection[str]) -> Json:
+def _flattened(node: Json) -> Json:
     while "allOf" in node:
         parts, node = node["allOf"], {key: value for key, value in node.items() if key != "allOf"}
         for part in parts:
             node = _merged(part, node)
+    return node
+
+
+def _narrowed(node: Json, keywords: Collection[str]) -> Json:
+    node = _flattened(node)
     if "const" in node:
         node = node | {"enum": [node["const"]]}
     is_plain_enum = all(type(each) in (str, int, float) for each in node.get("enum", ()))

@@ -1,81 +1,20 @@
-"""`AsyncToolbox` and `Toolbox`: the tools of a hub or a client, in front of a model."""
+"""`AsyncToolbox` and `Toolbox`: the tools of a hub or a client, in one provider's form."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, Unpack
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Unpack
 
 from .._runtime import EngineLoop
-from .._wire import methods
 from .._wire.codec import Json, decode, dump, plain
 from ..client.async_client import AsyncClient, operation
-from ..client.base import BaseClient
 from ..client.blocking import Client, blocking
-from ..client.options import CallOptions
-from ..errors import ConfigError, McpError, printable
-from ..hub.base import BaseHub
+from ..client.options import CallOptions, check_positive
+from ..errors import ConfigError
 from ..hub.hub import AsyncHub, Hub
-from ..hub.names import may_be_respelled, public_names
-from ..hub.values import HubTool
-from ..types import CallToolResult, Tool
+from ..hub.names import public_names
 from . import schemas
-from .outcomes import CallOutcome, ModelCall, outcome_of
-from .providers import PROVIDERS, ProviderName
-
-# From an input schema to the real name of each argument that the model knows by another.
-RealNames: TypeAlias = Callable[[Json], dict[str, str]]
-
-
-class HubTools:
-    """Calls through the hub's table of names."""
-
-    def __init__(self, hub: BaseHub[Any]) -> None:
-        self._hub = hub
-
-    def check(self, options: CallOptions) -> None:
-        self._hub._engine.check_headers(options)
-
-    async def list(self) -> Sequence[Tool]:
-        return await self._hub._engine.collect(self._hub._user, methods.LIST_TOOLS, HubTool, False)
-
-    async def call(self, name: str, arguments: Json, real_names: RealNames, options: CallOptions) -> CallToolResult:
-        engine, user = self._hub._engine, self._hub._user
-        if any(map(may_be_respelled, arguments)):
-            arguments = _renamed(arguments, real_names(await engine.input_schema(user, name, options)))
-        return await engine.call_tool(user, name, arguments, None, options)  # type: ignore[no-any-return]
-
-
-class ClientTools:
-    """Finds a tool in its user's catalog."""
-
-    def __init__(self, client: BaseClient[Any]) -> None:
-        self._client = client
-
-    def check(self, options: CallOptions) -> None:
-        pass  # there is one server, so the model cannot choose who gets a header
-
-    async def list(self) -> Sequence[Tool]:
-        with await self._client._engine.begin(self._client._caller, {}) as (session, call):
-            return await session.list_tools(call)
-
-    async def call(self, name: str, arguments: Json, real_names: RealNames, options: CallOptions) -> CallToolResult:
-        with await self._client._engine.begin(self._client._caller, options) as (session, call):
-            for fresh in (False, True):  # the tool may be new
-                if tool := _find((await session.catalog.tools(call, fresh=fresh)).by_name, name):
-                    if any(map(may_be_respelled, arguments)):
-                        arguments = _renamed(arguments, real_names(tool["inputSchema"]))
-                    return await session.call_tool({"name": tool["name"], "arguments": arguments}, call)  # type: ignore[no-any-return]
-        raise ConfigError(f"There is no tool called {printable(str(name), 200)!r}.")
-
-
-def _find(tools: dict[str, Json], name: str) -> Json | None:
-    if not isinstance(name, str):
-        return None
-    if name in tools or not may_be_respelled(name):
-        return tools.get(name)
-    return next((tools[own] for own, public in public_names("", tools).items() if public == name), None)
-
-
-def _renamed(arguments: Json, names: dict[str, str]) -> Json:
-    return {names.get(name, name): value for name, value in arguments.items()}
+from .calls import ModelCall
+from .providers import PROVIDERS, ProviderName, holds_calls
+from .tools import ModelTools, ToolOptions
 
 
 class _Adapted(NamedTuple):
@@ -88,21 +27,20 @@ class _Adapted(NamedTuple):
 class _BaseToolbox:
     """What both toolboxes share. It keeps only adapted schemas, so any number of users may share one."""
 
-    def __init__(self, source: Any, provider: str, images: bool) -> None:
+    def __init__(self, source: Any, provider: str, max_tools: float | None, options: ToolOptions) -> None:
         if provider not in PROVIDERS:
             raise ConfigError(f"{provider!r} is not a provider. Use one of {', '.join(PROVIDERS)}.")
-        if not isinstance(source, BaseHub | Client | AsyncClient):
-            raise ConfigError(f"A toolbox takes a hub or a client, not a {type(source).__name__}.")
-        self._source = source
-        self._tools = HubTools(source) if isinstance(source, BaseHub) else ClientTools(source)
         self._name, self._provider = provider, PROVIDERS[provider]
-        self._image_types = self._provider.image_types if images else ()
+        self._max_tools = self._provider.max_tools if max_tools is None else max_tools
+        check_positive("max_tools", self._max_tools)
+        options.setdefault("max_image_side", self._provider.max_image_side)
+        self._tools = ModelTools(source, media_types=self._provider.image_types, **options)
         self._adapted: dict[bytes, _Adapted] = {}
         """Those of the latest definitions, since an agent asks for them at every turn."""
 
     @property
     def _engine_loop(self) -> EngineLoop:
-        return self._source._engine_loop
+        return self._tools._engine_loop
 
     def _adapt(self, text: bytes) -> _Adapted:
         if (known := self._adapted.get(text)) is not None:
@@ -128,39 +66,54 @@ class _BaseToolbox:
         try:
             data = plain(reply)
             items: Iterable[Json] = (self._provider.items(data) if isinstance(data, dict) else data) or ()
-            return [call for call in map(self._provider.call_in, items) if call is not None]
+            calls = [call for call in map(self._provider.call_in, items) if call is not None]
+            if calls or not holds_calls(data):
+                return calls
+            problem = "holds tool calls in another form"
         except (LookupError, TypeError, AttributeError):
-            wanted = f"a response of {self._name}, its message, or a list of its tool calls"
-            raise ConfigError(f"run() takes {wanted}. This {type(reply).__name__} is none of those.") from None
-
-    async def _perform(self, call: ModelCall, options: CallOptions) -> CallOutcome:
-        try:
-            result = await self._tools.call(call.name, call.read_arguments(), self._real_names, options)
-            return outcome_of(call, result, self._image_types)
-        except McpError as error:
-            return CallOutcome(call, [str(error)], is_error=True)
+            problem = "is none of those"
+        wanted = f"a response of {self._name}, its message, or a list of its tool calls"
+        raise ConfigError(f"run() takes {wanted}. This {type(reply).__name__} {problem}.")
 
 
 class AsyncToolbox(_BaseToolbox):
-    """A hub's or a client's tools in one provider's form. With `images=False`, results hold only text."""
+    """A hub's or a client's tools in one provider's form. See docs/hub/models.md."""
 
-    def __init__(self, source: AsyncHub | AsyncClient, provider: ProviderName, *, images: bool = True) -> None:
-        super().__init__(source, provider, images)
+    def __init__(
+        self,
+        source: AsyncHub | AsyncClient,
+        provider: ProviderName,
+        *,
+        max_tools: float | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        super().__init__(source, provider, max_tools, options)
 
     @operation
     async def definitions(self) -> list[Any]:
         """The value of a request's `tools`, for the tools that are on offer now."""
-        tools = {tool.name: tool for tool in await self._tools.list()}
+        tools = (await self._tools.list_tools())[::-1]
+        if len(tools) > self._max_tools:
+            raise ConfigError(
+                f"There are {len(tools)} tools, and a request of {self._name} takes {self._max_tools}. Pass "
+                "search=True to let the model search them, or allow= to offer fewer. If yours takes more, pass "
+                "max_tools."
+            )
         defined, used = [], dict[bytes, _Adapted]()
-        for own, name in public_names("", tools).items():
-            tool = tools.pop(own)  # freeing one as the next is made keeps the garbage collector from starting
+        while tools:
+            tool = tools.pop()  # freeing one as the next is made keeps the garbage collector from starting
             text = dump(tool.input_schema)
             used[text] = adapted = used.get(text) or self._adapt(text)
             description = tool.description or tool.title
-            label = {"name": name, "description": description} if description else {"name": name}
+            label = {"name": tool.name, "description": description} if description else {"name": tool.name}
             defined.append((label, tool.input_schema if adapted.schema == text else decode(adapted.schema)))
         self._adapted = used
         return self._provider.define(defined)
+
+    @operation
+    async def instructions(self) -> str:
+        """What the servers whose tools are on offer want a model to know, for the system prompt."""
+        return await self._tools.instructions()
 
     @operation
     async def run(self, reply: Any, **options: Unpack[CallOptions]) -> list[Any]:
@@ -168,18 +121,25 @@ class AsyncToolbox(_BaseToolbox):
 
         The list is empty if the model called nothing. A call that fails is answered with an error for the model.
         """
-        self._tools.check(options)
-        outcomes = await self._engine_loop.gather([self._perform(call, options) for call in self._calls_in(reply)])
+        outcomes = await self._tools.run(self._calls_in(reply), options, self._real_names)
         return self._provider.answer(outcomes) if outcomes else []
 
 
 class Toolbox(_BaseToolbox):
     """As `AsyncToolbox`, for a blocking hub or client."""
 
-    def __init__(self, source: Hub | Client, provider: ProviderName, *, images: bool = True) -> None:
+    def __init__(
+        self,
+        source: Hub | Client,
+        provider: ProviderName,
+        *,
+        max_tools: float | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> None:
         if isinstance(source, AsyncHub | AsyncClient):
             raise ConfigError("A Toolbox blocks. For an async hub or client, use AsyncToolbox.")
-        super().__init__(source, provider, images)
+        super().__init__(source, provider, max_tools, options)
 
     definitions = blocking(AsyncToolbox.definitions)
+    instructions = blocking(AsyncToolbox.instructions)
     run = blocking(AsyncToolbox.run)

@@ -1,0 +1,266 @@
+"""What a model may see and do: visibility, subsets, approval, progress, instructions and the search tools."""
+
+import json
+import threading
+
+import pytest
+
+from mcpdial import AsyncToolbox, Client, ConfigError, ModelTools, Toolbox
+from mcpdial.testing.demo import demo
+from tests.support.runtimes import BlockingProxy
+from tests.support.scripted import text, tool
+
+LIST = {"type": "object", "properties": {"ids": {"type": "array"}}}
+TOOLS = [
+    tool("read_note", description="Read a note.", annotations={"readOnlyHint": True, "destructiveHint": True}),
+    tool("add_note", description="Add a note.", annotations={"destructiveHint": False}),
+    tool("delete_note", description="Delete a note.", inputSchema=LIST),
+    tool("show_note", description="Show a note.", annotations={}, _meta={"ui": {"visibility": ["model", "app"]}}),
+    tool("pay_note", description="Pay for a note.", _meta={"ui": {"visibility": ["app"]}}),
+]
+
+
+class Notes:
+    """A toolbox's source, with the server behind it."""
+
+    def __init__(self, runtime, script, source, prefix):
+        self.runtime, self.script, self.source, self.prefix = runtime, script, source, prefix
+
+    def toolbox(self, **options):
+        return toolbox(self.runtime, self.source.real, **options)
+
+    def names(self, **options):
+        return [each["name"].removeprefix(self.prefix) for each in self.toolbox(**options).definitions()]
+
+    def reply(self, *calls):
+        return reply(*((self.prefix + name, arguments) for name, arguments in calls))
+
+    @property
+    def called(self):
+        return sorted((each.params["name"], each.params["arguments"]) for each in self.script.seen("tools/call"))
+
+
+@pytest.fixture(params=["hub", "client"])
+def notes(request, runtime, scripted, open_hub, connect):
+    script = scripted("json")
+    script.tools = list(TOOLS)
+    script.on("tools/call", lambda request: text(request.params["name"]))
+    if request.param == "hub":
+        return Notes(runtime, script, open_hub({"notes": script.target}), "notes__")
+    return Notes(runtime, script, connect(script), "")
+
+
+def toolbox(runtime, source, **options):
+    return BlockingProxy(runtime, (AsyncToolbox if runtime.is_async else Toolbox)(source, "anthropic", **options))
+
+
+def reply(*calls):
+    return [{"type": "tool_use", "id": f"c{n}", "name": name, "input": given} for n, (name, given) in enumerate(calls)]
+
+
+def answers(messages):
+    return [("!" * each["is_error"]) + each["content"][0]["text"] for each in messages[0]["content"]]
+
+
+def test_a_tool_that_is_reserved_for_the_person_is_not_listed_run_or_suggested(notes):
+    assert notes.names() == ["read_note", "add_note", "delete_note", "show_note"]
+    exact, mistyped = answers(notes.toolbox().run(notes.reply(("pay_note", {}), ("pay_not", {}))))
+    assert exact.startswith("!There is no tool") and "pay_note" not in mistyped
+    assert notes.called == []
+    assert notes.source.call_tool(f"{notes.prefix}pay_note").text == "pay_note"  # the program still may
+
+
+def test_a_subset_is_one_toolboxs_own(notes):
+    options = {"allow": ["*_note"], "deny": [f"{notes.prefix}delete_*", "show_note"]}
+    assert notes.names(**options) == ["read_note", "add_note"]
+    assert notes.names(allow=[]) == [] and len(notes.names()) == 4
+    calls = notes.reply(("delete_note", {}), ("delete_not", {}), ("read_not", {}), ("add_note", {}))
+    denied, hidden, mistyped, added = answers(notes.toolbox(**options).run(calls))
+    assert denied.startswith("!") and "delete_note" not in hidden and mistyped.startswith("!") and added == "add_note"
+    assert notes.called == [("add_note", {})]
+
+
+def test_approval_allows_refuses_or_changes_each_call_in_order(notes):
+    asked, verdicts = [], iter([True, "Not on Sundays.", {"ids": [1]}, False])
+
+    def approve(call):
+        asked.append(call)
+        assert notes.called == []
+        return next(verdicts)
+
+    calls = [("read_note", {}), ("add_note", {}), ("nope", {}), ("delete_note", {"ids": "[1, 2]"}), ("show_note", {})]
+    read, added, unknown, deleted, shown = answers(notes.toolbox(approve=approve).run(notes.reply(*calls)))
+    assert (read, deleted) == ("read_note", "delete_note") and "no tool" in unknown
+    assert (
+        added.startswith("!") and added.endswith("Not on Sundays.") and shown.startswith("!The call was not approved")
+    )
+    assert notes.called == [("delete_note", {"ids": [1]}), ("read_note", {})]
+    assert [(each.id, each.tool.own_name, each.is_read_only, each.may_be_destructive) for each in asked] == [
+        ("c0", "read_note", True, False),
+        ("c1", "add_note", False, False),
+        ("c3", "delete_note", False, True),
+        ("c4", "show_note", False, True),
+    ]
+    assert (asked[2].name, asked[2].arguments) == (f"{notes.prefix}delete_note", {"ids": [1, 2]})
+    assert asked[0].server == ("notes" if notes.prefix else notes.script.target)
+
+
+@pytest.mark.parametrize("second", [lambda: None, lambda: 1, lambda: Client(7)])
+def test_an_approval_that_goes_wrong_is_raised_before_anything_runs(notes, second):
+    box = notes.toolbox(approve=lambda call: call.id == "c0" or second())
+    with pytest.raises(ConfigError):
+        box.run(notes.reply(("read_note", {}), ("add_note", {})))
+    assert notes.called == []
+
+
+def test_approval_runs_where_the_caller_is_and_has_a_deadline(notes):
+    async def slow(call):
+        await notes.runtime.sleep(0 if call.id == "c0" else 60)
+        return True
+
+    calls = notes.reply(("read_note", {}), ("add_note", {}))
+    if notes.runtime.is_async:
+        read, added = answers(notes.toolbox(approve=slow).run(calls, max_time=1))
+        assert read == "read_note" and "no approval came" in added
+    else:
+        with pytest.raises(ConfigError, match="async handler"):
+            notes.toolbox(approve=slow).run(calls)
+        here = threading.current_thread()
+        notes.toolbox(approve=lambda call: threading.current_thread() is here).run(calls[:1])
+    assert notes.called == [("read_note", {})]
+
+
+def test_approval_cannot_change_what_the_next_one_is_told(notes):
+    def approve(call):
+        was, call.tool.annotations = call.may_be_destructive, {"readOnlyHint": True}
+        return str(was)
+
+    for _ in range(2):
+        assert answers(notes.toolbox(approve=approve).run(notes.reply(("delete_note", {}))))[0].endswith("True")
+
+
+def test_progress_says_whose_it_is(runtime, open_hub):
+    seen, calls = [], reply(("demo__add", {"a": 1, "b": 2}), *[("demo__wait", {"seconds": 0.01})] * 2)
+    toolbox(runtime, open_hub({"demo": demo}).real).run(calls, on_progress=seen.append)
+    expected = {("c1", 1, "demo__wait", 10), ("c2", 2, "demo__wait", 10)}
+    assert {(each.call_id, each.index, each.tool, each.total) for each in seen} == expected
+
+
+def test_a_call_that_timed_out_may_have_run(notes):
+    notes.script.on("tools/call", lambda request: None)
+    box = notes.toolbox()
+    box.definitions()
+    assert "may have run" in answers(box.run(notes.reply(("add_note", {})), timeout=0.3))[0]
+
+
+def test_instructions_are_those_of_the_servers_on_offer(runtime, open_hub, connect, scripted):
+    hub, said = (
+        open_hub({"a": demo, "silent": scripted("json").target, "b": demo}),
+        "A few small things to try a client on.",
+    )
+    assert toolbox(runtime, hub.real).instructions() == f"## a\n\n{said}\n\n## b\n\n{said}"
+    assert toolbox(runtime, hub.real, deny=["a__*"], search=True).instructions() == f"## b\n\n{said}"
+    assert toolbox(runtime, connect(demo).real).instructions() == said
+
+
+@pytest.mark.parametrize("wrong", [{"approve": True}, {"max_output": 0}, {"allow": [1]}, {"max_tools": "9"}])
+def test_a_wrong_option_is_refused(wrong):
+    with pytest.raises(ConfigError, match=next(iter(wrong))):
+        Toolbox(Client(demo), "anthropic", **wrong)
+    with pytest.raises(TypeError, match="aprove"):
+        Toolbox(Client(demo), "anthropic", aprove=print)
+
+
+def test_model_tools_need_no_provider_and_keep_the_whole_result(runtime, scripted):
+    script, sound = scripted("json"), {"type": "audio", "mimeType": "audio/wav", "data": "UklGRg=="}
+    script.on("tools/call", {"content": [sound], "structuredContent": {"a": 1}})
+    with Client(script.target) as client:
+        tools = ModelTools(client, media_types=["audio/*"], max_output=3)
+        work = tools.call_tool if runtime.is_async else lambda *args: client._engine_loop.run(tools.call_tool(*args))
+        outcome = runtime.run(work, "echo", "{}")
+    assert outcome.parts[:2] == [("audio/wav", "UklGRg=="), '{"a'] and outcome.result.structured_content == {"a": 1}
+
+
+# The search tools.
+
+
+def found(box, query, **more):
+    [said] = answers(box.run(reply(("search_tools", {"query": query, **more}))))
+    return [each["name"] for each in json.loads(said)] if said.startswith("[") else []
+
+
+def test_the_search_tools_are_fixed_and_annotated(notes):
+    before = notes.toolbox(search=True).definitions()
+    notes.script.tools = []
+    assert notes.toolbox(search=True).definitions() == before and len(json.dumps(before)) < 2000
+    tools = notes.source.real._engine_loop
+    listed = ModelTools(notes.source.real, search=True).list_tools
+    listed = notes.runtime.run(listed) if notes.runtime.is_async else tools.run(listed())
+    assert {each.name: each.annotations.read_only_hint for each in listed} == {
+        "search_tools": True,
+        "describe_tool": True,
+        "call_read_only_tool": True,
+        "call_tool": False,
+    }
+
+
+def test_a_model_searches_reads_and_calls(notes):
+    asked = []
+    box = notes.toolbox(search=True, approve=lambda call: asked.append(call) or call.is_read_only or {"ids": [7]})
+    read, delete = f"{notes.prefix}read_note", f"{notes.prefix}delete_note"
+    assert found(box, "deleting notes", limit="1") == [delete] and found(box, "zebra") == []
+    [summaries, described] = answers(
+        box.run(reply(("search_tools", {"query": "read"}), ("describe_tool", {"name": delete})))
+    )
+    assert json.loads(summaries) == [{"name": read, "description": "Read a note.", "readOnly": True}]
+    assert json.loads(described) == {"name": delete, "description": "Delete a note.", "inputSchema": LIST}
+    calls = [("call_read_only_tool", {"name": read}), ("call_tool", {"name": delete, "arguments": '{"ids": "[1]"}'})]
+    assert answers(box.run(reply(*calls))) == ["read_note", "delete_note"]
+    assert [(each.name, each.arguments) for each in asked] == [(read, {}), (delete, {"ids": [1]})]
+    assert notes.called == [("delete_note", {"ids": [7]}), ("read_note", {})]
+
+
+def test_the_search_tools_are_no_way_around_the_rules(notes):
+    box = notes.toolbox(search=True, deny=["show_note"], approve=lambda call: call.tool.own_name != "add_note")
+    pay, show, add, delete = (f"{notes.prefix}{verb}_note" for verb in ("pay", "show", "add", "delete"))
+    assert len(found(box, "note", limit=50)) == 3 and pay not in found(box, pay) and show not in found(box, "show")
+    calls = [((how, {"name": name}), "no tool") for how in ("describe_tool", "call_tool") for name in (pay, show)]
+    calls += [
+        (("call_read_only_tool", {"name": delete}), "not read-only"),
+        (("call_tool", {"name": add}), "not approved"),
+        (("call_tool", {"name": "call_tool", "arguments": {"name": delete}}), "no tool"),
+        ((delete, {}), "cannot be called directly"),
+        (("call_tool", {"name": delete, "args": {}}), "did you mean 'arguments'"),
+        (("call_tool", {"name": delete, "arguments": [1]}), "must be a JSON object"),
+        (("call_tool", {}), "'name' is required"),
+        (("search_tools", {"query": "note", "limit": 0}), "limit must be"),
+    ]
+    for said, (_, cause) in zip(answers(box.run(reply(*(call for call, _ in calls)))), calls, strict=True):
+        assert said.startswith("!") and cause in said
+    assert notes.called == []
+
+
+def test_search_follows_the_server(notes):
+    box = notes.toolbox(search=True)
+    assert found(box, "weather") == []
+    notes.script.tools = [tool("get.weather")]
+    notes.source.list_tools(fresh=True)
+    [name] = found(box, "weather")
+    assert answers(box.run(reply(("call_tool", {"name": name})))) == ["get.weather"]
+
+
+def test_each_user_finds_only_their_own_tools(notes):
+    def listing(request):
+        own = [tool(f"{request.headers.get('X-User')}_diary")]
+        return {"tools": own, "ttlMs": 60_000, "cacheScope": "private"}
+
+    notes.script.on("tools/list", listing)
+    for name in ("ann", "bob", "ann"):
+        view = notes.source.real.for_user(name, headers={"X-User": name})
+        assert found(toolbox(notes.runtime, view, search=True), "ann bob diary") == [f"{notes.prefix}{name}_diary"]
+
+
+def test_a_hubs_patterns_hold_for_one_servers_client(runtime, open_hub):
+    box = toolbox(runtime, open_hub({"demo": demo}, deny=["add"]).real["demo"], search=True)
+    assert found(box, "add numbers, count words") == ["count"]
+    assert "no tool" in answers(box.run(reply(("describe_tool", {"name": "add"}))))[0]
