@@ -4,14 +4,16 @@ BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
 # Third-party servers and clients, each in an environment of its own under .peers.
-INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6))
-BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 fastmcp))
+INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6 fastmcp frameworks))
+BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 fastmcp frameworks))
+# The agent frameworks run with this tree's mcpdial in their own environment.
+FRAMEWORKS := PYTHONPATH=$(CURDIR)/src .peers/frameworks/bin/python
 
 # The tests that touch processes, pipes, sockets and files.
 SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py retries.py endings.py) \
 	tests/auth/test_stores.py tests/cli/test_call.py tests/testing
 
-.PHONY: demo test test-windows test-lowest lint interop conformance soak fuzz bench bench-wide examples
+.PHONY: demo test test-windows test-lowest lint interop frameworks conformance soak fuzz bench bench-wide
 
 demo: $(READY)
 	$(BIN)/mcpdial list demo
@@ -33,8 +35,13 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-interop: $(READY) $(INTEROP_PEERS)
+interop: $(READY) $(INTEROP_PEERS) frameworks
 	$(BIN)/pytest -n 2 tests/interop
+
+# To `make lint`, the frameworks' types are all `Any`. Here the adapters are checked against the real ones.
+frameworks: $(READY) .peers/frameworks/ready .peers/node/ready
+	$(BIN)/mypy --python-executable .peers/frameworks/bin/python --cache-dir .mypy_cache/frameworks src/mcpdial/adapters
+	$(FRAMEWORKS) -m pytest tests/frameworks examples 'tests/test_docs.py::test_python_examples[docs/hub/frameworks.md]'
 
 conformance: $(READY) .peers/node/ready
 	$(BIN)/pytest -n 2 tests/conformance
@@ -47,9 +54,6 @@ fuzz: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris
 	$(BIN)/python -m tests.fuzz $(ARGS)
 
-examples: .peers/examples/ready
-	.peers/examples/bin/python -m pytest examples
-
 bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench
 	$(BIN)/python -m bench.hub
@@ -57,6 +61,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.auth
 	$(BIN)/python -m bench.users
 	$(BIN)/python -m bench.serving
+	$(FRAMEWORKS) -m bench.adapters
 
 bench-wide: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench --tables wide --rounds 3
@@ -83,9 +88,9 @@ $(READY): pyproject.toml constraints.txt
 	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error
 	touch $@
 
-.peers/examples/ready: examples/requirements.txt pyproject.toml
+.peers/frameworks/ready: tests/peers/frameworks.txt pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $< -e .
+	$(@D)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -r $< -e .
 	touch $@
 
 .peers/%/ready: tests/peers/%.txt

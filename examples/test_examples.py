@@ -9,6 +9,8 @@ from runpy import run_path
 
 import pytest
 
+import tests.frameworks  # noqa: F401  switches tracing off
+
 TOOL, CALLS = "demo__add", {"good": {"a": 19, "b": 23}, "bad": {"a": "x"}}
 
 
@@ -79,7 +81,7 @@ def test_langchain(config):
             calls = [] if results else [{"id": id, "name": TOOL, "args": given} for id, given in CALLS.items()]
             return ChatResult(generations=[ChatGeneration(message=AIMessage("\n".join(results), tool_calls=calls))])
 
-    check(asyncio.run(example("with_langchain")(config, Model(), "19 + 23?")))
+    check(example("with_langchain")(config, Model(), "19 + 23?"))
 
 
 def test_pydantic_ai(config):
@@ -90,19 +92,17 @@ def test_pydantic_ai(config):
         assert TOOL in [each.name for each in info.function_tools]
         if len(messages) == 1:
             return ModelResponse([ToolCallPart(TOOL, given, id) for id, given in CALLS.items()])
-        return ModelResponse([TextPart("\n".join(part.content for part in messages[-1].parts))])
+        return ModelResponse([TextPart("\n".join(str(part.content) for part in messages[-1].parts))])
 
     check(asyncio.run(example("with_pydantic_ai")(config, FunctionModel(model), "19 + 23?")))
 
 
 def test_openai_agents(config):
-    from agents import set_tracing_disabled
     from agents.testing import ModelStep, ScriptedModel, assistant_message, function_call
 
     def answer(call):
-        return [assistant_message("\n".join(each["output"] for each in call.input if "output" in each))]
+        return [assistant_message("\n".join(each["output"][0]["text"] for each in call.input if "output" in each))]
 
-    set_tracing_disabled(True)
     calls = [function_call(TOOL, given, call_id=id) for id, given in CALLS.items()]
     model = ScriptedModel([calls, ModelStep.respond(answer)])
     check(asyncio.run(example("with_openai_agents")(config, model, "19 + 23?")))

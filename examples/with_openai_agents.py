@@ -3,26 +3,16 @@
 import asyncio
 import sys
 
-from agents import Agent, FunctionTool, Runner
+from agents import Agent, Runner
 
-from mcpdial import AsyncHub, AsyncToolbox
-
-
-def as_tool(toolbox, function):
-    async def call(context, arguments):
-        [message] = await toolbox.run([{"id": "", "function": {"name": function["name"], "arguments": arguments}}])
-        return message["content"]
-
-    # Strict mode would make every optional argument a required one.
-    description = function.get("description", "")
-    return FunctionTool(function["name"], description, function["parameters"], call, strict_json_schema=False)
+from mcpdial import AsyncHub
+from mcpdial.adapters.openai_agents import McpServer
 
 
 async def ask(config, model, question):
     async with AsyncHub.from_config(config) as hub:
-        toolbox = AsyncToolbox(hub, "openai-chat")
-        tools = [as_tool(toolbox, each["function"]) for each in await toolbox.definitions()]
-        return (await Runner.run(Agent(name="Assistant", model=model, tools=tools), question)).final_output
+        agent = Agent(name="Assistant", model=model, mcp_servers=[McpServer(hub)])
+        return (await Runner.run(agent, question)).final_output
 
 
 if __name__ == "__main__":

@@ -3,23 +3,15 @@
 import asyncio
 import sys
 
-from pydantic_ai import Agent, Tool
+from pydantic_ai import Agent
 
-from mcpdial import AsyncHub, AsyncToolbox
-
-
-def as_tool(toolbox, function):
-    async def call(**arguments):
-        [message] = await toolbox.run([{"id": "", "function": {"name": function["name"], "arguments": arguments}}])
-        return message["content"]
-
-    return Tool.from_schema(call, function["name"], function.get("description"), function["parameters"])
+from mcpdial import AsyncHub
+from mcpdial.adapters.pydantic_ai import McpToolset
 
 
 async def ask(config, model, question):
     async with AsyncHub.from_config(config) as hub:
-        toolbox = AsyncToolbox(hub, "openai-chat")
-        agent = Agent(model, tools=[as_tool(toolbox, each["function"]) for each in await toolbox.definitions()])
+        agent = Agent(model, toolsets=[McpToolset(hub)])
         return (await agent.run(question)).output
 
 
