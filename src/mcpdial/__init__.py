@@ -21,7 +21,7 @@ from .types import *
 _LAZY = {
     "config": "Approvals ConfigEntry ConfigFile ConfigInput ServerSetup find_configs read_config",
     "hub": "AsyncHub AsyncHubSubscription Hub HubEvent HubOptions HubPrompt HubResource HubResourceTemplate "
-    "HubSubscription HubTool HubUserOptions ServerOptions ServerStatus",
+    "HubSkill HubSubscription HubTask HubTool HubUserOptions ServerOptions ServerStatus",
     "toolbox": "AsyncToolbox CallProgress ModelTools ToolCall ToolOptions Toolbox",
 }
 

@@ -72,6 +72,12 @@ def silent(script):
     return script
 
 
+def unannounced(script):
+    """It does not announce its changes, so every listing asks it."""
+    script.capabilities = {"tools": {}}
+    return script
+
+
 def engine_threads():
     return [each for each in threading.enumerate() if each.name == "mcpdial"]
 
@@ -160,7 +166,7 @@ def test_a_slow_starter_joins_later(open_hub, scripted):
 
 
 def test_a_server_that_stops_listing_keeps_its_tools_and_is_asked_once(open_hub, scripted):
-    script = scripted("json")
+    script = unannounced(scripted("json"))
     hub = open_hub({"s": script.target}, patience=0.2)
     eventually(lambda: states(hub) == {"s": "ready"})
     script.on("tools/list", lambda request: None)
@@ -209,7 +215,7 @@ def test_a_refused_login_is_tried_again_only_on_request(open_hub, scripted):
 
 
 def test_a_login_that_lapses_is_refused_once(open_hub, scripted):
-    script = scripted("json")
+    script = unannounced(scripted("json"))
     hub = open_hub({"s": script.target})
     script.once("tools/list", lambda request: request.http(401))
     assert names(hub) == []
@@ -345,7 +351,7 @@ def test_events_say_which_server_changed(open_hub, version):
 
 
 def test_a_caller_may_change_the_tools_that_it_was_given(open_hub, scripted):
-    slow = scripted("json")
+    slow = unannounced(scripted("json"))
     hub = open_hub({"a": server_with("x", ttl_ms=60_000), "slow": slow.target}, patience=0.2)
     for each in eventually(lambda: len(tools := hub.list_tools()) == 2 and tools):
         each.input_schema.clear()
@@ -456,7 +462,7 @@ class TestNothingLeaks:
 
 
 def test_a_busy_server_is_waited_for_briefly_unless_the_list_must_be_fresh(open_hub, scripted):
-    script, go = scripted("json"), threading.Event()
+    script, go = unannounced(scripted("json")), threading.Event()
     hub = open_hub({"s": script.target}, patience=600, timeout=15)
     script.tools = [tool("new")]
     script.on("tools/list", lambda request: go.wait(20) and script.default(request))
@@ -480,7 +486,7 @@ def test_events_resume_if_a_server_is_back_before_its_feed_has_closed(open_hub, 
 
     monkeypatch.setattr(Feed, "close", close_slowly)
     with hub.listen(tools=True):
-        script.wait_for("subscriptions/listen", 2)
+        script.wait_for("subscriptions/listen", 4)  # the hub has one of its own with each process
 
 
 def test_a_server_that_does_not_declare_its_tools_is_not_silently_empty(open_hub, stateless, caplog):

@@ -25,8 +25,10 @@ def with_token(hub, name, number=0):
     return view(hub, name, per_server={"crm": {"auth": Bearer(token_of(name, number))}})
 
 
-def toolbox_of(source, provider="anthropic"):
-    return BlockingProxy(source.runtime, (AsyncToolbox if source.runtime.is_async else Toolbox)(source.real, provider))
+def toolbox_of(source, provider="anthropic", **options):
+    return BlockingProxy(
+        source.runtime, (AsyncToolbox if source.runtime.is_async else Toolbox)(source.real, provider, **options)
+    )
 
 
 def use(name, **arguments):

@@ -30,7 +30,7 @@ from ..types import (
 from ..types.skills import Skill
 from .base import BaseClient, BaseView
 from .options import CallOptions, UserOptions, check_log_level
-from .params import Arguments, as_object, named_params, prompt_params, reference
+from .params import Arguments, as_object, completion_params, input_kinds, named_params, prompt_params, reference
 from .subscription import AsyncSubscription
 
 T = TypeVar("T")
@@ -133,10 +133,7 @@ class AsyncClient(BaseClient[AsyncSubscription], AsyncFacade):
 
         `context` holds the arguments that are already chosen.
         """
-        params: Json = {"ref": reference(ref), "argument": {"name": argument, "value": value}}
-        if context:
-            params["context"] = {"arguments": context}
-        return await _ask(self, methods.COMPLETE, params, options)
+        return await _ask(self, methods.COMPLETE, completion_params(reference(ref), argument, value, context), options)
 
     @operation
     async def request(self, method: str, params: Arguments = None, **options: Unpack[CallOptions]) -> Json | None:
@@ -286,7 +283,7 @@ class AsyncClient(BaseClient[AsyncSubscription], AsyncFacade):
 
 
 class AsyncClientView(BaseView, AsyncView, AsyncClient):
-    """What `for_user` and `hub[name]` give."""
+    """What `for_user` gives."""
 
 
 # Functions rather than methods, because `Client` borrows the operations and has no others.
@@ -310,6 +307,5 @@ async def _list(client: BaseClient[Any], method: Method, options: CallOptions, p
 async def _defer(
     client: BaseClient[Any], method: Method, params: Json, defer: Iterable[InputKind], options: CallOptions
 ) -> Any:
-    kinds: list[Any] = [defer] if isinstance(defer, str) else list(defer)
     with await client._engine.begin(client._caller, options) as (session, call):
-        return await session.call_deferring(method.name, params, kinds, call)
+        return await session.call_deferring(method.name, params, input_kinds(defer), call)

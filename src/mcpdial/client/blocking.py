@@ -83,4 +83,4 @@ class Client(BaseClient[Subscription], BlockingFacade):
 
 
 class ClientView(BaseView, BlockingView, Client):
-    """What `for_user` and `hub[name]` give."""
+    """What `for_user` gives."""

@@ -2,7 +2,8 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from time import monotonic
 
 from msgspec import Struct
 
@@ -24,11 +25,15 @@ class Operation(Struct):
     call: Call
 
     def __enter__(self) -> tuple[Session, Call]:
+        self.session.calls += 1
         return self.session, self.call
 
     def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
         if (identity := self.call.identity) is not None and identity.authorizer is not None:
             identity.authorizer.on_call_end()
+        self.session.calls -= 1
+        if not self.call.is_background:
+            self.session.used_at = monotonic()
         self.session.release()
         if type(raised) is HandlerError:
             error, context = raised.error, raised.error.__context__
@@ -39,7 +44,10 @@ class Operation(Struct):
 
 
 class ClientEngine(Engine):
-    """Gives each call its user's session. `name` is for errors and logs; `allows` says which tools may be used."""
+    """Gives each call its user's session.
+
+    `name` is for errors and logs, `allows` says which tools may be used, and nothing connects until `after` are done.
+    """
 
     def __init__(
         self,
@@ -49,6 +57,7 @@ class ClientEngine(Engine):
         *,
         name: str | None = None,
         allows: Callable[[str], bool] | None = None,
+        after: Sequence[asyncio.Task[None]] = (),
     ) -> None:
         self._context = context = ClientContext(target, caller.settings, engine_loop)
         super().__init__(engine_loop, context.closing)
@@ -56,7 +65,8 @@ class ClientEngine(Engine):
         self.target, self.caller = target, caller
         self.is_shared = not (isinstance(target, Http) or (isinstance(target, Stdio) and target.per_user))
         """All users' calls go through one connection, on which the server cannot tell them apart."""
-        self._users = Users(context, allows)
+        self._users = Users(context, allows, after)
+        self.on_begin: Callable[[Session, Call], object] | None = None
         self.own: Session | None = None
         """The session of whoever connected. It lasts as long as the client."""
         if caller.auth is None or not caller.auth.varies_by_call:
@@ -94,6 +104,8 @@ class ClientEngine(Engine):
             if isinstance(context.target, Http):
                 authorizer = None if auth is None else context.authorizer(auth, is_of_call=varies)
                 call.identity = Identity((caller.parent or caller).headers, authorizer, caller.has_own_auth)
+            if self.on_begin is not None:
+                self.on_begin(session, call)
         except BaseException:
             session.release()
             raise
@@ -123,9 +135,20 @@ class ClientEngine(Engine):
 
     def session_of(self, caller: Caller) -> Session | None:
         """The session that a caller has, if that can be told without asking its credentials."""
-        if self.is_shared or caller is self.caller:
+        if self.own is not None and (self.is_shared or caller is self.caller):
             return self.own
         return self._users.sessions.get(caller.user._replace(token=caller.last_token))
+
+    @property
+    def has_calls(self) -> bool:
+        return any(each.calls for each in self._users.sessions.values())
+
+    def end_session(self, session: Session) -> None:
+        """The user's next call starts a new one."""
+        self._users.drop(session)
+        if session is self.own:
+            self.own = self._users.hold(session.user)
+            self.own.connector.offer(session.connector.offers)
 
     async def _connect(self) -> None:
         with await self.begin_as_owner() as (session, call):

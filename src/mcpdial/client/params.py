@@ -1,11 +1,11 @@
 """Turns the user's arguments into a request's parameters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 from .._wire.codec import Json, NotJsonError, decode, encode
 from ..errors import ConfigError
-from ..types import Prompt, ResourceTemplate
+from ..types import InputKind, Prompt, ResourceTemplate
 
 # A mapping, or an object that stands for one: a dataclass, a Struct or a Pydantic model.
 Arguments: TypeAlias = Mapping[str, Any] | Any
@@ -33,6 +33,15 @@ def as_object(arguments: Arguments) -> Json:
     if not isinstance(converted, dict):
         raise ConfigError(f"The arguments must be a mapping of names to values, not {type(arguments).__name__}.")
     return converted
+
+
+def completion_params(ref: Json, argument: str, value: str, context: Mapping[str, str] | None) -> Json:
+    params: Json = {"ref": ref, "argument": {"name": argument, "value": value}}
+    return params | {"context": {"arguments": context}} if context else params
+
+
+def input_kinds(defer: Iterable[InputKind]) -> list[Any]:
+    return [defer] if isinstance(defer, str) else list(defer)
 
 
 def reference(ref: str | Prompt | ResourceTemplate | Json) -> Json:

@@ -48,6 +48,10 @@ class Session:
         self.tools = Tools(requests, self.catalog, self.tasks)
         self.subscriptions = Subscriptions(requests, self._forget)
         self.holds = 0
+        self.calls = 0
+        """Operations under way."""
+        self.used_at: float | None = None
+        """When a user's operation last ended."""
         self._allows = allows
         self._on_idle = on_idle
         self._open_tasks: dict[str, None] = {}
@@ -57,6 +61,12 @@ class Session:
         self.holds -= 1
         if not (self.holds or self.connector.subscribed):
             self._on_idle(self)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether its end would cut something short."""
+        has_feeds = not all(feed.is_passive for feed in self.subscriptions.feeds)
+        return bool(self.calls or self._task_timer or self.connector.subscribed or has_feeds)
 
     # What the connector reports.
 
@@ -96,25 +106,25 @@ class Session:
     # Operations.
 
     async def list_tools(self, call: Call) -> list[Tool]:
-        tools = await self.catalog.list_tools(call)
+        tools: list[Tool] = (await self.catalog.list_tools(call)).items
         return tools if self._allows is None else [tool for tool in tools if self._allows(tool.name)]
 
     def call_tool(self, params: Json, call: Call, into: Any = None) -> Awaitable[Any]:
         if self._allows is not None:
-            self._check_allowed(methods.CALL_TOOL.name, params)
+            self.check_allowed(methods.CALL_TOOL.name, params)
         return self.tools.call(params, call) if into is None else self._call_into(params, call, into)
 
     async def _call_into(self, params: Json, call: Call, into: Any) -> Any:
         return await self.tools.convert(params["name"], await self.tools.call(params, call), into, call)
 
-    def _check_allowed(self, method_name: str, params: Json | None) -> None:
+    def check_allowed(self, method_name: str, params: Json | None) -> None:
         tool = params.get("name") if params and method_name == methods.CALL_TOOL.name else None
         if self._allows is not None and isinstance(tool, str) and not self._allows(tool):
             shown = printable(tool, 200)
             raise ConfigError(f"{self.context.name}: the tool {shown!r} is not allowed, so it was not called.")
 
     async def request(self, name: str, params: Json | None, call: Call) -> Any:
-        self._check_allowed(name, params)
+        self.check_allowed(name, params)
         result = await self.requests.result(methods.unguarded(name), params, call)
         if (created := created_task({}, result)) is None:
             return result
@@ -144,7 +154,7 @@ class Session:
     # Tasks. One that has not been collected holds the session, whose end would be the task's too.
 
     async def start_task(self, params: Json, call: Call) -> Task | CallToolResult:
-        self._check_allowed(methods.CALL_TOOL.name, params)
+        self.check_allowed(methods.CALL_TOOL.name, params)
         outcome: Task | CallToolResult = await self.tools.call(params, call, waits=False)
         era = self.connector.era
         if isinstance(outcome, Task) and era and era.holds_tasks:
@@ -181,7 +191,7 @@ class Session:
 
     async def call_deferring(self, name: str, params: Json, defer: list[InputKind], call: Call) -> Any:
         """A result, or the input that is pending if it is of the deferred kinds."""
-        self._check_allowed(name, params)
+        self.check_allowed(name, params)
         kinds = [each.capability for each in methods.INPUTS.values()]
         if name not in methods.RESUMABLE or not defer or any(kind not in kinds for kind in defer):
             raise ConfigError(f"defer must name some of {kinds}, for one of {list(methods.RESUMABLE)}.")

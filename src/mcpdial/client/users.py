@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextvars import Context
 from functools import partial
 from time import monotonic
@@ -22,9 +22,12 @@ MAX_USERS, MAX_CONNECTED_USERS = 1000, 100
 
 
 class Users:
-    """The table of sessions. `allows` says which tools may be used."""
+    """The table of sessions. `allows` says which tools may be used, and none connects until `after` are done."""
 
-    def __init__(self, context: ClientContext, allows: Callable[[str], bool] | None) -> None:
+    def __init__(
+        self, context: ClientContext, allows: Callable[[str], bool] | None, after: Sequence[asyncio.Task[None]]
+    ) -> None:
+        self._after = after
         self._context = context
         self._allows = allows
         self._has_processes = isinstance(context.target, Stdio) and context.target.per_user
@@ -52,13 +55,14 @@ class Users:
                 raise TransportError(f"{client.name}: {limit} busy users have a process each.").with_hint(
                     "To allow more, raise ", Option("max_users"), "."
                 )
-            self._drop(next(iter(self._idle)))
+            self.drop(next(iter(self._idle)))
         context = ClientContext(client.target, client.settings, client.engine_loop, client)
         # Each process is a server of its own, and what it calls public is so only among its own callers.
         cache = Cache(self._store, Partition() if self._has_processes else self._public)
         session = self.sessions[user] = Session(user, context, cache, self._shared_tools, self._allows, self._on_idle)
-        if closer := self._ending.get(user):
-            session.connector.open_after(closer)
+        for closer in (self._ending.get(user), *self._after):
+            if closer is not None and not closer.done():
+                session.connector.open_after(closer)
         context.token_replaced = partial(self._rename, session)
         return session
 
@@ -78,7 +82,7 @@ class Users:
             self._idle.move_to_end(session, last=False)
         usual = MAX_CONNECTED_USERS if self._has_processes or (era and era.has_session) else MAX_USERS
         while len(self._idle) > (self._context.settings.max_users or usual):
-            self._drop(next(iter(self._idle)))
+            self.drop(next(iter(self._idle)))
         if self._timer is None:
             self._expire()
 
@@ -89,11 +93,12 @@ class Users:
             if (left := since + max_idle - monotonic()) > 0:
                 self._timer = self._context.loop.call_later(left, self._expire, context=Context())
                 return
-            self._drop(session)
+            self.drop(session)
 
-    def _drop(self, session: Session) -> None:
+    def drop(self, session: Session) -> None:
         logger.debug("%s: dropping an idle user", self._context.name)
-        del self._idle[session], self.sessions[session.user]
+        self._idle.pop(session, None)
+        del self.sessions[session.user]
         session.cache.close()
         closer = self._ending[session.user] = session.connector.close_soon()
         closer.add_done_callback(lambda _: self._ending.get(session.user) is closer and self._ending.pop(session.user))

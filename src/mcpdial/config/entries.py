@@ -2,7 +2,9 @@
 
 import os
 import shlex
+from collections.abc import Mapping
 from contextlib import suppress
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, cast
 
@@ -12,7 +14,9 @@ from ..client.options import ClientOptions
 from ..errors import ConfigError, printable
 from ..transports.targets import Http, Stdio
 from . import masking
+from .dialects import PLAIN
 from .fields import EntryFields, has_target, is_switched_off, read_fields
+from .folders import absolute
 from .restrictions import Restrictions
 from .setup import ServerSetup
 from .source import SourceFile
@@ -59,7 +63,8 @@ class ConfigEntry:
 
     def resolve(self, on_input: InputHandler | None = None) -> ServerSetup:
         """Fill in the variables. Raises ConfigError if the entry is disabled, broken, unapproved or lacks a value."""
-        where, fields = f"The server {self.name!r} in {self.path}", self._fields
+        where, fields = f"The server {self.name!r}", self._fields
+        where += "" if self._source.is_dict else f" in {self.path}"
         if self.is_disabled:
             raise ConfigError(f"{where} is disabled{f': {self.disabled_reason}' if self.disabled_reason else ''}.")
         if fields is None or self.problem:
@@ -115,6 +120,29 @@ class ConfigEntry:
             with suppress(ValueError):
                 self._source.read_included(name)
         return [self._source.locate(name) for name in names]
+
+
+def entry_of(name: str, raw: Mapping[str, Any]) -> ConfigEntry:
+    """An entry that a program gives as a dict. It reads as one in a file in the current folder would."""
+    here = absolute(".")
+    source = SourceFile(here / "mcp.json", PLAIN, here, is_dict=True)
+    return ConfigEntry(name, _as_parsed(name, raw), source, Restrictions({}, source.path, PLAIN, here))
+
+
+def _as_parsed(name: str, value: Any) -> Any:
+    """A copy, in the types that a file gives. Anything else would be passed over, and it may be a credential."""
+    if isinstance(value, Mapping):
+        return {str(key): _as_parsed(name, each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_as_parsed(name, each) for each in value]
+    if isinstance(value, str | int | float | Decimal | None):
+        return Decimal(str(value)) if isinstance(value, float) else value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise ConfigError(
+        f"The entry of {name!r} holds a {type(value).__name__}, which a configuration file could not. "
+        "Give credentials and handlers as the server's options."
+    )
 
 
 def _http(fields: EntryFields, expand: Expander) -> Http:

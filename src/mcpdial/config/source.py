@@ -25,6 +25,8 @@ class SourceFile:
     """What `${workspaceFolder}` and relative paths refer to."""
     is_project: bool = False
     inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
+    is_dict: bool = False
+    """The program gave the entry, and there is no file."""
     check_approval: Callable[[], None] | None = None
     contents: dict[Path, bytes | str] = field(default_factory=dict)
     """The contents of each file, or why there are none."""

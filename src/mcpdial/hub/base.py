@@ -2,87 +2,59 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from copy import copy
-from functools import cache, lru_cache
-from typing import Any, Generic, Self, TypeAlias, TypeVar, Unpack
+from functools import cache
+from typing import Any, Generic, NamedTuple, Self, TypeVar, Unpack
 
 from .._logs import logger
-from .._runtime import EngineLoop, Facade
+from .._runtime import EngineLoop, Facade, HandlerJob
 from .._wire import methods
-from ..client.base import ViewParts, own_caller
+from ..client.base import BaseView
+from ..client.call import Caller
 from ..client.engine import ClientEngine
-from ..client.options import ClientOptions, ClientSettings, check_positive
-from ..config.entries import ConfigEntry
+from ..client.options import UserOptions, check_positive
+from ..config.entries import ConfigEntry, entry_of
 from ..config.files import read_config
-from ..config.setup import ServerSetup, matches, take_patterns
-from ..config.variables import InputHandler
+from ..config.setup import ServerSetup
 from ..errors import ConfigError, printable
-from ..transports.auth import Auth
-from ..transports.targets import AsgiApp, Http, StrPath, Target, as_target, describe
+from ..transports.targets import Http, StrPath, Target
 from ..types import SubscriptionFilter
 from .engine import HubEngine
 from .events import HubListener
-from .monitor import Lists
-from .names import SEPARATOR, prefix_of, public_names
-from .upstream import Upstream
+from .names import prefix_of
+from .options import HubOptions, HubSettings, Resolvable, Server, ServerOptions
+from .search import ToolSearch
+from .servers import no_such_server
 from .users import HubUser, HubUserOptions, caller_of, check_login_for_all
-from .values import HubTool, ServerStatus
+from .values import ServerStatus
 
-Server: TypeAlias = Target | AsgiApp | str | ServerSetup | ConfigEntry
 S = TypeVar("S")
 
-
-class ServerOptions(ClientOptions, total=False):
-    """One server's own options in a hub: those of a client, its credentials, and patterns of its tools' names."""
-
-    auth: Auth | None
-    allow: Iterable[str] | None
-    deny: Iterable[str]
+MAX_REMOVED_NAMES = 10_000
 
 
-def has_credentials(target: Http) -> bool:
-    return target.auth is not None or "authorization" in map(str.lower, target.headers)
+class _Given(NamedTuple):
+    """A server, and the options that `add` gave it."""
+
+    server: Resolvable
+    options: Mapping[str, Any] = {}
+
+    @property
+    def is_http(self) -> bool:
+        if isinstance(self.server, ConfigEntry):
+            return self.server.transport != "stdio"
+        target = self.server.target if isinstance(self.server, ServerSetup) else self.server
+        return isinstance(target, str | Http) or (callable(target) and not isinstance(target, Target))
 
 
-def with_auth(target: Target, auth: Auth | None) -> Target:
-    if auth is None:
-        return target
-    if not isinstance(target, Http):
-        raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
-    target = copy(target)
-    target.auth = auth
-    return target
+def _given(name: str, server: Server, options: Mapping[str, Any]) -> _Given:
+    return _Given(entry_of(name, server) if isinstance(server, Mapping) else server, options)
 
 
-class Rules:
-    """All the patterns that apply to one server. A tool must pass each set."""
-
-    def __init__(
-        self, server: str, setups: list[ServerSetup], allow: tuple[str, ...] | None, deny: tuple[str, ...]
-    ) -> None:
-        self._server, self._prefix = server, prefix_of(server)
-        self._setups = [setup for setup in setups if setup.allow is not None or setup.deny]
-        self._allow, self._deny = allow, deny
-        self._allow_own = tuple(each for each in allow or () if SEPARATOR not in each)
-        self._allow_full = tuple(each for each in allow or () if SEPARATOR in each)
-
-    def allows(self, tool: str) -> bool:
-        if self._setups and not all(setup.allows(tool) for setup in self._setups):
-            return False
-        if self._allow is None and not self._deny:
-            return True
-        full = self._server + SEPARATOR + tool, public_names(self._prefix, [tool])[tool]
-        # A tool cannot pass for another server's by calling itself `other__tool`.
-        is_allowed = self._allow is None or matches(self._allow_own, tool) or matches(self._allow_full, *full)
-        return is_allowed and not matches(self._deny, tool, *full)
-
-
-class HubOptions(ServerOptions, total=False):
-    """The keyword arguments of a hub: its own, and defaults for its clients. See docs/hub/README.md."""
-
-    patience: float
-    per_server: Mapping[str, ServerOptions]
-    on_input: InputHandler | None
+def _check_names(names: list[str]) -> None:
+    if not all(isinstance(name, str) for name in names):
+        raise ConfigError("A hub takes a dict of names and targets, and a server's name must be text.")
+    if len(set(map(prefix_of, names))) < len(names):
+        raise ConfigError("Two servers' names give the same prefix to their tools. Rename one.")
 
 
 class BaseHub(Facade, Generic[S]):
@@ -93,35 +65,21 @@ class BaseHub(Facade, Generic[S]):
     _user: HubUser | None = None
 
     def __init__(self, servers: Mapping[str, Server], **options: Unpack[HubOptions]) -> None:
-        if not isinstance(servers, Mapping) or not all(isinstance(name, str) for name in servers):
+        if not isinstance(servers, Mapping):
             hint = " To read a file, use from_config(path)." if isinstance(servers, str | os.PathLike) else ""
             raise ConfigError(f"A hub takes a dict of names and targets.{hint}")
-        if len(set(map(prefix_of, servers))) < len(servers):
-            raise ConfigError("Two servers' names give the same prefix to their tools. Rename one.")
+        if list(servers) == ["mcpServers"] and isinstance(inner := servers["mcpServers"], Mapping):
+            servers = inner  # a whole file, as people paste it
+        _check_names(list(servers))
         super().__init__("The hub")
-        self._servers = dict(servers)
-        self._defaults: dict[str, Any] = dict(options)
-        self._allow, self._deny = take_patterns(self._defaults)
-        self._patience = self._defaults.pop("patience", 10)
-        self._on_input = self._defaults.pop("on_input", None)
-        self._auth = self._defaults.pop("auth", None)
-        check_login_for_all(self._auth)
-        per_server = self._defaults.pop("per_server", {})
-        check_positive("patience", self._patience)
-        self._settings = ClientSettings(**self._defaults)
-        self._is_http = {name: _is_http(server) for name, server in servers.items()}
-        self._per_server = {name: self._checked(name, own) for name, own in per_server.items()}
-
-    def _checked(self, name: str, own: ServerOptions) -> dict[str, Any]:
-        """One server's options, with its patterns read once: they may come from an iterator."""
-        if name not in self._servers:
+        self._servers = {name: _given(name, server, {}) for name, server in servers.items()}
+        """Replaced and never changed, since any thread may read it."""
+        self._removed: dict[str, None] = {}
+        self._settings = HubSettings(options)
+        check_login_for_all(self._settings.auth)
+        ToolSearch(self._settings.embed)  # to refuse a bad one now
+        for name in self._settings.per_server.keys() - self._servers.keys():
             raise ConfigError(f"per_server names {name!r}, but the hub has no such server.")
-        rest: dict[str, Any] = dict(own)
-        patterns = dict(zip(("allow", "deny"), take_patterns(rest), strict=True))
-        if not isinstance(rest.pop("auth", None), Auth | None):
-            raise ConfigError(f"The auth of {name!r} must come from mcpdial.auth, as Bearer(token) does.")
-        ClientSettings(**self._defaults | rest)
-        return {key: patterns.get(key, value) for key, value in own.items()}
 
     @classmethod
     def from_config(cls, path: StrPath, *, only: Iterable[str] | None = None, **options: Unpack[HubOptions]) -> Self:
@@ -142,11 +100,6 @@ class BaseHub(Facade, Generic[S]):
         """How each server is, and why, as last seen. It sends nothing."""
         return self._engine.status(self._user)
 
-    def _client_parts(self, name: str) -> ViewParts:
-        upstream = self._engine.upstream(name)
-        engine = upstream.engine
-        return self, lambda: engine, engine.target, engine.name, engine.caller, caller_of(self._user, upstream)
-
     def listen(
         self,
         *,
@@ -160,41 +113,60 @@ class BaseHub(Facade, Generic[S]):
         return self._subscription_type(self, HubListener(self._engine, self._user, lists, resources or {}))
 
     def _new_engine(self, *, blocking: bool) -> HubEngine:
+        settings = self._settings
+        self._on_input = settings.on_input and cache(settings.on_input)
         # Before there is a loop to stop, since the user's on_input may raise.
-        on_input = self._on_input and cache(self._on_input)
-        prepared = {name: self._prepare(name, on_input) for name in self._servers}
-        engine_loop = EngineLoop("hub", blocking=blocking)
-        servers = {
-            name: each if isinstance(each, ServerStatus) else each(engine_loop) for name, each in prepared.items()
-        }
-        self._engine = HubEngine(engine_loop, servers, self._patience)
+        servers = {name: settings.resolve(name, *given, self._on_input) for name, given in self._servers.items()}
+        self._engine = HubEngine(EngineLoop("hub", blocking=blocking), servers, settings)
         return self._engine
 
-    def _prepare(self, name: str, on_input: InputHandler | None) -> Callable[[EngineLoop], Upstream] | ServerStatus:
-        """A function that makes the server's upstream once there is a loop, or why the server is left out."""
-        server = self._servers[name]
-        try:
-            setup = server.resolve(on_input) if isinstance(server, ConfigEntry) else server
-            setup = setup if isinstance(setup, ServerSetup) else ServerSetup(setup)
-            options: dict[str, Any] = self._defaults | setup.options | self._per_server.get(name, {})
-            own = ServerSetup(setup.target, {}, *take_patterns(options))
-            target = as_target(setup.target)
-            takes_shared_login = isinstance(target, Http) and not ("auth" in options or has_credentials(target))
-            target = with_auth(target, options.pop("auth", self._auth if takes_shared_login else None))
-            allows = lru_cache(4096)(Rules(name, [setup, own], self._allow, self._deny).allows)
-            caller = own_caller(target, ClientSettings(**options))
-        except ConfigError as error:
-            if isinstance(server, ConfigEntry) and server.is_disabled:
-                return ServerStatus("disabled", error.with_traceback(None))
-            logger.warning("The hub leaves out %r: %s", name, error)
-            return ServerStatus("misconfigured", error.with_traceback(None))
+    # Changes to the servers. They run on the engine's loop.
 
-        def upstream(engine_loop: EngineLoop) -> Upstream:
-            label = f"{printable(name, 80)} ({describe(target)[0]})"
-            engine = ClientEngine(target, caller, engine_loop, name=label, allows=allows)
-            return Upstream(name, engine, Lists(name, allows), self._patience, takes_shared_login=takes_shared_login)
+    def _check_owner(self) -> None:
+        if self._user is not None:
+            raise ConfigError("A hub's servers are those of all its users. Change them on the hub, not on a view.")
 
-        return upstream
+    def _existing(self, name: str, grace: float | None) -> _Given:
+        self._check_owner()
+        if grace:
+            check_positive("grace", grace)
+        if name not in self._servers:
+            raise no_such_server(name, self._servers)
+        return self._servers[name]
+
+    async def _add(self, name: str, server: Server, options: ServerOptions) -> ServerStatus:
+        def check() -> None:
+            self._check_owner()
+            if isinstance(name, str) and name in self._servers:
+                raise ConfigError(f"The hub already has a server called {name!r}. To replace it, use restart().")
+            _check_names([*self._servers, name])
+
+        check()
+        return await self._put(name, _given(name, server, self._settings.checked(name, options)), check, None)
+
+    async def _restart(self, name: str, server: Server | None, grace: float | None) -> ServerStatus:
+        given = self._existing(name, grace)
+        given = given if server is None else _given(name, server, given.options)
+        return await self._put(name, given, lambda: self._existing(name, grace), grace)
+
+    async def _put(self, name: str, given: _Given, check: Callable[[], object], grace: float | None) -> ServerStatus:
+        engine = self._engine
+        # In the caller's thread or task, since on_input may wait for a person.
+        job = HandlerJob([(self._settings.resolve, (name, *given, self._on_input))])
+        resolved = await engine.engine_loop.run_handlers(job)
+        engine.check_open()
+        check()  # another caller may have been quicker
+        self._servers = self._servers | {name: given}
+        return await engine.put(name, resolved, grace)
+
+    async def _remove(self, name: str, grace: float | None) -> None:
+        self._existing(name, grace)
+        self._engine.check_open()
+        self._removed[name] = None
+        if len(self._removed) > MAX_REMOVED_NAMES:
+            del self._removed[next(iter(self._removed))]
+        self._servers = {other: given for other, given in self._servers.items() if other != name}
+        await self._engine.remove(name, grace)
 
 
 class BaseHubView(BaseHub[Any]):
@@ -202,8 +174,13 @@ class BaseHubView(BaseHub[Any]):
 
     def __init__(self, hub: BaseHub[Any], name: str, options: HubUserOptions) -> None:
         self._hub: BaseHub[Any] = hub._hub if isinstance(hub, BaseHubView) else hub
-        self._name, self._servers = hub._name, hub._servers
-        self._user = HubUser(name, options, self._hub._is_http, self._hub._settings)
+        self._name = hub._name
+        is_http = {server: given.is_http for server, given in self._servers.items()}
+        self._user = HubUser(name, options, is_http, self._hub._removed, self._hub._settings.client)
+
+    @property
+    def _servers(self) -> dict[str, _Given]:  # type: ignore[override]
+        return self._hub._servers
 
     @property
     def _engine(self) -> HubEngine:  # type: ignore[override]
@@ -214,11 +191,37 @@ class BaseHubView(BaseHub[Any]):
         return self._hub._engine_loop
 
     async def _reach(self) -> object:
-        return await self._engine.collect(self._user, methods.LIST_TOOLS, HubTool, False)
+        return await self._engine.lists(self._user, methods.LIST_TOOLS)
 
 
-def _is_http(server: Server) -> bool:
-    if isinstance(server, ConfigEntry):
-        return server.transport != "stdio"
-    target = server.target if isinstance(server, ServerSetup) else server
-    return isinstance(target, str | Http) or (callable(target) and not isinstance(target, Target))
+class BaseServerView(BaseView):
+    """A client of whichever server has a name in a hub, so that it outlasts a restart."""
+
+    def __init__(self, hub: BaseHub[Any], server: str) -> None:
+        self._hub, self._server_name = hub, server
+        self._name = self._engine.name
+
+    def for_user(self, name: str, **options: Unpack[UserOptions]) -> Self:
+        """This client for one user, with their credentials, headers and handlers. It needs no closing."""
+        user = self._hub.for_user(name, per_server={self._server_name: options})  # type: ignore[attr-defined]
+        return type(self)(user, self._server_name)
+
+    @property
+    def _engine(self) -> ClientEngine:  # type: ignore[override]
+        return self._hub._engine.upstream(self._server_name).engine
+
+    @property
+    def _engine_loop(self) -> EngineLoop:  # type: ignore[override]
+        return self._hub._engine_loop
+
+    @property
+    def target(self) -> Target:  # type: ignore[override]
+        return self._engine.target
+
+    @property
+    def _own_caller(self) -> Caller:  # type: ignore[override]
+        return self._engine.caller
+
+    @property
+    def _caller(self) -> Caller:  # type: ignore[override]
+        return caller_of(self._hub._user, self._hub._engine.upstream(self._server_name))

@@ -3,9 +3,9 @@
 import asyncio
 import itertools
 import math
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._logs import logger
 from .._wire import methods
@@ -33,29 +33,56 @@ class HubListener:
             raise ConfigError("listen() needs one of tools, prompts, resource_list or resources.")
         self._engine, self._user, self._lists = engine, user, lists
         self._uris = {
-            engine.upstream(name): [uris] if isinstance(uris, str) else list(map(str, uris))
+            engine.upstream(name).name: [uris] if isinstance(uris, str) else list(map(str, uris))
             for name, uris in resources.items()
         }
         self._changes = [name for name, row in methods.LIST_CHANGES.items() if lists._wire.get(row.filter_key)]
-        self._upstreams = engine.upstreams if self._changes else list(self._uris)
         self.agreed: SubscriptionFilter | None = None
-        missed = [HubEvent(upstream.name, *MISSED) for upstream in self._upstreams]
-        self.events = EventQueue("The hub", missed, lambda: self._tasks[0].done())
-        self._feeds: dict[Upstream, Feed] = {}
-        self._tasks: list[asyncio.Task[object]] = []
+        self._missed: list[HubEvent] = []
+        self.events = EventQueue("The hub", self._missed, lambda: self._closing is None or self._closing.done())
+        self._feeds: dict[str, Feed] = {}
+        self._closing: asyncio.Task[object] | None = None
+        self._followers: dict[str, asyncio.Task[None]] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
 
     async def open(self) -> None:
-        loop = asyncio.get_running_loop()
-        tried = {upstream: loop.create_future() for upstream in self._upstreams}  # each ends by being cancelled
-        self._tasks = [asyncio.Task(self._engine.closing.wait())]
-        self._tasks[0].add_done_callback(lambda _: self.stop())
-        for upstream in self._upstreams:
-            self._tasks.append(task := asyncio.Task(self._follow(upstream, tried[upstream].cancel)))
-            task.add_done_callback(tried[upstream].cancel)
-        if tried:
-            await asyncio.wait(tried.values(), timeout=finite(self._engine.patience))
+        self._closing = self._spawn(self._engine.closing.wait())
+        self._closing.add_done_callback(lambda _: self.stop())
+        self._engine.watchers.add(self._on_server)
+        self._followers.clear()
+        self._missed.clear()
+        if tried := [self._start_following(each) for each in self._engine.upstreams if self._wants(each.name)]:
+            await asyncio.wait(tried, timeout=finite(self._engine.patience))
         live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
         self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
+
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> asyncio.Task[Any]:
+        self._tasks.add(task := asyncio.Task(work))
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _wants(self, name: str) -> bool:
+        return bool(self._changes) or name in self._uris
+
+    def _start_following(self, upstream: Upstream) -> asyncio.Future[None]:
+        """The future is cancelled once the server has been tried."""
+        tried = asyncio.get_running_loop().create_future()
+        self._followers[upstream.name] = task = self._spawn(self._follow(upstream, tried.cancel))
+        task.add_done_callback(lambda _: tried.cancel())
+        self._missed.append(HubEvent(upstream.name, *MISSED))
+        return tried
+
+    def _on_server(self, name: str, upstream: Upstream | None) -> None:
+        """A server has been added, replaced or removed."""
+        if follower := self._followers.pop(name, None):
+            follower.cancel()
+            self._feeds.pop(name, None)
+            self._missed.remove(HubEvent(name, *MISSED))
+            self._on_presence(name)
+        if upstream is not None and self._wants(name):
+            tried = self._start_following(upstream)
+            follower = self._followers[name]
+            tried.add_done_callback(lambda _: None if follower.cancelling() else self._on_presence(name))
 
     def _filter(self, uris: list[str]) -> SubscriptionFilter:
         lists = self._lists
@@ -64,17 +91,25 @@ class HubListener:
         )
 
     async def _follow(self, upstream: Upstream, on_tried: Callable[[], object]) -> None:
-        on_presence, monitor, has_warned = partial(self._on_presence, upstream), None, False
+        on_presence, monitor, has_warned = partial(self._on_presence, upstream.name), None, False
         try:
             for attempt in itertools.count():
                 next_state, delay = None, BACKOFF.delay(attempt)
                 try:
-                    monitor = monitor or await self._watch(upstream, on_presence)
+                    if monitor is None or monitor.state == "closed":  # as a lazy server's is once it has stopped
+                        _unwatch(monitor, on_presence)
+                        monitor = None
+                        has_waited = await self._wait_for_start(upstream, on_tried)
+                        monitor = await self._watch(upstream, on_presence)
+                        if has_waited and not monitor.is_ready:
+                            on_presence()  # its stored lists no longer stand in for it
                     await monitor.retry_if_renewed()
                     next_state = monitor.next_state  # taken first: the server may be back before its feed has closed
                     if monitor.is_ready:
                         await self._run_feed(upstream, monitor, on_tried)
-                    if not isinstance(monitor.error, AuthError):
+                    if monitor.state == "closed":
+                        delay = 0.01
+                    elif not isinstance(monitor.error, AuthError):
                         delay = math.inf  # until the server's state changes
                 except McpError as error:
                     if not (has_warned or self._engine.closing.is_set()):
@@ -83,14 +118,23 @@ class HubListener:
                 on_tried()
                 await (asyncio.sleep(delay) if next_state is None else wait_for(next_state, delay))
         finally:
-            if monitor is not None:
-                monitor.watchers.discard(on_presence)
-                monitor.session.release()
+            _unwatch(monitor, on_presence)
+
+    async def _wait_for_start(self, upstream: Upstream, on_tried: Callable[[], object]) -> bool:
+        """A listener starts a lazy server only for its resources. Says whether it had to wait."""
+        caller, store, has_waited = caller_of(self._user, upstream), upstream.store, False
+        while upstream.is_lazy and not self._uris.get(upstream.name) and upstream.monitor_of(caller) is None:
+            on_tried()
+            changes, has_waited = store and store.changes, True
+            await upstream.next_start(caller).wait()
+            if store and store.changes != changes:
+                self._on_presence(upstream.name)
+        return has_waited
 
     async def _watch(self, upstream: Upstream, on_presence: Callable[[], None]) -> ServerMonitor:
         """The user's monitor, whose session is then held."""
         with await upstream.engine.begin(caller_of(self._user, upstream), {}) as (session, call):
-            monitor = upstream.monitor(session, call)
+            monitor, call.is_background = upstream.monitor(session, call), True
             await monitor.settle()
             monitor.watchers.add(on_presence)
             session.holds += 1
@@ -98,8 +142,9 @@ class HubListener:
 
     async def _run_feed(self, upstream: Upstream, monitor: ServerMonitor, on_tried: Callable[[], object]) -> None:
         """Raises if it has ended for a reason that may pass although the server's state stays the same."""
-        wanted, on_event = self._filter(self._uris.get(upstream, [])), partial(self._on_event, upstream)
-        feed = self._feeds[upstream] = await monitor.session.listen(wanted, monitor.new_call(), on_event)
+        wanted, on_event = self._filter(self._uris.get(upstream.name, [])), partial(self._on_event, upstream)
+        feed = self._feeds[upstream.name] = await monitor.session.listen(wanted, monitor.new_call(), on_event)
+        feed.is_passive = not wanted.resources
         try:
             await feed.wait_until_live()
             on_tried()
@@ -119,11 +164,12 @@ class HubListener:
     def _on_event(self, upstream: Upstream, event: Event) -> None:
         self.events.add(HubEvent(upstream.name, *event))
 
-    def _on_presence(self, upstream: Upstream) -> None:
+    def _on_presence(self, name: str) -> None:
         for method in self._changes if self.agreed is not None else ():
-            self.events.add(HubEvent(upstream.name, method))
+            self.events.add(HubEvent(name, method))
 
     def stop(self) -> None:
+        self._engine.watchers.discard(self._on_server)
         for task in self._tasks:
             if not task.cancelling():
                 task.cancel()
@@ -133,6 +179,12 @@ class HubListener:
         self.stop()
         if self._tasks:
             await asyncio.wait(self._tasks, timeout=2)
+
+
+def _unwatch(monitor: ServerMonitor | None, on_presence: Callable[[], None]) -> None:
+    if monitor is not None:
+        monitor.watchers.discard(on_presence)
+        monitor.session.release()
 
 
 class AsyncHubSubscription(AsyncSubscription):

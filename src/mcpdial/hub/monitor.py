@@ -12,76 +12,54 @@ from .._logs import logger
 from .._runtime.backoff import Backoff
 from .._runtime.cancellation import cancel_all
 from .._wire import methods
-from .._wire.codec import Json, decode, dump
+from .._wire.codec import Json
 from .._wire.methods import Method
 from .._wire.names import METHOD_NOT_FOUND
 from ..client.call import Call
 from ..client.session import Session
 from ..errors import AuthError, McpError, ServerError
-from .names import prefix_of, public_names
-from .values import OWN_NAME, SERVER, ServerStatus, State
+from .announcements import Announcements
+from .lists import EMPTY, OTHER_LISTS, HubList, Lists
+from .store import ListStore
+from .values import ServerStatus, State
 
 BACKOFF = Backoff(0.25, 30)
 # The wait for a list that has no reason to have changed. Many servers answer nothing while they run a tool.
 BRIEF_WAIT = 1.0
 
 
-class HubList(NamedTuple):
-    """One list of one server."""
-
-    frame: bytes
-    """As bytes, so that each caller gets its own copy."""
-    length: int
-    routes: dict[str, str]
-    """The server's own name for each public one, of the tools that are not allowed too."""
-
-
-class Lists:
-    """Makes one server's lists. Users who are given the same one share it."""
-
-    def __init__(self, server: str, allows: Callable[[str], bool]) -> None:
-        self._server, self._prefix = server, prefix_of(server)
-        self._allows = allows
-        self._latest: dict[str, HubList] = {}
-
-    def relabel(self, listing: Method, wires: list[Json]) -> tuple[list[Json], HubList]:
-        """In place, since a session keeps no part of a list that it returns."""
-        latest = self._latest.get(listing.items)
-        routes = latest.routes if latest else {}
-        if listing in (methods.LIST_TOOLS, methods.LIST_PROMPTS):
-            by_name = {wire["name"]: wire for wire in wires}
-            if list(by_name) != list(routes.values()):
-                routes = {name: own for own, name in public_names(self._prefix, by_name).items()}
-            wires = []
-            for name, own in routes.items():
-                if listing is not methods.LIST_TOOLS or self._allows(own):
-                    wires.append(wire := by_name[own])
-                    wire["name"], wire[OWN_NAME] = name, own
-        for wire in wires:
-            wire[SERVER] = self._server
-        made = HubList(dump(wires), len(wires), routes)
-        self._latest[listing.items] = made = latest if latest is not None and latest == made else made
-        return wires, made
-
-
-class _Stored(NamedTuple):
-    """The latest copy of one list."""
+class _Listed(NamedTuple):
+    """The latest copy of one list, and how things stood when it was asked for."""
 
     items: HubList
     asked_at: float
     changes: int
-    """How many changes the server had announced by then."""
+    """How many changes the server had announced."""
+    mark: object
+    """What `Announcements` gave."""
+    credentials: object
 
 
 class ServerMonitor:
-    """Keeps it connected. It is "connecting" at the start and after a loss, and "failed" once an attempt has failed."""
+    """Keeps it connected. It is "connecting" at the start and after a loss, and "failed" once an attempt has failed.
 
-    def __init__(self, session: Session, call: Call, lists: Lists, patience: float) -> None:
+    It keeps a `store` up to date, if it is given one.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        call: Call,
+        lists: Lists,
+        patience: float,
+        announcements: Announcements,
+        store: ListStore | None,
+    ) -> None:
         self.session = session
         self.state: State = "connecting"
         self.error: McpError | None = None
-        self.routes: dict[str, dict[str, str]] = {}
-        """The server's own name for each public one. They outlast a failure, so that a call can say what is wrong."""
+        self.is_starting = True
+        """Its first attempt to connect has yet to end."""
         self.watchers: set[Callable[[], None]] = set()
         """Told when what the server offers has come or gone."""
         self._name = session.context.name
@@ -91,18 +69,20 @@ class ServerMonitor:
         """The user's call and credentials when the server last refused them."""
         self.used_at = monotonic()
         self._relabel = lists.relabel
+        self._announcements, self._store = announcements, store
         self._patience = patience
         self._since = monotonic()
         self._waiting = 0
         self._changed = asyncio.Event()
         self._recheck_due = asyncio.Event()
-        self._lists: dict[str, _Stored] = {}
+        self._lists: dict[str, _Listed] = {}
         self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
         self.supervisor = session.context.spawn(self._keep_connected())
+        self.supervisor.add_done_callback(lambda _: announcements.stop())
 
     def status(self) -> ServerStatus:
-        era, tools = self.session.connector.last_era, self._lists.get(methods.LIST_TOOLS.items)
-        count = tools.items.length if tools and self.is_ready else 0
+        era, tools = self.session.connector.last_era, self.listed(methods.LIST_TOOLS)
+        count = tools.length if self.is_ready else 0
         return ServerStatus(self.state, self.error, era.version if era else None, count)
 
     @property
@@ -115,14 +95,17 @@ class ServerMonitor:
         before, self.state, self.error = self.state, state, error
         if state == before:
             return
-        self._since = monotonic()
+        self._since, self.is_starting = monotonic(), False
         self._changed.set()
         self._changed = asyncio.Event()
         if state == "failed":
             logger.warning("The hub carries on without %s", error)
         if "ready" in (before, state) and state != "closed":
-            for watcher in self.watchers:
-                watcher()
+            self.tell_watchers()
+
+    def tell_watchers(self) -> None:
+        for watcher in self.watchers:
+            watcher()
 
     @property
     def next_state(self) -> asyncio.Event:
@@ -166,6 +149,7 @@ class ServerMonitor:
                 self._recheck_due.clear()
                 await _first_of(era.ended.wait(), self._recheck_due.wait())
                 if era.ended.is_set():
+                    self._announcements.stop()
                     self.enter("connecting", era.connection.failure[0] if era.connection.failure else None)
                 elif not isinstance(self.error, AuthError):
                     continue
@@ -186,9 +170,12 @@ class ServerMonitor:
         self.enter("failed", self._as_own(raised))
 
     async def _credentials(self, call: Call) -> object:
+        """None if they cannot be had."""
+        if call.identity is None or call.identity.authorizer is None:
+            return call.caller.credentials if call.identity else (), None
         with suppress(McpError, TimeoutError):
             async with asyncio.timeout(BRIEF_WAIT):
-                return call.caller.credentials, call.identity and await call.identity.credential()
+                return call.caller.credentials, await call.identity.credential()
         return None
 
     async def _probe(self, call: Call) -> None:
@@ -198,12 +185,18 @@ class ServerMonitor:
             is_empty = declared.isdisjoint(("resources", "prompts"))
             text = "%s does not declare the tools capability. If it has some, pass check_capabilities=False."
             logger.log(logging.WARNING if is_empty else logging.INFO, text, self._name)
+        await self._announcements.start(call)
+        await self._fetch(methods.DISCOVER, call, fresh=True)
+        if self._store is not None:
+            for listing in OTHER_LISTS:  # one that is not declared is empty, and takes no request
+                if self._store.get(listing) is not None or listing.capability not in declared:
+                    self.session.context.spawn(self._fetch_or_recheck(listing, self.new_call(), True))
         for listing in (methods.LIST_TOOLS, methods.LIST_RESOURCES, methods.LIST_PROMPTS):
             if listing is methods.LIST_TOOLS or "tools" not in declared:
                 await self._fetch(listing, call, fresh=True)
 
-    async def settle(self) -> bool:
-        """Wait for an attempt to connect, within the hub's patience. Says whether it was ready at once."""
+    async def settle(self, seconds: float | None = None) -> bool:
+        """Wait for an attempt to connect, by default within the hub's patience. Says whether it was ready at once."""
         if self.is_ready and self.session.connector.era is None:
             self.enter("connecting")
         if self.state != "connecting":
@@ -211,13 +204,18 @@ class ServerMonitor:
         self.recheck()  # someone is waiting, so the pause before the next attempt is over
         self._waiting += 1
         try:
-            await wait_for(self._changed, self._since + self._patience - monotonic())
+            await wait_for(self._changed, seconds or self._since + self._patience - monotonic())
         finally:
             self._waiting -= 1
         return False
 
-    async def refresh(self, listing: Method, call: Call, *, fresh: bool = False) -> list[Json] | None:
-        """Bring a list up to date, and hand it over. None stands for the one that is `listed`."""
+    async def refresh(
+        self, listing: Method, call: Call, *, fresh: bool = False, max_age: float = 0
+    ) -> list[Json] | None:
+        """Bring a list up to date, and hand it over. None stands for the one that is `listed`.
+
+        For `max_age` seconds, a server that does not announce its changes is taken to have made none.
+        """
         start = monotonic()
         if fresh and self.state == "failed":
             self.enter("connecting", self.error)
@@ -225,8 +223,10 @@ class ServerMonitor:
         was_ready = await self.settle()
         if not self.is_ready or (listing is methods.LIST_TOOLS and not was_ready):  # connecting has just listed those
             return None
-        stored = self._lists.get(listing.items)
-        is_needed = fresh or stored is None or stored.changes != self.session.cache.changes_of(listing)
+        known = self._lists.get(listing.name)
+        is_needed = fresh or known is None or known.changes != self.session.cache.changes_of(listing)
+        if known and not is_needed and await self._is_current(listing, known, call, max_age):
+            return None
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
         if any(since + wait <= monotonic() for since in self._under_way.values()):
             return None
@@ -240,6 +240,11 @@ class ServerMonitor:
         await self.settle()  # another user's call may have had the connection opened again
         return task.result() if task.done() and not task.cancelled() else None
 
+    async def _is_current(self, listing: Method, known: _Listed, call: Call, max_age: float) -> bool:
+        if monotonic() < known.asked_at + max_age or self._announcements.vouch_for(listing, known.mark, known.asked_at):
+            return (credentials := await self._credentials(call)) is not None and credentials == known.credentials
+        return False
+
     async def _fetch_or_recheck(self, listing: Method, call: Call, fresh: bool) -> list[Json] | None:
         try:
             return await self._fetch(listing, call, fresh=fresh)
@@ -248,7 +253,7 @@ class ServerMonitor:
                 if listing is methods.LIST_TOOLS:
                     await self._fail(raised, call)
                 else:
-                    self._lists.pop(listing.items, None)
+                    self._lists.pop(listing.name, None)
                     logger.warning("%s", self._as_own(raised))
                 self.recheck()
             return None
@@ -260,29 +265,39 @@ class ServerMonitor:
         return McpError(f"{self._name}: {self.session.context.secrets.quote(repr(error))}")
 
     async def _fetch(self, listing: Method, call: Call, *, fresh: bool) -> list[Json] | None:
-        session, asked_at = self.session, monotonic()
-        call.fresh, changes = fresh, session.cache.changes_of(listing)
-        items: list[Any] = []
+        session, call.fresh = self.session, fresh
+        description = await session.requests.description(call)
+        credentials = await self._credentials(call)
+        era = await session.connector.ready(call)
+        asked = monotonic(), session.cache.changes_of(listing), self._announcements.mark(listing), credentials
+        # What a process or a session lists after a call may be that caller's doing, and a new one would not list it.
+        store = None if era.holds_tasks and session.connector.has_state else self._store
+        items: list[Any] = [description.as_result()] if listing is methods.DISCOVER else []
+        is_public = description.is_public
         try:
-            await session.requests.description(call)
-            if (await session.connector.ready(call)).allows(listing, call.caller):
-                is_tools = listing is methods.LIST_TOOLS
-                items = await (
-                    session.catalog.list_tools(call) if is_tools else session.paginator.collect(listing, call)
-                )
+            if listing is methods.LIST_TOOLS and era.allows(listing, call.caller):
+                items, _, is_public = await session.catalog.list_tools(call)
+            elif listing.items and era.allows(listing, call.caller):
+                items, _, is_public = await session.paginator.pages(listing, call)
         except ServerError as error:
             if error.code != METHOD_NOT_FOUND:  # many servers with resources know nothing of templates
                 raise
-        if (stored := self._lists.get(listing.items)) and asked_at < stored.asked_at:
+        if (known := self._lists.get(listing.name)) and asked[0] < known.asked_at:
             return None  # a later listing has overtaken this one
-        wires, made = self._relabel(listing, [item._wire for item in items])
-        self._lists[listing.items], self.routes[listing.items] = _Stored(made, asked_at, changes), made.routes
+        wires = [item._wire for item in items]
+        if store is not None:
+            store.put(listing, wires, era.version, session.context.secrets, is_public=is_public)
+        wires, made = self._relabel(listing, wires)
+        self._lists[listing.name] = _Listed(made, *asked)
         return wires
 
-    def listed(self, listing: Method) -> list[Json]:
-        """As it was last seen, even if the server has failed since."""
-        stored = self._lists.get(listing.items)
-        return decode(stored.items.frame) if stored else []
+    def listed(self, listing: Method) -> HubList:
+        """As it was last seen. It outlasts a failure, so that a call can say what is wrong."""
+        known = self._lists.get(listing.name)
+        return known.items if known else EMPTY
+
+    def all_listed(self) -> dict[Method, HubList]:
+        return {methods.BY_NAME[name]: known.items for name, known in self._lists.items()}
 
 
 def finite(seconds: float) -> float | None:

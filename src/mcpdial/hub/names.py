@@ -6,6 +6,7 @@ A name depends on its own server and tool alone, so no other server can change i
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 from hashlib import sha256
 
 SEPARATOR = "__"
@@ -32,6 +33,29 @@ def public_names(prefix: str, own_names: Iterable[str]) -> dict[str, str]:
         taken.add(name)
         names[own] = name
     return names
+
+
+def suggestion(mistyped: str, names: Iterable[str]) -> str:
+    """A sentence for an error, or nothing. Prefixes are compared apart, or a long one would make names alike."""
+    server, own = _parts(mistyped[: 2 * MAX_NAME])
+    by_own: dict[str, list[str]] = {}
+    for name in names:
+        by_own.setdefault(_parts(name)[1], []).append(name)
+    # With one underscore for two, or a dot, the whole name is as close as it gets.
+    found = [name for each in by_own.values() for name in each if _letters(name) == _letters(mistyped)]
+    found = found or [name for close in get_close_matches(own, by_own, 3, 0.7) for name in by_own[close]]
+    of_server = get_close_matches(server, {_parts(name)[0] for name in found}, 1, 0.7)
+    found = [name for name in found if _parts(name)[0] in of_server] or found
+    return f" Did you mean {' or '.join(map(repr, found[:3]))}?" if found else ""
+
+
+def _parts(name: str) -> tuple[str, str]:
+    server, separator, own = name.lower().partition(SEPARATOR)
+    return (server, own) if separator else ("", server)
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name[: 2 * MAX_NAME]).lower()
 
 
 def may_be_respelled(name: str) -> bool:

@@ -3,12 +3,13 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from ..errors import McpError
-from ..types import Prompt, Resource, ResourceTemplate, Tool
+from ..types import Prompt, Resource, ResourceTemplate, Task, Tool
 from ..types._value import member
+from ..types.skills import Skill
 
 SERVER, OWN_NAME = "mcpdial/server", "mcpdial/ownName"
 
-State: TypeAlias = Literal["connecting", "ready", "failed", "misconfigured", "disabled", "closed"]
+State: TypeAlias = Literal["idle", "connecting", "ready", "failed", "misconfigured", "disabled", "closed"]
 
 
 class HubTool(Tool):
@@ -33,6 +34,18 @@ class HubResource(Resource):
 
 class HubResourceTemplate(ResourceTemplate):
     """`server` is the one that lists it."""
+
+    server: str = member(key=SERVER)
+
+
+class HubSkill(Skill):
+    """`server` is the one that lists it, and `hub[skill.server]` reads it."""
+
+    server: str = member(key=SERVER)
+
+
+class HubTask(Task):
+    """`server` is the one that runs it."""
 
     server: str = member(key=SERVER)
 

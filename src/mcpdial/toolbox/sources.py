@@ -16,8 +16,9 @@ from ..client.options import CallOptions
 from ..client.session import Session
 from ..config.setup import matches
 from ..errors import ConfigError, printable
-from ..hub.base import BaseHub, Rules
+from ..hub.base import BaseHub
 from ..hub.names import public_names
+from ..hub.options import Rules
 from ..hub.search import ToolSearch
 from ..hub.values import OWN_NAME, SERVER, HubTool
 from ..types import CallToolResult, Tool
@@ -85,37 +86,18 @@ class HubTools(ToolSource):
         return [tool for tool in tools if self.offers(tool._wire)]
 
     async def search(self, query: str, limit: int) -> Sequence[Json]:
-        frames = (dump([tool._wire for tool in await self.list()]),)
-        return await ToolSearch().search(self._hub._engine_loop, frames, query, limit)
+        return await self._hub._engine.search_tools(self._hub._user, query, limit, self.offers)
 
     async def find(self, name: str, options: CallOptions, *, live: bool) -> Json:
-        from ..hub.engine import _unknown
-        from ..hub.users import caller_of
-
-        engine, user = self._hub._engine, self._hub._user
-        upstream = engine._upstream_of(methods.LIST_TOOLS, name)
-        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
-            monitor = upstream.monitor(session, call)
-            session._check_allowed(
-                "tools/call", {"name": await engine._own_name(monitor, methods.LIST_TOOLS, name, call)}
-            )
-            for tool in monitor.listed(methods.LIST_TOOLS):
-                if tool["name"] == name and self.offers(tool):
-                    return tool
-        raise _unknown(methods.LIST_TOOLS, name)
+        return await self._hub._engine.tool(self._hub._user, name, options, self.offers, live=live)
 
     async def call(self, tool: HubTool, arguments: Json, options: CallOptions) -> CallToolResult:
         return await self._hub._engine.call_tool(self._hub._user, tool.name, arguments, None, options)  # type: ignore[no-any-return]
 
     async def instructions(self) -> dict[str, str]:
-        from ..hub.users import caller_of
-
-        said, offering = {}, {tool.server for tool in await self.list()}
-        for upstream in self._hub._engine.upstreams:
-            if upstream.name in offering:
-                with await upstream.engine.begin(caller_of(self._hub._user, upstream), {}) as (session, call):
-                    said[upstream.name] = (await session.requests.description(call)).as_result().instructions or ""
-        return said
+        offering = {tool.server for tool in await self.list()}
+        said = await self._hub._engine.instructions(self._hub._user)
+        return {server: text for server, text in said.items() if server in offering}
 
 
 class _Named:

@@ -146,6 +146,11 @@ class Channel(ABC):
         """Why notifications that belong to no request cannot arrive, if they cannot. Waits briefly to find out."""
         return None
 
+    @property
+    def is_listening(self) -> bool:
+        """Whether a notification that belongs to no request would arrive now."""
+        return not self.has_request_streams
+
     def diagnostics(self) -> str:
         """What the server said outside the protocol, as details for an error."""
         return ""

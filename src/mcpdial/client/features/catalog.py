@@ -66,10 +66,11 @@ class ToolCatalog(Feature):
         self._public = self._cache.public
         self._shared = shared
         self._variants: dict[Headers, _Listed] = {}
-        self._generation = 0
+        self.generation = 0
+        """Grows whenever there is a sign that the tools have changed."""
 
     def forget(self) -> None:
-        self._generation += 1
+        self.generation += 1
         self._public.remembered.pop(methods.LIST_TOOLS.name, None)
         for listed in self._variants.values():
             listed.listing, listed.relist_at = None, {}
@@ -78,7 +79,7 @@ class ToolCatalog(Feature):
         """The definition, if no more is to be asked or checked before calling."""
         listed = self._variants.get(call.caller.variant)
         return (
-            listed.tools.usable.get(name) if listed and listed.tools and listed.generation == self._generation else None
+            listed.tools.usable.get(name) if listed and listed.tools and listed.generation == self.generation else None
         )
 
     @property
@@ -88,16 +89,16 @@ class ToolCatalog(Feature):
     def _listed(self, call: Call) -> _Listed:
         listed = self._variants.get(call.caller.variant) or remember(self._variants, call.caller.variant, _Listed())
         if listed.tools is None and (public := self._public.remembered.get(methods.LIST_TOOLS.name)):
-            listed.tools, listed.generation = public, self._generation
+            listed.tools, listed.generation = public, self.generation
         return listed
 
-    async def list_tools(self, call: Call) -> list[Tool]:
+    async def list_tools(self, call: Call) -> paging.ListPass:
         return (await self._list(call))[0]
 
-    async def _list(self, call: Call) -> tuple[list[Tool], ToolSet]:
+    async def _list(self, call: Call) -> tuple[paging.ListPass, ToolSet]:
         await self._connector.ready(call)
-        generation, public_generation, asked_at = self._generation, self._public.generation, monotonic()
-        tools, _, is_public = await self._paginator.pages(methods.LIST_TOOLS, call)
+        generation, public_generation, asked_at = self.generation, self._public.generation, monotonic()
+        tools, is_paged, is_public = await self._paginator.pages(methods.LIST_TOOLS, call)
         mirrors = self._mirrors_headers
         frame = dump([tool._wire for tool in tools])
         if mirrors and headers.ANNOTATION.encode() in frame:
@@ -106,9 +107,9 @@ class ToolCatalog(Feature):
         tool_set, listed = self._shared.one_copy_of(tool_set), self._listed(call)
         if asked_at >= listed.asked_at and not call.meta:  # which may have shaped the list for this call alone
             listed.tools, listed.generation, listed.asked_at, listed.failure = tool_set, generation, asked_at, None
-            if is_public and (generation, public_generation) == (self._generation, self._public.generation):
+            if is_public and (generation, public_generation) == (self.generation, self._public.generation):
                 self._public.remembered[methods.LIST_TOOLS.name] = tool_set
-        return tools, tool_set
+        return paging.ListPass(tools, is_paged, is_public), tool_set
 
     def _has_valid_mirrors(self, tool: Tool) -> bool:
         try:
@@ -121,7 +122,7 @@ class ToolCatalog(Feature):
     async def tools(self, call: Call, *, fresh: bool) -> ToolSet:
         """The list as it was last seen, unless it may have changed."""
         listed = self._listed(call)
-        if listed.tools is not None and listed.generation == self._generation and not fresh:
+        if listed.tools is not None and listed.generation == self.generation and not fresh:
             return listed.tools
         listing = call.background_copy()
         listing.fresh = fresh
@@ -158,13 +159,13 @@ class ToolCatalog(Feature):
 
     def _define(self, listed: _Listed, name: str) -> Definition:
         definition = listed.tools.define(name) if listed.tools else UNLISTED
-        return definition if listed.generation == self._generation else replace(definition, is_certain=False)
+        return definition if listed.generation == self.generation else replace(definition, is_certain=False)
 
     async def _settle(
         self, listed: _Listed, name: str, call: Call, seconds: float, *, is_last_chance: bool = False
     ) -> bool:
         """List the tools if that might tell more about this one. Returns False if the server is too slow."""
-        definition, generation = self._define(listed, name), self._generation
+        definition, generation = self._define(listed, name), self.generation
         if (definition.is_certain and not definition.unusable) or monotonic() < listed.relist_at.get(name, 0):
             return True
         if listed.listing is None or listed.listing.done():
@@ -177,7 +178,7 @@ class ToolCatalog(Feature):
         if isinstance(failure, RequestTimeoutError):
             return False
         may_pass = isinstance(failure, TransportError | AuthError) and not is_last_chance
-        if generation == self._generation and not may_pass:
+        if generation == self.generation and not may_pass:
             if len(listed.relist_at) >= MAX_MISSING:
                 listed.relist_at.clear()
             listed.relist_at[name] = monotonic() + RELIST_INTERVAL

@@ -72,6 +72,9 @@ class Feed(Feature):
         self.agreed: SubscriptionFilter | None = None
         self.error: McpError | None = None
         """Why it has ended, unless it was stopped."""
+        self.is_live = False
+        self.is_passive = False
+        """It follows a server that runs, and is no reason to keep it running."""
         self.hears_all_changes = False
         """On a legacy connection notifications name no subscription, so each feed filters them all."""
         self.interrupted = asyncio.Event()
@@ -100,7 +103,10 @@ class Feed(Feature):
             since, era = monotonic(), None
             try:
                 era = await connector.ready(self.call())
-                request = await era.follow(self)
+                try:
+                    request = await era.follow(self)
+                finally:
+                    self.is_live = False
                 if request is not None and request.error is not None:
                     await self._retries.prepare(era, request)
                 elif self.agreed is None and not era.ended.is_set():
@@ -130,6 +136,7 @@ class Feed(Feature):
             self._all.on_missed()
             self.on_event(MISSED)
         self.agreed, self._retries = agreed, Retries(self._context, self._connector)
+        self.is_live = True
         self._settled.set()
 
     def offer(self, method: str, params: Json) -> None:

@@ -1,6 +1,8 @@
 """Calls a tool: with the headers that it wants, as a task if it must be one, and with its result checked."""
 
+import math
 import re
+from time import monotonic
 from typing import Any, TypeVar
 
 from ..._wire import methods, names
@@ -26,6 +28,7 @@ class Tools(Feature):
         super().__init__(requests)
         self._catalog = catalog
         self._tasks = tasks
+        self.answered_at = -math.inf
 
     async def call(self, params: Json, call: Call, *, waits: bool = True, may_relist: bool = True) -> Any:
         """A CallToolResult, or a Task if the server made one and the caller does not wait."""
@@ -48,6 +51,7 @@ class Tools(Feature):
                 task.tool = name
                 return task
             result = await self._tasks.wait_or_cancel(task, call)
+        self.answered_at = monotonic()
         typed = self._requests.typed(methods.CALL_TOOL, result)
         if result.get("isError"):
             self._on_failure(typed)
@@ -73,6 +77,7 @@ class Tools(Feature):
 
     async def result_of(self, task: Task | str, call: Call) -> CallToolResult:
         result: CallToolResult = self._requests.typed(methods.CALL_TOOL, await self._tasks.result(task, call))
+        self.answered_at = monotonic()
         if result.is_error:
             self._on_failure(result)
         elif isinstance(task, Task) and task.tool is not None:

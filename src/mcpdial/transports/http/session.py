@@ -49,7 +49,7 @@ class HttpSession:
             self._peer.secrets.add(self.id, "session")
         self._listener: asyncio.Task[None] | None = None
         self._first_answer = asyncio.Event()
-        self._has_gap = self._has_worked = False
+        self.is_listening = self._has_gap = self._has_worked = False
         self._refusal: McpError | None = None
         self._denied_to: object = None
         """The credentials that the GET stream was denied to, if it was."""
@@ -128,7 +128,11 @@ class HttpSession:
             status = response.status
             if status == 200 and media_type(response) == EVENT_STREAM:
                 self._has_worked = self._expects_stream = True
-                await self._read(response, parser)
+                self.is_listening = True
+                try:
+                    await self._read(response, parser)
+                finally:
+                    self.is_listening = False
                 return
             body = await read_start(response) if self._has_worked else b""
             # Before the stream has worked, a 404 only says that the server has no route for GET.

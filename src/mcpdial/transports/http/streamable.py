@@ -140,6 +140,10 @@ class StreamableChannel(HttpChannel):
     async def stream_refusal(self) -> McpError | None:
         return await self._session.stream_refusal() if self._session else None
 
+    @property
+    def is_listening(self) -> bool:
+        return self._session is not None and self._session.is_listening
+
     async def close(self) -> None:
         try:
             if self._session is not None:
