@@ -61,3 +61,9 @@ async def test_a_hubs_prompts_and_resources():
         server = McpServer(hub)
         assert (await server.list_prompts()).prompts[0].name == "demo__review"
         assert (await server.read_resource("demo://squares/7")).contents[0].text == "49"
+
+
+async def test_a_handlers_exception_goes_to_its_error_function(client, runs):
+    server = McpServer(client, on_progress=lambda _: 1 / 0, failure_error_function=lambda _, error: str(error))
+    [result] = (await OPENAI_AGENTS.run(server, [("work", {"seconds": 5})])).results
+    assert ("division by zero" in result.text, runs()) == (True, ["work"])

@@ -37,3 +37,9 @@ async def test_instructions_are_given_only_if_asked_for(target):
         assert (await PYDANTIC_AI.run(McpToolset(hub))).instructions is None
         assert (await PYDANTIC_AI.run(McpToolset(hub["mute"], include_instructions=True))).instructions is None
         assert "in euros" in (await PYDANTIC_AI.run(McpToolset(hub, include_instructions=True))).instructions
+
+
+async def test_a_handlers_exception_ends_the_run(client, runs):
+    with pytest.raises(ZeroDivisionError):
+        await PYDANTIC_AI.run(McpToolset(client, on_progress=lambda _: 1 / 0), [("work", {"seconds": 5})], retries=3)
+    assert runs() == ["work"]
