@@ -40,7 +40,8 @@ interop: $(READY) $(INTEROP_PEERS) frameworks
 
 # To `make lint`, the frameworks' types are all `Any`. Here the adapters are checked against the real ones.
 frameworks: $(READY) .peers/frameworks/ready .peers/node/ready
-	$(BIN)/mypy --python-executable .peers/frameworks/bin/python --cache-dir .mypy_cache/frameworks src/mcpdial/adapters
+	$(BIN)/mypy --python-executable .peers/frameworks/bin/python --cache-dir .mypy_cache/frameworks \
+		--follow-imports silent src/mcpdial/adapters
 	$(FRAMEWORKS) -m pytest tests/frameworks examples 'tests/test_docs.py::test_python_examples[docs/hub/frameworks.md]'
 
 conformance: $(READY) .peers/node/ready
