@@ -5,4 +5,5 @@ import logging
 logger = logging.getLogger("mcpdial")
 wire_logger = logging.getLogger("mcpdial.wire")
 server_logger = logging.getLogger("mcpdial.server")
+request_logger = logging.getLogger("mcpdial.requests")
 stderr_logger = logging.getLogger("mcpdial.stderr")

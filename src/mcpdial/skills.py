@@ -15,7 +15,7 @@ from .types.skills import Skill, SkillFile
 
 __all__ = ["Skill", "SkillError", "SkillFile"]
 
-_MAIN_FILE = "SKILL.md"
+MAIN_FILE = "SKILL.md"
 _FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\r?\n(.*?\n)---[ \t]*(?:\r?\n|\Z)", re.DOTALL)
 MAX_FRONT_MATTER = 1 << 16
 
@@ -26,9 +26,9 @@ class SkillError(ProtocolError):
 
 def locate(skill: Skill, path: str) -> tuple[str, SkillFile | None]:
     """A file's URI and its entry, from a path relative to the skill's folder or from a whole URI."""
-    folder = skill.uri.removesuffix(_MAIN_FILE)
+    folder = skill.uri.removesuffix(MAIN_FILE)
     if not folder.endswith("/") or folder.split("/")[-2] != skill.name:
-        raise ValueError(f"its URI does not end in {skill.name}/{_MAIN_FILE}")
+        raise ValueError(f"its URI does not end in {skill.name}/{MAIN_FILE}")
     inside = posixpath.normpath(path.removeprefix(folder))
     if inside.startswith("/") or ".." in unquote(inside).split("/") or "://" in path.removeprefix(folder):
         raise ValueError("it is outside the skill's folder")
@@ -48,13 +48,17 @@ def verify(skill: Skill, uri: str, entry: SkillFile | None, data: bytes) -> None
     if entry is not None and f"sha256:{hashlib.sha256(data).hexdigest()}" != entry.digest:
         raise ValueError("its digest is not the entry's")
     if uri == skill.uri:
-        found = _FRONT_MATTER.match(data[:MAX_FRONT_MATTER].decode(errors="replace"))
-        if found is None:
-            raise ValueError(f"it does not start with front matter of under {MAX_FRONT_MATTER:,} bytes")
+        text = front_matter(data)
         with suppress(yaml.YAMLError, RecursionError):
-            if _says(yaml.compose(found[1], yaml.SafeLoader), skill.frontmatter):
+            if _says(yaml.compose(text, yaml.SafeLoader), skill.frontmatter):
                 return
         raise ValueError("its front matter is not the entry's")
+
+
+def front_matter(data: bytes) -> str:
+    if (found := _FRONT_MATTER.match(data[:MAX_FRONT_MATTER].decode(errors="replace"))) is None:
+        raise ValueError(f"it does not start with front matter of under {MAX_FRONT_MATTER:,} bytes")
+    return found[1]
 
 
 def _says(node: yaml.Node | None, expected: Any) -> bool:

@@ -13,7 +13,7 @@ from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
 from mcpdial import AsyncClient
-from mcpdial.server import Context, Limits, RpcError, Server
+from mcpdial.server import Context, Limits, RpcError, Server, User
 
 gates = defaultdict(asyncio.Event)
 
@@ -42,7 +42,7 @@ async def check_key(request, call_next):
         await asyncio.sleep(1000)
     if key not in ("ann", "bob"):
         raise RpcError(-32000, "Wrong key")
-    request.user = key
+    request.user = User(key)
     return await call_next(request)
 
 

@@ -56,7 +56,7 @@ def test_each_client_gets_its_own_logs_from_its_own_level(dial):
     def work(context: Context):
         both_run.wait()
         for level in ("debug", "info", "error"):
-            context.log(level, {"for": context.user}, logger="shop")
+            context.log(level, {"for": context.user.id}, logger="shop")
 
     levels = {"ann": "info", "bob": "error", "cy": None}
     logs = {user: [] for user in levels}
@@ -92,7 +92,7 @@ def test_who_calls(dial, version, transport):
 
     @server.tool
     def who(context: Context):
-        said = [context.user, context.meta["x/note"], context.client_info.name, sorted(context.client_capabilities)]
+        said = [context.user.id, context.meta["x/note"], context.client_info.name, sorted(context.client_capabilities)]
         return {"said": said, "version": context.protocol_version, "tenant": context.headers.get("x-tenant")}
 
     ann = dial(server, client_info={"name": "anns-host", "version": "1"}, roots=[])
@@ -116,7 +116,7 @@ def test_a_caller_who_gives_up_cancels_only_that_call(dial, tool):
             while not go_on.is_set():
                 await asyncio.sleep(0.005)
         except asyncio.CancelledError:
-            cancelled.append(context.user)
+            cancelled.append(context.user.id)
             raise
 
     @server.tool
@@ -124,7 +124,7 @@ def test_a_caller_who_gives_up_cancels_only_that_call(dial, tool):
         context.progress(1)
         eventually(lambda: context.is_cancelled or go_on.is_set())
         if context.is_cancelled:
-            cancelled.append(context.user)
+            cancelled.append(context.user.id)
 
     ann, bob, has_started = dial(server), dial(server), threading.Event()
     with ThreadPoolExecutor() as pool:

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from mcpdial import Client, ServerError
-from mcpdial.server import Context, Limits, RpcError, questions
+from mcpdial.server import Context, Limits, RpcError, rounds
 from tests.support import LEGACY, calling, eventually
 from tests.support.calling import Server, accept, call, post, text_of
 
@@ -129,7 +129,7 @@ def test_the_answers_of_two_users_stay_apart(dial):
 
     @server.tool
     async def name(context: Context):
-        return f"{context.user} said {await context.elicit('Name?', into=str)}"
+        return f"{context.user.id} said {await context.elicit('Name?', into=str)}"
 
     def reply(user):
         both_asked.wait()
@@ -287,7 +287,7 @@ def test_a_state_is_not_good_for_the_same_tool_of_another_included_server(url_of
 @both_ways
 def test_a_state_expires(url_of, replay, monkeypatch):
     asked = call(url := url_of(server := shop(replay=replay)), "delete")
-    monkeypatch.setattr(questions, "time", SimpleNamespace(time=lambda: time.time() + 601))
+    monkeypatch.setattr(rounds, "time", SimpleNamespace(time=lambda: time.time() + 601))
     assert "too late" in answer(url, asked)["message"]
     assert server.events.count("start") == 1
 

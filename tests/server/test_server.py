@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from mcpdial import Client, ConfigError, ServerError
-from mcpdial.server import Context, RpcError, ToolFailure
+from mcpdial.server import Context, RpcError, ToolFailure, User
 from mcpdial.types import PromptMessage, ResourceContents
 from tests.support import LEGACY, calling
 from tests.support.calling import Server
@@ -104,7 +104,7 @@ def test_middleware_gives_each_user_a_list(dial):
     @server.middleware
     async def hide(request, call_next):
         result = await call_next(request)
-        if request.method == "tools/list" and request.user != "ann":
+        if request.method == "tools/list" and request.user != User("ann"):
             result["tools"].pop()
         return result
 

@@ -93,8 +93,9 @@ def test_a_sessions_id_is_no_use_without_its_users_key(start, key):
         return {"jsonrpc": "2.0", "id": question["id"], "result": {"roots": [{"uri": f"file:///{name}"}]}}
 
     assert "error" in other.call("echo", 2).json()
-    assert [other.post(each).status for each in (answer(key), [answer(key)], cancellation(1))] == [403] * 3
-    assert (other.get(asking.last_id).status, other.get().status, other.delete()) == (403, 403, 403)
+    refused = 404 if key == "bob" else 403  # to another user, the session does not exist
+    assert [other.post(each).status for each in (answer(key), [answer(key)], cancellation(1))] == [refused] * 3
+    assert (other.get(asking.last_id).status, other.get().status, other.delete()) == (refused,) * 3
     ann.call("hold", 3, gate="fills the server", progress=True).next()
     assert ann.post(answer("ann")).status == 202 and "file:///ann" in text_of(asking.answer())
     assert (ann.get().status, ann.delete()) == (200, 204)

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from mcpdial import Client, server, testing
+from mcpdial.server import User
 
 from . import STATELESS
 
@@ -24,7 +25,7 @@ class Server(server.Server):
 
 
 async def _identify(request, call_next):
-    request.user = request.meta.get("user")
+    request.user = User(request.meta["user"]) if request.meta.get("user") else None
     return await call_next(request)
 
 

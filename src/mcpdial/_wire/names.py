@@ -8,6 +8,7 @@ SERVER_INFO = "io.modelcontextprotocol/serverInfo"
 SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
+SKILLS_EXTENSION = "io.modelcontextprotocol/skills"
 
 USER_REJECTED = -1
 PARSE_ERROR = -32700
@@ -21,7 +22,7 @@ MISSING_CLIENT_CAPABILITY = -32021
 UNSUPPORTED_VERSION = -32022
 URL_ELICITATION_REQUIRED = -32042
 # mcpdial's own, outside the ranges that JSON-RPC and the specification reserve.
-SERVER_BUSY = -31429
+UNAUTHORIZED, FORBIDDEN, SERVER_BUSY, UNAVAILABLE = -31401, -31403, -31429, -31503
 
 # Only a stateless server sends these, so they reveal its era.
 STATELESS_ERRORS = (HEADER_MISMATCH, MISSING_CLIENT_CAPABILITY, UNSUPPORTED_VERSION)

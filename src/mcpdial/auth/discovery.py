@@ -7,6 +7,7 @@ from yarl import URL
 from .._wire.headers import VERSION
 from ..errors import Option
 from ..transports.http.client import same_origin
+from ..transports.http.issuers import metadata_addresses
 from .challenge import Challenge
 from .network import Answer, Network, shown
 from .records import ProviderMetadata, ResourceMetadata
@@ -154,20 +155,13 @@ def _provider(network: Network, answer: Answer) -> ProviderMetadata:
 async def require_metadata(network: Network, issuer: str) -> Answer:
     answer = await _metadata(network, issuer)
     if answer is None:
-        tried = ", ".join(_metadata_addresses(network.parse(issuer)))
+        tried = ", ".join(metadata_addresses(network.parse(issuer)))
         raise network.error(f"the authorization server has no metadata at any of {tried}.")
     return answer
 
 
 async def _metadata(network: Network, issuer: str, headers: dict[str, str] | None = None) -> Answer | None:
-    return await _first_with("issuer", network, _metadata_addresses(network.parse(issuer)), headers)
-
-
-def _metadata_addresses(issuer: URL) -> list[str]:
-    origin, path = issuer.origin(), issuer.raw_path.rstrip("/")
-    names = ("oauth-authorization-server", "openid-configuration")
-    addresses = [f"{origin}/.well-known/{name}{path}" for name in names]
-    return [*addresses, f"{origin}{path}/.well-known/openid-configuration"] if path else addresses
+    return await _first_with("issuer", network, metadata_addresses(network.parse(issuer)), headers)
 
 
 async def _first_with(

@@ -32,6 +32,7 @@ from ..transports.http.client import (
     read_all,
     same_origin,
 )
+from ..transports.http.issuers import is_secure
 from ..transports.http.sockets import new_session, tls_for
 from ..transports.targets import Http
 from .context import auth_error
@@ -173,10 +174,6 @@ def _is_allowed(address: ipaddress.IPv4Address | ipaddress.IPv6Address, is_local
     if is_local:
         return not address.is_link_local  # where clouds keep their credentials
     return address.is_global and not (address.is_multicast or address.is_reserved)
-
-
-def is_secure(url: URL) -> bool:
-    return url.scheme == "https" or (url.scheme == "http" and is_loopback(url.host or ""))
 
 
 def shown(url: URL) -> str:

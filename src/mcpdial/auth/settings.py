@@ -7,8 +7,8 @@ from typing import Literal
 from yarl import URL
 
 from ..errors import ConfigError
+from ..transports.http.issuers import is_secure
 from ..transports.targets import StrPath
-from .network import is_secure
 from .signing import JwtSigner, KeySource, require_joserfc
 
 _OWN_PARAMS = {

@@ -18,9 +18,11 @@ from . import forms
 from .errors import invalid_params
 from .questions import Call
 from .request import Request
+from .users import User
 
 T = TypeVar("T")
 V = TypeVar("V", bound=Value)
+MAX_STATUS = 2000
 _LEVELS = list(names.LOG_LEVELS)
 
 
@@ -42,17 +44,21 @@ class Context:
     @property
     def headers(self) -> Mapping[str, str]:
         """With names in lower case. Empty unless the request came over HTTP."""
-        return self._call.request.headers
+        return self._personal_request().headers
 
     @property
-    def user(self) -> str | None:
-        """Whom middleware has said that the request is from."""
-        return self._call.request.user
+    def user(self) -> User | None:
+        """Whom `auth` or middleware has said that the request is from."""
+        return self._personal_request().user
 
     @property
     def state(self) -> dict[str, Any]:
         """What middleware has left for the function."""
-        return self._call.request.state
+        return self._personal_request().state
+
+    def _personal_request(self) -> Request:
+        self._call.request.is_personal = True
+        return self._call.request
 
     @property
     def protocol_version(self) -> str:
@@ -77,9 +83,12 @@ class Context:
     # Telling the client.
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
-        """A report that is no further than the last one is not sent."""
+        """A report that is no further than the last one is not sent. In a task, it becomes the status message."""
         token = self.meta.get("progressToken")
-        if type(token) in (str, int) and progress > self._progress:
+        if self._call.is_task:
+            status = message or (f"{progress:g}" if total is None else f"{progress:g} of {total:g}")
+            self._on_loop(partial(self._call.report, str(status)[:MAX_STATUS]))
+        elif type(token) in (str, int) and progress > self._progress:
             self._progress = progress
             params = {"progressToken": token, "progress": progress, "total": total, "message": message}
             self._notify(methods.PROGRESS.name, {key: each for key, each in params.items() if each is not None})
@@ -95,6 +104,10 @@ class Context:
     def disconnect(self) -> None:
         """Close a legacy HTTP call's connection. The call goes on, and its client comes back for the rest."""
         self._on_loop(lambda: self._call.request.output.disconnect())
+
+    async def start_task(self) -> None:
+        """In a tool with `task="manual"`, go on as a task from here, if the client takes one."""
+        await self._call.become_task()
 
     def _notify(self, method: str, params: Json) -> None:
         self._on_loop(partial(_send, self._call.request, encode(notification(method, params))))

@@ -7,16 +7,23 @@ from functools import partial
 
 from .._runtime import telemetry
 from .._runtime.cancellation import cancel_all
-from .._wire import methods, names
+from .._wire import methods
 from .._wire.codec import Json
-from .errors import OnCrash, RpcError, ToolFailure
+from .auth.verifier import Verifier
+from .errors import BusyError, OnCrash, RpcError, ToolFailure
 from .limits import Limits
-from .questions import Rounds
+from .replicas.relay import Relay
+from .replicas.store import Store
 from .request import Handler, Middleware, Request, wrap
+from .rounds import Rounds
 from .services import Lifespans, Offerings, Services
 from .signing import Signer
+from .tasks.jobs import Tasks
 from .threads import ThreadPool
 from .timeouts import Timeout
+
+# In place of a notification's method, it tells a listener that any change may have happened.
+MISSED = ""
 
 
 @dataclass(kw_only=True, repr=False)
@@ -32,15 +39,14 @@ class ServerSettings:
     cache_hints: Json
     limits: Limits
     signer: Signer
+    auth: Verifier | None
+    rate_limit: str | None
+    open_store: Callable[[], Store]
+    is_shared: bool
+    """The store reaches other processes."""
+    log_arguments: bool
     on_crash: OnCrash | None
     on_message: Callable[[object], object] | None
-
-
-class BusyError(RpcError):
-    """Nothing was run, so over HTTP the caller is told when to come back."""
-
-    def __init__(self, message: str) -> None:
-        super().__init__(names.SERVER_BUSY, message)
 
 
 class ServerEngine:
@@ -51,7 +57,16 @@ class ServerEngine:
         self.limits = limits = settings.limits
         self.offerings = offerings
         self.loop = asyncio.get_running_loop()
-        rounds = Rounds(settings.signer, limits)
+        self.relay = relay = Relay(settings.open_store(), settings.signer, limits)
+        relay.listeners["change"] = self._on_change
+        relay.on_missed.append(partial(self.announce, MISSED, {}))
+        self.tasks = Tasks(relay, limits)
+        self._rate_limiter = None
+        if settings.rate_limit is not None:
+            from .rates import RateLimiter
+
+            self._rate_limiter = RateLimiter(settings.rate_limit, relay.store)
+        rounds = Rounds(settings.signer, limits, relay, self.tasks)
         self._lifespans = lifespans = Lifespans()
         self.services = Services(limits, settings.signer, settings.on_crash, rounds, ThreadPool(limits), lifespans)
         self.new_timeout = partial(Timeout, self.services.timeouts, limits.call_time)
@@ -63,9 +78,10 @@ class ServerEngine:
         self.is_closing = False
         self._calls = 0
         self._running: set[Request] = set()
-        self._by_address: dict[Hashable, int] = {}
+        self._by_caller: dict[Hashable, int] = {}
 
     async def start(self) -> None:
+        await self.relay.start()
         await self._lifespans.start(self.offerings.lifespans())
 
     async def _start_in_time(self) -> None:
@@ -81,53 +97,63 @@ class ServerEngine:
         for listener in list(self.listeners):
             listener(method, params)
 
+    def _on_change(self, message: Json) -> None:
+        if self.relay.id not in message["told"]:
+            self.announce(message["method"], message["params"])
+
     def check_room_for_stream(self) -> None:
         if self.is_closing or self.streams >= self.limits.streams:
             raise BusyError("The server cannot take another stream now.")
 
     async def serve(self, request: Request, handler: Handler) -> Json:
         """Admit a request, and take it through the middleware to the handler."""
-        address, is_call = request.address, request.method != methods.LISTEN.name
+        caller, is_call = request.caller, request.method != methods.LISTEN.name
         if self.is_closing:
             raise BusyError("The server is shutting down. Nothing was run.")
-        calls = self._by_address.get(address, 0)
+        calls = self._by_caller.get(caller, 0)
         if is_call and (self._calls >= self.limits.calls or calls >= self.limits.calls_per_caller):
             raise BusyError("Too many requests are under way. Nothing was run.")
         self._running.add(request)
-        self._count(address, is_call)
+        self._count(caller, is_call)
         try:
             if not self._lifespans.are_running:
                 await self._start_in_time()
+            if self._rate_limiter is not None:  # inside the middleware, which may say who the user is
+                handler = partial(self._rate_limiter.serve, handler)
             if self.settings.middleware:
                 handler = wrap(handler, self.settings.middleware)
             return await (_in_span(handler, request) if telemetry.is_set_up() else handler(request))
         finally:
             self._running.discard(request)
-            self._count(address, -is_call)
+            self._count(caller, -is_call)
 
-    def _count(self, address: Hashable, change: int) -> None:
+    def _count(self, caller: Hashable, change: int) -> None:
         self._calls += change
-        if calls := self._by_address.pop(address, 0) + change:
-            self._by_address[address] = calls
+        if calls := self._by_caller.pop(caller, 0) + change:
+            self._by_caller[caller] = calls
 
-    async def finish_calls(self) -> None:
-        """Refuse new requests, end the streams, and give the calls under way `shutdown_time`."""
+    async def finish_calls(self, *, waits_for_tasks: bool = True) -> None:
+        """Refuse new requests, end the streams, and give the calls and tasks under way `shutdown_time`."""
         self.is_closing = True
         for end_stream in list(self.on_closing):
             end_stream()
-        tasks = [request.task for request in self._running if request.task is not None]
+        calls = [request.task for request in self._running if request.task is not None] + self.relay.running
         try:
-            if tasks:
-                await asyncio.wait(tasks, timeout=min(self.limits.shutdown_time, 1e9))
+            if running := calls + (self.tasks.running if waits_for_tasks else []):
+                await asyncio.wait(running, timeout=min(self.limits.shutdown_time, 1e9))
         finally:
-            await cancel_all([*tasks, *self.services.rounds.give_up_all()])
+            await cancel_all([*calls, *self.services.rounds.give_up_all()])
+            await self.tasks.close()
 
-    async def close(self) -> None:
+    async def close(self, *, waits_for_tasks: bool = True) -> None:
         try:
-            await self.finish_calls()
+            await self.finish_calls(waits_for_tasks=waits_for_tasks)
         finally:
             self.services.threads.close()
-            await self.services.lifespans.close(min(self.limits.shutdown_time, 1e9))
+            try:
+                await self.services.lifespans.close(min(self.limits.shutdown_time, 1e9))
+            finally:
+                await self.relay.close()
 
 
 async def _in_span(handler: Handler, request: Request) -> Json:

@@ -1,16 +1,22 @@
 """The two eras, as a server speaks them. `ServerPeer` picks one for each request."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Collection, Iterable
+from contextlib import suppress
 from typing import Any
 
 from .._wire import methods, names, versions
 from .._wire.codec import Json, dump, plain
 from .._wire.envelope import meta_of, notification
+from .._wire.methods import Method
 from .._wire.templates import as_sent
-from .engine import ServerEngine
-from .errors import RpcError, invalid_params, method_not_found
+from .engine import MISSED, ServerEngine
+from .errors import RpcError, UnknownSessionError, invalid_params, method_not_found, report_crash
+from .questions import digest_of
 from .request import Client, Request
+from .tasks import protocol as tasks
+from .users import User, has_scopes
 
 # Of what a client makes the server remember.
 MAX_SUBSCRIBED, MAX_SUBSCRIBED_URI, MAX_HANDSHAKE = 1000, 8192, 16 << 10
@@ -30,6 +36,10 @@ def _introduction(engine: ServerEngine) -> Json:
     return {"capabilities": engine.offerings.capabilities()} | ({"instructions": instructions} if instructions else {})
 
 
+def _has_tasks(engine: ServerEngine) -> bool:
+    return names.TASKS_EXTENSION in engine.offerings.capabilities().get("extensions", ())
+
+
 def _checked_level(level: Any) -> str:
     if not isinstance(level, str) or level not in names.LOG_LEVELS:
         raise invalid_params("Invalid log level")
@@ -45,10 +55,41 @@ def _checked_uris(uris: Any) -> dict[str, str]:
     return {as_sent(uri): uri for uri in uris}
 
 
-def _as_subscribed(params: Json, uris: dict[str, str]) -> Json | None:
-    """An update's parameters for a subscriber to these, or None if it is about another resource."""
-    uri = uris.get(as_sent(params["uri"])) if uris and "uri" in params else None
-    return None if uri is None else params | {"uri": uri}
+def _check_access(engine: ServerEngine, request: Request, uris: Iterable[str]) -> None:
+    """One that is hidden from the user is taken as an unknown one is, and nothing is ever told of it."""
+    shown = [each for each in map(engine.offerings.access_to, uris) if each.shows(request.user)]
+    request.authorize(sorted({scope for each in shown for scope in each.scopes}))
+
+
+def _may_hear(engine: ServerEngine, user: User | None, uri: str) -> bool:
+    access = engine.offerings.access_to(uri)
+    try:
+        return has_scopes(user, access.scopes) and access.shows(user)
+    except Exception as error:  # the other listeners must still be told
+        report_crash(error, "visible", None)
+        return False
+
+
+def _news(
+    engine: ServerEngine, user: User | None, lists: Collection[str], uris: dict[str, str], method: str, params: Json
+) -> list[tuple[str, Json]]:
+    """What a change means to a user who follows these lists and resources."""
+    if method in methods.LIST_CHANGES:
+        return [(method, params)] if method in lists else []
+    changed = [(each, params) for each in lists] if method == MISSED else []
+    updated = uris.values() if method == MISSED else [uris.get(as_sent(params["uri"]))] if uris else []
+    heard = [uri for uri in updated if uri is not None and _may_hear(engine, user, uri)]
+    return changed + [(methods.RESOURCE_UPDATED.name, params | {"uri": uri}) for uri in heard]
+
+
+def _changing_lists(engine: ServerEngine) -> list[Method]:
+    declared = engine.offerings.capabilities()
+    return [each for each in methods.LIST_CHANGES.values() if each.outdates[0].capability in declared]
+
+
+def seconds_left(user: User | None) -> float | None:
+    """Until a user's token expires, and with it their stream of changes."""
+    return None if user is None or user.expires_at is None else min(max(user.expires_at - time.time(), 0), 1e9)
 
 
 class Stateless:
@@ -71,6 +112,8 @@ class Stateless:
             return self._discover()
         if request.method == methods.LISTEN.name:
             return self._listen(request)
+        if request.method in tasks.METHODS and _has_tasks(self._engine):
+            return tasks.answer_stateless(self._engine.tasks, request)
         return self._engine.offerings.answer(request, self._engine.services)
 
     async def _discover(self) -> Json:
@@ -83,7 +126,9 @@ class Stateless:
         if result["resultType"] == "complete" and methods.named(request.method).cacheable:
             # What depends on one user's answers is no good to another call.
             has_input = "requestState" in request.params or "inputResponses" in request.params
-            return result | _UNCACHED if has_input else settings.cache_hints | result
+            result = result | _UNCACHED if has_input else settings.cache_hints | result
+            if request.is_personal:
+                result["cacheScope"] = "private"
         return result
 
     async def _listen(self, request: Request) -> Json:
@@ -91,20 +136,21 @@ class Stateless:
         if not isinstance(wanted, dict):
             raise invalid_params("notifications is required")
         engine.check_room_for_stream()
-        declared = engine.offerings.capabilities()
-        changes = [each for each in methods.LIST_CHANGES.values() if each.outdates[0].capability in declared]
-        agreed: Json = {each.filter_key: True for each in changes if wanted.get(each.filter_key) is True}
+        if wanted.get("taskIds") and _has_tasks(engine):
+            tasks.require_extension(request)
+        lists = {each.name: each.filter_key for each in _changing_lists(engine) if wanted.get(each.filter_key) is True}
+        agreed: Json = dict.fromkeys(lists.values(), True)
         uris = _checked_uris(wanted.get("resourceSubscriptions") or [])
-        if "resources" not in declared:
+        if "resources" not in engine.offerings.capabilities():
             uris.clear()
         if uris:
             agreed["resourceSubscriptions"] = wanted["resourceSubscriptions"]
+        _check_access(engine, request, uris.values())
         tag = {"_meta": {names.SUBSCRIPTION_ID: request.id}}
 
         def on_change(method: str, params: Json) -> None:
-            told = params if methods.named(method).filter_key in agreed else _as_subscribed(params, uris)
-            if told is not None:
-                request.output.send(dump(notification(method, told | tag)))
+            for name, told in _news(engine, request.user, lists, uris, method, params):
+                request.output.send(dump(notification(name, told | tag)))
 
         ended = asyncio.Event()
         engine.listeners.add(on_change)
@@ -112,7 +158,9 @@ class Stateless:
         engine.streams += 1
         try:
             request.output.send(dump(notification(methods.ACKNOWLEDGED.name, {"notifications": agreed} | tag)))
-            await ended.wait()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds_left(request.user)):
+                    await ended.wait()
             return tag
         finally:
             engine.listeners.discard(on_change)
@@ -123,14 +171,18 @@ class Stateless:
 class Legacy:
     """A session, from its handshake on."""
 
-    __slots__ = ("_engine", "_subscribed", "_user", "client")
+    __slots__ = ("_engine", "_subscribed", "client", "owner", "save", "subscriber")
 
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self.client: Client | None = None
         self._subscribed: dict[str, str] = {}
-        self._user: str | None = None
-        """Whom middleware named at the handshake, if that came over HTTP, where anyone can send a session's id."""
+        self.owner: str | None = None
+        """Stands for the user of the handshake, if that came over HTTP, where anyone can send a session's id."""
+        self.subscriber: User | None = None
+        """As of the latest request for changes, which decides what the client may hear of."""
+        self.save: Callable[[Json], Awaitable[None]] | None = None
+        """Gives a change of the state to the other replicas."""
 
     def client_of(self, method: str, meta: Json) -> Client:
         if self.client is not None:
@@ -143,26 +195,48 @@ class Legacy:
 
     async def answer(self, request: Request) -> Json:
         engine, method, params = self._engine, methods.named(request.method), request.params
-        if self._user is not None and request.user != self._user:
-            raise RpcError(names.INVALID_REQUEST, "The session is another user's")
+        if self.owner is not None and digest_of(request.user_id) != self.owner:
+            raise UnknownSessionError
         if method is methods.INITIALIZE:
-            self._user = request.user if request.headers else None
+            self.owner = digest_of(request.user_id) if request.headers and request.user else None
             return self._handshake(params)
+        if method.name in tasks.METHODS and _has_tasks(engine):
+            return await tasks.answer_legacy(engine.tasks, request)
         if method.instead is None or method.is_notification:
             return await engine.offerings.answer(request, engine.services)
         if method.capability and method.capability.partition(".")[0] not in engine.offerings.capabilities():
             raise method_not_found(method.name)
+        change: Json = {}
         if method is methods.SET_LEVEL:
-            request.client.log_level = _checked_level(params.get("level"))
+            change = {"log_level": _checked_level(params.get("level"))}
         elif method is methods.SUBSCRIBE:
             added = _checked_uris([params.get("uri")])
             if len(self._subscribed.keys() | added) > MAX_SUBSCRIBED:
                 raise invalid_params(_TOO_MANY)
-            self._subscribed |= added
+            _check_access(engine, request, added.values())
+            change, self.subscriber = _as_state(added), request.user
         elif method is methods.UNSUBSCRIBE:
-            for key in _checked_uris([params.get("uri")]):
-                self._subscribed.pop(key, None)
+            change = dict.fromkeys(_as_state(_checked_uris([params.get("uri")])))
+        if change and self.save is not None:
+            await self.save(change)
+        self.update(change)
         return {}
+
+    @property
+    def state(self) -> Json:
+        """What the client has set since its handshake."""
+        level = self.client and self.client.log_level
+        return _as_state(self._subscribed) | ({"log_level": level} if level else {})
+
+    def update(self, change: Json) -> None:
+        """Takes members of `state`, and None for those that are gone."""
+        for name, value in change.items():
+            if name == "log_level" and self.client is not None:
+                self.client.log_level = value
+            elif name.startswith("uri:") and value is None:
+                self._subscribed.pop(name.removeprefix("uri:"), None)
+            elif name.startswith("uri:"):
+                self._subscribed[name.removeprefix("uri:")] = value
 
     def finish(self, request: Request, result: Json) -> Json:
         return result
@@ -178,7 +252,14 @@ class Legacy:
             if len(dump(capabilities)) > MAX_HANDSHAKE:
                 raise invalid_params(f"The client's capabilities may be {MAX_HANDSHAKE} bytes")
         self.client = Client(wanted if wanted in spoken else spoken[0], capabilities, info)
-        return _introduction(self._engine) | {
+        introduction = _introduction(self._engine)
+        declared = introduction["capabilities"]
+        extensions = dict(declared.pop("extensions", {}))
+        if extensions.pop(names.TASKS_EXTENSION, None) is not None and tasks.has_legacy_form(self.client.version):
+            declared["tasks"] = plain(tasks.LEGACY_CAPABILITY)
+        if extensions:
+            declared["extensions"] = extensions
+        return introduction | {
             "protocolVersion": self.client.version,
             "serverInfo": plain(self._engine.settings.info),  # a copy, for middleware to change
         }
@@ -187,8 +268,13 @@ class Legacy:
         """For the engine to tell of changes."""
 
         def on_change(method: str, params: Json) -> None:
-            told = params if method in methods.LIST_CHANGES else _as_subscribed(params, self._subscribed)
-            if self.client is not None and told is not None:
-                send(dump(notification(method, told)))
+            if self.client is not None:
+                lists = [each.name for each in _changing_lists(self._engine)] if method == MISSED else [method]
+                for name, told in _news(self._engine, self.subscriber, lists, self._subscribed, method, params):
+                    send(dump(notification(name, told)))
 
         return on_change
+
+
+def _as_state(uris: dict[str, str]) -> Json:
+    return {f"uri:{key}": uri for key, uri in uris.items()}

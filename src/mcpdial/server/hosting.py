@@ -20,6 +20,7 @@ from .._runtime.cancellation import cancel_all
 from .._wire.codec import Json
 from .engine import ServerEngine, ServerSettings
 from .limits import Limits
+from .replicas.publisher import Publisher
 from .services import Offerings
 from .threads import Jobs, ThreadPool, main_thread_jobs
 
@@ -106,6 +107,7 @@ class Host:
 
     def __init__(self, settings: ServerSettings, offerings: Offerings) -> None:
         self._settings, self._offerings = settings, offerings
+        self._publisher = Publisher(settings.open_store, settings.limits)
         self._by_loop: dict[asyncio.AbstractEventLoop, _Hosted] = {}
 
     def _hosted(self) -> _Hosted:
@@ -119,14 +121,17 @@ class Host:
     def engines(self) -> list[ServerEngine]:
         return [each.engine for each in list(self._by_loop.values())]
 
-    def announce(self, method: str, params: Json) -> None:
-        """From any thread."""
-        for engine in self.engines:
-            if asyncio._get_running_loop() is engine.loop:
-                engine.announce(method, params)
-            else:
-                with suppress(RuntimeError):  # the loop has closed
-                    engine.loop.call_soon_threadsafe(engine.announce, method, params)
+    def announce(self, method: str, params: Json, *, is_explicit: bool) -> None:
+        """From any thread. A process that is not serving tells the replicas only what its author asks it to."""
+        engines = self.engines
+        for engine in engines:
+            _on_loop(engine.loop, partial(engine.announce, method, params))
+        if self._settings.is_shared:
+            change = {"method": method, "params": params, "told": [each.relay.id for each in engines]}
+            if running := next((each for each in engines if each.loop.is_running()), None):
+                _on_loop(running.loop, partial(running.relay.post, "change", change))
+            elif is_explicit:
+                self._publisher.publish(change)
 
     @asynccontextmanager
     async def running(self, *, is_client: bool = False, starts: bool = True) -> AsyncIterator[ServerEngine]:
@@ -141,7 +146,7 @@ class Host:
             hosted.holders -= 1
             if not hosted.holders and (hosted.has_owner or hosted.endpoint is None):  # or HTTP callers still use it
                 self._by_loop.pop(hosted.engine.loop, None)
-                await hosted.engine.close()
+                await hosted.engine.close(waits_for_tasks=hosted.has_owner or self._settings.is_shared)
 
     # Under an ASGI server.
 
@@ -260,6 +265,14 @@ class Host:
                         job()
                         with lock:
                             is_in_job = False
+
+
+def _on_loop(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) -> None:
+    if asyncio._get_running_loop() is loop:
+        action()
+    else:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(action)
 
 
 async def _start_unless(stop: asyncio.Event, engine: ServerEngine) -> bool:

@@ -26,12 +26,26 @@ class Limits:
     sessions_per_caller: int = 50_000
     suspended_calls: int = 10_000
     suspended_calls_per_caller: int = 2500
+    tasks: int = 10_000
+    tasks_per_caller: int = 1000
+    task_results: int = 512 << 20
+    """Of the results that are being kept, of the tasks that ran here."""
+    task_results_per_caller: int = 128 << 20
     call_time: float = 600
     """For one function, apart from its waits for answers."""
     answer_time: float = 600
+    task_time: float = 86400
+    """For a task, with its waits for answers."""
+    task_keep_time: float = 3600
+    auth_time: float = 20
+    store_time: float = 3
+    replica_time: float = 15
+    """After which a silent replica counts as dead."""
     transfer_time: float = 60
     """For a request to arrive, and for a reader to take a piece of its stream."""
     session_idle_time: float = 3600
+    session_time: float = 7 * 86400
+    """For which a replica that does not know a session takes its id."""
     keep_alive: float = 15
     shutdown_time: float = 10
 

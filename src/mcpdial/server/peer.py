@@ -1,7 +1,7 @@
 """The server's end of one connection, session or stateless POST. This is the only place that decides the era."""
 
 import asyncio
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,12 @@ from .._wire import envelope, methods, names, versions
 from .._wire.codec import Frame, Json, NotJsonError, decode, dump, encode
 from .._wire.envelope import error_response, meta_of, params_of
 from ..errors import printable
+from . import request_log
 from .engine import ServerEngine
 from .eras import Legacy, Stateless, unsupported
-from .errors import RpcError, ToolFailure, report_crash
+from .errors import RpcError, ToolFailure, failed_result, report_crash
 from .request import Output, Request
+from .users import User
 
 MAX_BATCH = 1000
 _GONE = {"error": {"message": "it has gone"}}
@@ -28,12 +30,15 @@ class Delivery(Struct, eq=False):
     output: Output
     address: Hashable = None
     headers: Mapping[str, str] = {}
+    user: User | None = None
     claims_stateless: bool = False
     """Its transport says so, whatever the message does."""
     owed: int = 1
     responses: list[bytes] = []
     is_batch: bool = False
     error_code: int | None = None
+    request: Request | None = None
+    """The last that it held."""
 
     def settle(self, frame: bytes | None = None, error_code: int | None = None) -> None:
         self.owed -= 1
@@ -47,9 +52,10 @@ class Delivery(Struct, eq=False):
         else:
             self.output.finish(self.responses[0] if self.responses else None, self.error_code)
 
-    def refuse(self, request_id: Any, code: int, message: str) -> None:
+    def refuse(self, request_id: Any, code: int, message: str, data: Any = None) -> None:
+        request_log.log_refusal(code, self.user, self.address)
         self.owed += 1
-        self.settle(dump(error_response(request_id, code, message)), code)
+        self.settle(dump(error_response(request_id, code, message, data)), code)
 
 
 def read(engine: ServerEngine, frame: Frame) -> Any:
@@ -76,8 +82,8 @@ class ServerPeer(Peer[PendingRequest]):
     _handshake: Request | None = None
     """While it is under way."""
 
-    def __init__(self, engine: ServerEngine) -> None:
-        super().__init__()
+    def __init__(self, engine: ServerEngine, ids: Iterator[Any] | None = None) -> None:
+        super().__init__(ids)
         self._engine = engine
         self.session = Legacy(engine)
         self.running: dict[Any, Request] = {}
@@ -94,6 +100,9 @@ class ServerPeer(Peer[PendingRequest]):
             delivery.is_batch = type(value) is list
             self.dispatch(value, b"", delivery)
         delivery.settle()
+
+    def awaiting(self, echoed_id: Any) -> PendingRequest | None:
+        return (type(echoed_id) is str and self.pending.get(echoed_id)) or super().awaiting(echoed_id)  # type: ignore[call-overload]
 
     def on_invalid(self, received: Received) -> None:
         request_id = received.message.get("id") if type(received.message) is dict else None
@@ -130,10 +139,11 @@ class ServerPeer(Peer[PendingRequest]):
             handshake = self._handshake if era is self.session and has_room else None
             client = era.client_of(method, meta) if handshake is None else handshake.client
         except RpcError as error:
-            delivery.owed += 1
-            delivery.settle(dump(error_response(request_id, error.code, error.message, error.data)), error.code)
+            delivery.refuse(request_id, error.code, error.message, error.data)
             return
-        request = Request(request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output)
+        delivery.request = request = Request(
+            request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output, delivery.user
+        )
         request.new_timeout = self._engine.new_timeout
         if era is self.session:
             request.ask_client = partial(self._ask, delivery.output)
@@ -157,6 +167,7 @@ class ServerPeer(Peer[PendingRequest]):
     async def _serve(
         self, era: Stateless | Legacy, request: Request, delivery: Delivery, handshake: Request | None
     ) -> None:
+        result: Json | None
         try:
             if handshake is not None:
                 if handshake.task is not None:
@@ -165,26 +176,33 @@ class ServerPeer(Peer[PendingRequest]):
             result = era.finish(request, await self._engine.serve(request, era.answer))
             frame, code = encode(envelope.response(request.id, {**result})), None
         except (Exception, SystemExit) as error:
-            frame, code = self._failure(era, request, error)
+            result, frame, code = self._failure(era, request, error)
         if request.task is not None:
             request.task.remove_done_callback(request.on_end)
-        self._answer(request, delivery, frame, code)
+        self._answer(request, delivery, frame, code, result)
 
-    def _failure(self, era: Stateless | Legacy, request: Request, error: BaseException) -> tuple[bytes, int | None]:
+    def _failure(
+        self, era: Stateless | Legacy, request: Request, error: BaseException
+    ) -> tuple[Json | None, bytes, int | None]:
         if not isinstance(error, RpcError | ToolFailure):
-            error = report_crash(error, request.method, self._engine.settings.on_crash)
+            error = report_crash(error, request.method, self._engine.settings.on_crash, request.headers)
         if isinstance(error, ToolFailure) and request.method == methods.CALL_TOOL.name:
-            result = {"content": [{"type": "text", "text": str(error)}], "isError": True}
-            return dump(envelope.response(request.id, era.finish(request, result))), None
+            result = era.finish(request, failed_result(error))
+            return result, dump(envelope.response(request.id, result)), None
         if not isinstance(error, RpcError):
             error = RpcError(names.INTERNAL_ERROR, str(error))
+        request.error = error.with_traceback(None)
         try:
-            return encode(error_response(request.id, int(error.code), str(error.message), error.data)), error.code
+            return None, encode(error_response(request.id, int(error.code), str(error.message), error.data)), error.code
         except (TypeError, ValueError) as second:
             return self._failure(era, request, report_crash(second, request.method, None))
 
-    def _answer(self, request: Request, delivery: Delivery, frame: bytes | None, code: int | None) -> None:
+    def _answer(
+        self, request: Request, delivery: Delivery, frame: bytes | None, code: int | None, result: Json | None = None
+    ) -> None:
         if self.running.get(request.id) is request:
+            if request_log.is_on():
+                request_log.log_request(request, result, code, has_arguments=self._engine.settings.log_arguments)
             del self.running[request.id]
             if request is self._handshake:
                 self._handshake = None
@@ -195,7 +213,7 @@ class ServerPeer(Peer[PendingRequest]):
     def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[None]) -> None:
         """A task that was cancelled, or met a BaseException, has not answered. A caller who still waits is told."""
         if not task.cancelled() and (error := task.exception()) is not None:
-            report_crash(error, request.method, None)
+            report_crash(error, request.method, None, request.headers)
         if request.task is not None:
             text = "The server stopped before the request had finished. It may have done part of its work."
             self._answer(

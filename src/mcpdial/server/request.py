@@ -3,14 +3,16 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from functools import partial
+from time import monotonic
 from typing import Any, Protocol, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from .._wire import versions
 from .._wire.codec import Json
-from .errors import ToolFailure
+from .errors import ScopeError, ToolFailure
 from .timeouts import Timeout
+from .users import User, has_scopes
 
 
 class Output(Protocol):
@@ -24,6 +26,19 @@ class Output(Protocol):
 
     def disconnect(self) -> None:
         """Close the connection, if the client can resume the stream on another."""
+
+
+class NoOutput:
+    """For what has no connection."""
+
+    def send(self, frame: bytes, *, is_optional: bool = False) -> None:
+        pass
+
+    def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
+        pass
+
+    def disconnect(self) -> None:
+        pass
 
 
 class Client(Struct, eq=False):
@@ -48,11 +63,19 @@ class Request(Struct, eq=False):
     address: Hashable
     """Where it came from."""
     output: Output
+    user: User | None = None
+    """From `auth`, or from middleware. What the request starts belongs to that user."""
     ask_client: Callable[[str, Json], Awaitable[Json]] | None = None
     """Sends a request to the client, in the era that has those."""
-    user: str | None = None
-    """Questions are tied to it, and one caller's threads and suspended calls are counted by it."""
     state: dict[str, Any] = {}
+    scopes: Sequence[str] | None = None
+    """Those that it needs, once it is known to have them."""
+    is_personal: bool = False
+    """Its result may depend on the user, so that no cache may share it."""
+    may_be_task: bool = False
+    started_at: float = field(default_factory=monotonic)
+    error: Exception | None = None
+    """What it was answered with, for a transport that has its own way to say that."""
     is_over: bool = False
     """It has been answered or cancelled, so nothing more is sent for it."""
     task: asyncio.Task[None] | None = None
@@ -73,8 +96,23 @@ class Request(Struct, eq=False):
         return versions.is_stateless(self.client.version)
 
     @property
+    def user_id(self) -> str | None:
+        return None if self.user is None else self.user.id
+
+    @property
     def caller(self) -> Hashable:
-        return self.address if self.user is None else ("user", self.user)
+        return caller_of(self.user, self.address)
+
+    def authorize(self, scopes: Sequence[str]) -> None:
+        """Raises unless its user has them all. Until this is called, no HTTP response to a call is begun."""
+        if scopes and not has_scopes(self.user, scopes):
+            raise ScopeError(scopes)
+        self.scopes = scopes
+
+
+def caller_of(user: User | None, address: Hashable) -> Hashable:
+    """What the limits for one caller count by."""
+    return address if user is None else ("user", user.id)
 
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Json]]
@@ -92,6 +130,8 @@ async def _through_all(handler: Handler, middleware: Sequence[Middleware], reque
 
     async def off_the_clock(request: Request) -> Json:
         """The handler has its own limits, and may be a subscription or wait for an answer."""
+        if not isinstance(request.user, User | None):
+            raise TypeError("Middleware must set request.user to a User, or to None")
         limit.pause(+1)
         try:
             return await handler(request)
@@ -103,7 +143,9 @@ async def _through_all(handler: Handler, middleware: Sequence[Middleware], reque
         chain = partial(_through, each, chain)
     try:
         with limit:
-            return await chain(request)
+            result = await chain(request)
+        request.is_personal |= request.user is not None
+        return result
     except TimeoutError:
         if limit.has_expired:
             raise ToolFailure("The server's middleware took too long, and was stopped.") from None

@@ -1,10 +1,13 @@
 """`Server`: the decorators, the settings, and the ways to run it."""
 
+import importlib.util
 import inspect
+import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 from urllib.parse import urlsplit
 
@@ -14,13 +17,15 @@ from .._wire.codec import Json, plain
 from ..errors import ConfigError
 from ..transports.custom import Transport, TransportFactory
 from . import stdio
+from .auth.verifier import Verifier, VerifyFunction
 from .engine import ServerSettings
 from .errors import OnCrash
-from .functions.entries import Completer, Function, PromptEntry, ResourceEntry, ToolEntry
+from .functions.entries import Completer, Entry, Function, PromptEntry, ResourceEntry, ToolEntry
 from .functions.registry import Registry
 from .hosting import Host
 from .limits import Limits
 from .local import InProcess
+from .replicas.store import Memory, MemoryStore, Store
 from .request import Middleware
 from .signing import Signer
 
@@ -40,6 +45,9 @@ class Server(TransportFactory):
         info: Mapping[str, Any] | None = None,
         url: str | None = None,
         origins: Iterable[str] = (),
+        auth: Verifier | VerifyFunction | None = None,
+        rate_limit: str | None = None,
+        store: str | None = None,
         secret: str | bytes | None = None,
         lifespan: Callable[..., Any] | None = None,
         middleware: Iterable[Middleware] = (),
@@ -53,6 +61,7 @@ class Server(TransportFactory):
         objects_only: bool = False,
         on_crash: OnCrash | None = None,
         on_message: Callable[[Any], object] | None = None,
+        log_arguments: bool = False,
     ) -> None:
         spoken = sorted(set(_listed(versions)), reverse=True)
         if not (isinstance(name, str) and isinstance(version, str)):
@@ -63,7 +72,12 @@ class Server(TransportFactory):
             raise ConfigError("url must be the server's public address, such as 'https://example.com/mcp'.")
         if not (isinstance(page_size, int) and page_size > 0):
             raise ConfigError(f"page_size must be a positive whole number, not {page_size!r}.")
-        self.name = name
+        if rate_limit is not None:
+            from .rates import parse_rates
+
+            parse_rates(rate_limit)
+        self.name, limits = name, limits or Limits()
+        self._skills: dict[tuple[Path, str], list[Entry]] = {}
         self._middleware = list(middleware)
         self._lifespan = lifespan and self._as_lifespan(lifespan)
         self._replay, self._objects_only = replay, objects_only
@@ -75,8 +89,13 @@ class Server(TransportFactory):
             origins=_listed(origins),
             middleware=self._middleware,
             cache_hints=_cache_hints(ttl_ms, cache_scope),
-            limits=limits or Limits(),
+            limits=limits,
             signer=Signer(secret),
+            auth=None if auth is None else (auth if isinstance(auth, Verifier) else Verifier(auth)).for_server(url),
+            rate_limit=rate_limit,
+            open_store=_store_at(store, name, limits),
+            is_shared=store is not None,
+            log_arguments=log_arguments,
             on_crash=on_crash,
             on_message=on_message,
         )
@@ -92,8 +111,8 @@ class Server(TransportFactory):
         takes_server = any(each.default is each.empty for each in inspect.signature(given).parameters.values())
         return partial(manager, self) if takes_server else manager
 
-    def _announce(self, method: str, params: Json) -> None:
-        self._host.announce(method, params)
+    def _announce(self, method: str, params: Json, *, is_explicit: bool) -> None:
+        self._host.announce(method, params, is_explicit=is_explicit)
 
     # What it offers.
 
@@ -104,12 +123,13 @@ class Server(TransportFactory):
     def tool(self, function: Any = None, /, *, name: str | None = None, **options: Any) -> Any:
         """Offer a function as a tool.
 
-        The options are `timeout`, `replay` and `run_on`. Others go into the definition under their wire names, such as
-        `title`, `annotations` or `inputSchema`.
+        The options are `scopes`, `visible`, `task`, `timeout`, `replay` and `run_on`. Others go into the definition
+        under their wire names, such as `title`, `annotations` or `inputSchema`.
         """
         if function is None:
             return partial(self.tool, name=name, **options)
-        self._registry.add(ToolEntry(self._function(function, options), name, options, objects_only=self._objects_only))
+        runner = self._function(function, options, options.pop("task", False))
+        self._registry.add(ToolEntry(runner, name, options, objects_only=self._objects_only))
         return function
 
     @overload
@@ -145,14 +165,37 @@ class Server(TransportFactory):
 
         return register
 
-    def _function(self, function: Any, options: Json) -> Function:
+    def skills(
+        self,
+        folder: str | os.PathLike[str],
+        prefix: str = "",
+        *,
+        ttl_ms: int | None = None,
+        cache_scope: CacheScope | None = None,
+        **options: Any,
+    ) -> None:
+        """Offer the skill in a folder, or all of those under it, at `skill://prefix/name/`. Call it again to reload.
+
+        The options are `scopes` and `visible`.
+        """
+        from .functions.skills import SkillEntry, find_skills
+
+        path, hints = Path(folder).expanduser().absolute(), _cache_hints(ttl_ms, cache_scope)
+        found = [SkillEntry(each, f"{prefix}/{inner}", dict(options), hints) for each, inner in find_skills(path)]
+        if not (found or (path, prefix) in self._skills):
+            raise ConfigError(f"There is no SKILL.md in or under {path}.")
+        self._registry.replace(self._skills.get((path, prefix), ()), found)
+        self._skills[path, prefix] = list(found)
+
+    def _function(self, function: Any, options: Json, task: Any = False) -> Function:
         """Takes its own options out."""
         if not callable(function):
             raise ConfigError(f"{function!r} is not a function. To give a name, write name={function!r}.")
-        for later in options.keys() & {"scopes", "task"}:
-            raise ConfigError(f"{later!r} is not an option.")
+        if "task" in options:
+            raise ConfigError("Only a tool can run as a task.")
         replay, run_on = options.pop("replay", self._replay), options.pop("run_on", "pool")
-        return Function(function, self._lifespan, timeout=options.pop("timeout", None), replay=replay, run_on=run_on)
+        timeout = options.pop("timeout", None)
+        return Function(function, self._lifespan, timeout=timeout, replay=replay, run_on=run_on, task=task)
 
     def _completers(self, options: Json) -> dict[str, Any]:
         given: Mapping[str, Completer] = options.pop("complete", None) or {}
@@ -206,6 +249,16 @@ class Server(TransportFactory):
 
     def transport(self) -> Transport:
         return InProcess(self._host.running)
+
+
+def _store_at(url: str | None, name: str, limits: Limits) -> Callable[[], Store]:
+    if url is None:
+        return partial(MemoryStore, Memory())
+    if importlib.util.find_spec("redis") is None:
+        raise ConfigError("store needs redis-py. Install the redis extra: mcpdial[redis].")
+    from .replicas.redis import RedisAddress, RedisStore
+
+    return partial(RedisStore, RedisAddress(str(url), name), limits)
 
 
 def _listed(given: Iterable[str]) -> list[str]:

@@ -12,11 +12,12 @@ from .._logs import logger
 from .._wire.codec import Json
 from .errors import OnCrash
 from .limits import Limits
-from .questions import Rounds
 from .request import Request
+from .rounds import Rounds
 from .signing import Signer
 from .threads import ThreadPool
 from .timeouts import Timeouts
+from .users import Access
 
 Lifespan: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -107,5 +108,16 @@ class Offerings(ABC):
         """To be started before the first request."""
 
     @abstractmethod
+    def scopes(self) -> set[str]:
+        """All that anything needs."""
+
+    @abstractmethod
+    def access_to(self, uri: str) -> Access:
+        """Who may hear of a resource's updates."""
+
+    @abstractmethod
     async def answer(self, request: Request, services: Services) -> Json:
-        """The result of any method but those of the lifecycle. The caller may change its top level."""
+        """The result of any method but those of the lifecycle and of tasks. The caller may change its top level.
+
+        A call, a read or a prompt must get `request.authorize` before it starts.
+        """

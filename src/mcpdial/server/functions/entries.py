@@ -19,22 +19,25 @@ from ...schemas import Validator
 from ...schemas.coercion import coerce
 from ...types import Prompt, Resource, ResourceTemplate, Tool
 from ..context import Context
-from ..errors import RpcError, ToolFailure, invalid_params, report_crash
+from ..errors import RpcError, ToolFailure, failed_result, invalid_params, report_crash
 from ..questions import Call
 from ..request import Request
 from ..services import Lifespan, Services
+from ..tasks import protocol as tasks
 from ..timeouts import Timeout
+from ..users import Access
 from . import results
 from .signature import Signature
 
 RunOn: TypeAlias = Literal["pool", "main", "loop"]
+TaskMode: TypeAlias = bool | Literal["required", "manual"]
 Completer: TypeAlias = Callable[..., Any] | Iterable[str]
 Read: TypeAlias = Callable[[Json], dict[str, Any]]
 MAX_COMPLETIONS = 100
 # In bytes of JSON. Larger arguments may take over a few milliseconds to read, so a thread does that.
 MAX_READ_ON_LOOP = 16 << 10
 _to_measure = msgspec.json.Encoder(enc_hook=id).encode  # middleware may have put any object there
-_OPTIONS = ("timeout", "replay", "run_on", "complete", "ttl_ms", "cache_scope")
+_OPTIONS = ("timeout", "replay", "run_on", "complete", "ttl_ms", "cache_scope", "scopes", "visible", "task")
 
 
 class Function:
@@ -48,9 +51,15 @@ class Function:
         timeout: float | None = None,
         replay: bool = False,
         run_on: RunOn = "pool",
+        task: TaskMode = False,
     ) -> None:
         self.function = function
         self.signature = Signature(function)
+        self.task = task
+        if not (isinstance(task, bool) or task in ("required", "manual")):
+            raise ConfigError(f"task must be True, 'required' or 'manual', not {task!r}.")
+        if task == "manual" and not self.signature.context_names:
+            raise ConfigError(f"With task='manual', {self.signature.name} needs a Context, for start_task().")
         self._lifespan, self._timeout, self._replay, self._run_on = lifespan, timeout, replay, run_on
         if run_on not in ("pool", "main", "loop") or (self.signature.is_async and run_on == "main"):
             raise ConfigError(f"run_on must be 'pool', 'main' or 'loop', and {self.signature.name} a plain function.")
@@ -61,7 +70,7 @@ class Function:
         self, arguments: Json, read: Read, request: Request, services: Services, to_result: Callable[[Any], Json]
     ) -> Awaitable[Json]:
         """Raises only ToolFailure and RpcError. `read` may block, so it runs where the function does."""
-        if not self.signature.context_names:
+        if not (self.signature.context_names or request.may_be_task):
             return self._run(arguments, read, request, services, to_result, None)
         return services.rounds.run(
             request, partial(self._run, arguments, read, request, services, to_result), replay=self._replay
@@ -83,7 +92,10 @@ class Function:
         try:
             with limit:
                 if call is not None:
-                    call.time_limit = limit
+                    call.time_limit, call.has_own_timeout = limit, self._timeout is not None
+                    if self.task != "manual" or not request.is_stateless:  # a legacy client has asked for a task
+                        await call.become_task()
+                    call.has_begun = True
                     context = Context(call, await services.lifespans.value_of(self._lifespan))
                     contexts = dict.fromkeys(self.signature.context_names, context)
                 if not self.signature.is_async and self._run_on != "loop":
@@ -106,7 +118,7 @@ class Function:
                 asyncio._get_running_loop() and asyncio.current_task() is task
             ):
                 raise
-            raise self._told(error, limit, seconds, services) from None
+            raise self._told(error, limit, seconds, services, (call.request if call else request).headers) from None
         finally:
             is_over.append(True)
             if call is not None:
@@ -121,26 +133,31 @@ class Function:
         others = [value for name, value in arguments.items() if name not in self.signature.text_names]
         return len(_to_measure(others)) <= MAX_READ_ON_LOOP
 
-    def _told(self, error: BaseException, limit: Timeout, seconds: float, services: Services) -> BaseException:
+    def _told(
+        self, error: BaseException, limit: Timeout, seconds: float, services: Services, headers: Mapping[str, str]
+    ) -> BaseException:
         if limit.has_expired:
             return ToolFailure(f"It took more than {seconds:g} s and was given up. It may have done part of its work.")
         while isinstance(error, BaseExceptionGroup) and error.split((ToolFailure, RpcError))[1] is None:
             error = error.exceptions[0]  # from a TaskGroup
         if isinstance(error, ToolFailure | RpcError):
             return error
-        return report_crash(error, self.signature.name, services.on_crash)
+        return report_crash(error, self.signature.name, services.on_crash, headers)
 
 
 class Entry(ABC):
     """One item of a list. `members` go into its definition under their wire names."""
 
     listing: Method
+    skill: Json | None = None
+    """Its entry in the list of skills, if it is one."""
     kind: ClassVar[str]
 
     def __init__(
         self, function: Function, name: str | None, members: Json, completers: Mapping[str, Any] | None = None
     ) -> None:
         self.function = function
+        self.access = Access.taken_from(members)
         self.signature = signature = function.signature
         # What is said of parameters stays in the text where the definition has no place for it.
         keeps_all = self.kind == "resource" or signature.extras is not None or "inputSchema" in members
@@ -181,6 +198,13 @@ class Entry(ABC):
 
     def listed(self, request: Request) -> Json:
         return self.definition
+
+    def has_file(self, uri: str) -> bool:
+        return False
+
+    def children_of(self, uri: str) -> list[Json] | None:
+        """None unless that is one of its directories."""
+        return None
 
     @abstractmethod
     async def answer(self, request: Request, services: Services) -> Json: ...
@@ -257,6 +281,9 @@ class ToolEntry(Entry):
         if output.schema is not None:
             self._legacy_definition = self.definition | {"outputSchema": output.legacy_schema}
             self.definition = self.definition | {"outputSchema": output.schema}
+        if function.task:
+            support = {"taskSupport": "required" if function.task == "required" else "optional"}
+            self._legacy_definition = self._legacy_definition | {"execution": support}
         self._check_definition(Tool)
 
     def listed(self, request: Request) -> Json:
@@ -266,11 +293,13 @@ class ToolEntry(Entry):
         arguments = _arguments(request)
         if self._mirrors and request.headers and request.is_stateless:
             self._check_headers(request, arguments)
+        if self.function.task:
+            request.may_be_task = tasks.takes_task(request, is_required=self.function.task == "required")
         try:
             to_result = partial(self._output.result, request=request)
             return await self.function.run(arguments, self._read, request, services, to_result)
         except ToolFailure as failure:
-            return {"content": [results.text_block(str(failure) or "The tool failed.")], "isError": True}
+            return failed_result(failure)
 
     def _read(self, arguments: Any) -> dict[str, Any]:
         try:

@@ -2,18 +2,20 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
-from ..._wire import methods
+from ..._wire import methods, names
 from ..._wire.codec import Json, plain
 from ..._wire.methods import Method
 from ..._wire.templates import as_sent
 from ...errors import ConfigError, printable
-from ..errors import invalid_params, method_not_found
+from ..errors import RpcError, invalid_params, method_not_found
 from ..request import Handler, Middleware, Request, wrap
 from ..services import Lifespan, Offerings, Services
+from ..tasks import protocol as tasks
+from ..users import Access
 from .entries import Entry, ResourceEntry, no_such_resource
 
 MAX_URI = 8192
@@ -26,6 +28,9 @@ _CAPABILITIES: Json = {
     "completions": {},
     "logging": {},
 }
+_EXTENSIONS: Json = {"tasks": {names.TASKS_EXTENSION: {}}, "skills": {names.SKILLS_EXTENSION: {"directoryRead": True}}}
+_SKILL_METHODS = (methods.LIST_SKILLS, methods.GET_SKILL, methods.READ_DIRECTORY)
+MAX_SKILL_DEPTH = 32
 # One for all servers, since a change goes on to those that include the changed one.
 _CHANGING = threading.RLock()
 
@@ -51,7 +56,7 @@ class Registry(Offerings):
         middleware: Sequence[Middleware],
         declares: Iterable[str],
         page_size: int,
-        announce: Callable[[str, Json], None],
+        announce: Callable[..., None],
     ) -> None:
         self._items: dict[str, dict[str, _Item]] = {each.name: {} for each in _LISTS}
         self._respelled: dict[str, str] = {}
@@ -59,10 +64,11 @@ class Registry(Offerings):
         self._numbers = itertools.count(1)
         self._lifespan, self._middleware, self._page_size, self._announce = lifespan, middleware, page_size, announce
         self._declared = set(declares)
+        self._scopes: set[str] = set()
         self._children: list[Registry] = []
         self._parents: list[tuple[Registry, str]] = []
-        if unknown := self._declared - _CAPABILITIES.keys():
-            raise ConfigError(f"declares has {unknown.pop()!r}. Use any of {', '.join(_CAPABILITIES)}.")
+        if unknown := self._declared - (known := _CAPABILITIES | _EXTENSIONS).keys():
+            raise ConfigError(f"declares has {unknown.pop()!r}. Use any of {', '.join(known)}.")
 
     # Changes.
 
@@ -76,9 +82,11 @@ class Registry(Offerings):
         self._items[entry.listing.name].setdefault(key, _Item(next(self._numbers), entry, route))
         if entry.listing is methods.LIST_RESOURCES and as_sent(key) != key:
             self._respelled[as_sent(key)] = key
-        uses = {"completions": entry.completers, "logging": entry.signature.context_names}
+        uses: Json = {"completions": entry.completers, "logging": entry.signature.context_names}
+        uses |= {"tasks": entry.function.task, "skills": entry.skill}
+        self._scopes |= set(entry.access.scopes)
         self._declared |= {str(entry.listing.capability), *(name for name, used in uses.items() if used)}
-        self._announce(_CHANGES[entry.listing.name].name, {})
+        self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
         for parent, prefix in self._parents:
             parent._add(entry, _prefixed(prefix, entry, key), ((self, key), *route))
 
@@ -103,6 +111,22 @@ class Registry(Offerings):
             for key, entry in found:
                 self._remove(entry, key)
 
+    def replace(self, old: Iterable[Entry], new: Sequence[Entry]) -> None:
+        """All of them, or none if a name is taken."""
+        with _CHANGING:
+            keys = {each: each.definition[each.listing.item_key] for each in [*old, *new]}
+            gone = {key for each, key in keys.items() if each not in new}
+            for number, each in enumerate(new):
+                if keys[each] in map(keys.get, new[:number]):
+                    raise ConfigError(f"There are two of {keys[each]!r}. Give one of them another name.")
+                if keys[each] not in gone:
+                    self._check_free(each, keys[each])
+            for each, key in keys.items():
+                if each in new:
+                    self._add(each, key, ())
+                else:
+                    self._remove(each, key)
+
     def _remove(self, entry: Entry, key: str) -> None:
         items = self._items[entry.listing.name]
         if key not in items or items[key].entry is not entry:  # this server has removed or replaced an included one
@@ -110,7 +134,7 @@ class Registry(Offerings):
         del items[key]
         if entry.listing is methods.LIST_RESOURCES and self._respelled.get(as_sent(key)) == key:
             del self._respelled[as_sent(key)]
-        self._announce(_CHANGES[entry.listing.name].name, {})
+        self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
         for parent, prefix in self._parents:
             parent._remove(entry, _prefixed(prefix, entry, key))
 
@@ -130,7 +154,7 @@ class Registry(Offerings):
 
     def announce(self, method: str, params: Json) -> None:
         """To the callers of the servers that include this one too."""
-        self._announce(method, params)
+        self._announce(method, params, is_explicit=True)
         for parent, _ in self._parents:
             parent.announce(method, params)
 
@@ -138,7 +162,16 @@ class Registry(Offerings):
 
     def capabilities(self) -> Json:
         declared = {name for each in self._family() for name in list(each._declared)}
-        return {name: dict(parts) for name, parts in _CAPABILITIES.items() if name in declared}
+        own = {name: dict(parts) for name, parts in _CAPABILITIES.items() if name in declared}
+        extensions = {key: dict(each[key]) for name, each in _EXTENSIONS.items() if name in declared for key in each}
+        return own | ({"extensions": extensions} if extensions else {})
+
+    def scopes(self) -> set[str]:
+        return self._scopes
+
+    def access_to(self, uri: str) -> Access:
+        """That of the first that has it, so that a template does not open what a fixed resource closes."""
+        return item.entry.access if (item := next(self._resources_at(uri), None)) else Access()
 
     def lifespans(self) -> list[Lifespan]:
         return [each._lifespan for each in self._family() if each._lifespan is not None]
@@ -146,45 +179,55 @@ class Registry(Offerings):
     async def answer(self, request: Request, services: Services) -> Json:
         method, params = methods.named(request.method), request.params
         if method.capability not in self._declared and method.capability not in self.capabilities():
+            if method in _SKILL_METHODS and "skills" in self._declared:
+                return self._answer_for_skills(method, request, services)
             raise method_not_found(request.method)
         if method is methods.CALL_TOOL or method is methods.GET_PROMPT:
             listing = methods.LIST_TOOLS if method is methods.CALL_TOOL else methods.LIST_PROMPTS
-            item = self._named(listing, params.get("name"))
+            item = self._named(listing, params.get("name"), request)
         elif method is methods.READ_RESOURCE:
             item = self._resource(request)
         elif method is methods.COMPLETE:
-            item = self._completable(params)
+            item = self._completable(request)
         elif method in _LISTS:
             return self._page(method, request, services)
         else:
             raise method_not_found(request.method)
-        if params.get("requestState") is not None and not item.entry.signature.context_names:
+        entry = item.entry
+        if params.get("requestState") is not None and not entry.signature.context_names:
             raise invalid_params("The function that asked has been replaced. Nothing was run again.")
-        answer = item.entry.complete if method is methods.COMPLETE else item.entry.answer
+        if "task" in params and "tasks" in self._declared and not entry.function.task and tasks.asks_for_task(request):
+            raise RpcError(names.METHOD_NOT_FOUND, "This does not run as a task")
         if not item.route:
-            return await answer(request, services)
+            return await _run(entry, services, request)
         # A question's state is tied to the name that the caller used, which no other server's tool has.
-        handler: Handler = partial(_renamed, _name_in(request), partial(answer, services=services))
+        handler: Handler = partial(_renamed, _name_in(request), partial(_run, entry, services))
         for registry, name in reversed(item.route):
             handler = partial(_renamed, name, wrap(handler, registry._middleware))
         for registry, _ in item.route:  # it may have been included after the start
             await services.lifespans.value_of(registry._lifespan)
         return await handler(request)
 
-    def _named(self, listing: Method, name: Any) -> _Item:
-        if (item := self._items[listing.name].get(name) if isinstance(name, str) else None) is None:
+    def _named(self, listing: Method, name: Any, request: Request) -> _Item:
+        item = self._items[listing.name].get(name) if isinstance(name, str) else None
+        if item is None or not _is_shown(item, request):
             raise invalid_params(f"Unknown {str(listing.capability).removesuffix('s')}: {printable(str(name), 200)}")
         return item
 
     def _resource(self, request: Request) -> _Item:
         if not isinstance(uri := request.params.get("uri"), str):
             raise invalid_params("uri must be a string")
+        if (item := next(self._resources_at(uri), None)) is None or not _is_shown(item, request):
+            raise no_such_resource(request)
+        return item
+
+    def _resources_at(self, uri: str) -> Iterator[_Item]:
         if item := self._fixed(uri):
-            return item
+            yield item
+        yield from (item for item in self._skills_around(uri) if item.entry.has_file(uri))
         for item in list(self._items[methods.LIST_TEMPLATES.name].values()) if len(uri) <= MAX_URI else ():
             if isinstance(item.entry, ResourceEntry) and item.entry.template.match(uri) is not None:
-                return item
-        raise no_such_resource(request)
+                yield item
 
     def _fixed(self, uri: str) -> _Item | None:
         items = self._items[methods.LIST_RESOURCES.name]
@@ -192,24 +235,67 @@ class Registry(Offerings):
             uri = self._respelled.get(as_sent(uri), uri)
         return items.get(uri)
 
-    def _completable(self, params: Json) -> _Item:
-        match params:
+    def _completable(self, request: Request) -> _Item:
+        match request.params:
             case {"ref": {"type": "ref/prompt", "name": name}, "argument": {"name": str(), "value": str()}}:
-                return self._named(methods.LIST_PROMPTS, name)
+                return self._named(methods.LIST_PROMPTS, name, request)
             case {"ref": {"type": "ref/resource", "uri": str(uri)}, "argument": {"name": str(), "value": str()}}:
-                return self._fixed(uri) or self._named(methods.LIST_TEMPLATES, uri)
+                item = self._fixed(uri)
+                return item if item and _is_shown(item, request) else self._named(methods.LIST_TEMPLATES, uri, request)
         raise invalid_params("ref and argument are required")
 
     def _page(self, listing: Method, request: Request, services: Services) -> Json:
         cursor, purpose = request.params.get("cursor"), listing.name.encode()
         if (after := 0 if cursor is None else services.signer.verify(purpose, cursor)) is None:
             raise invalid_params("Invalid cursor")
-        rest = [(key, item) for key, item in list(self._items[listing.name].items()) if item.number > after]
+        is_skills = listing is methods.LIST_SKILLS
+        items = list(self._items[(methods.LIST_RESOURCES if is_skills else listing).name].items())
+        shown = [(key, item) for key, item in items if _is_shown(item, request) and (item.entry.skill or not is_skills)]
+        rest = [(key, item) for key, item in shown if item.number > after]
         page = rest[: self._page_size]
-        result: Json = {listing.items: [item.entry.listed(request) | {listing.item_key: key} for key, item in page]}
+        if is_skills:
+            result: Json = {listing.items: [item.entry.skill for _, item in page]}
+        else:
+            result = {listing.items: [item.entry.listed(request) | {listing.item_key: key} for key, item in page]}
         if len(rest) > len(page):
             result["nextCursor"] = services.signer.sign(purpose, page[-1][1].number)
         return plain(result) if self._middleware else result  # a copy, which it may change for one caller
+
+    # Skills.
+
+    def _skills_around(self, uri: str) -> Iterator[_Item]:
+        parts = uri.split("/", MAX_SKILL_DEPTH) if "skills" in self._declared and len(uri) <= MAX_URI else []
+        for count in range(3, len(parts) + 1):
+            if (item := self._fixed("/".join([*parts[:count], "SKILL.md"]))) and item.entry.skill:
+                yield item
+
+    def _answer_for_skills(self, method: Method, request: Request, services: Services) -> Json:
+        if method is methods.LIST_SKILLS:
+            return self._page(method, request, services)
+        uri = str(request.params.get("uri"))
+        for item in self._skills_around(uri):
+            if method is methods.GET_SKILL:
+                result = {"skill": plain(item.entry.skill)} if item is self._fixed(uri) else None
+            else:  # a skill has too few files to need pages
+                result = None if (children := item.entry.children_of(uri)) is None else {"resources": children}
+            if result is not None and _is_shown(item, request):
+                return result
+        raise invalid_params(
+            f"Unknown {'skill' if method is methods.GET_SKILL else 'directory'}: {printable(uri, 200)}"
+        )
+
+
+def _is_shown(item: _Item, request: Request) -> bool:
+    if item.entry.access.visible is None:
+        return True
+    request.is_personal = True
+    return item.entry.access.shows(request.user)
+
+
+def _run(entry: Entry, services: Services, request: Request) -> Awaitable[Json]:
+    request.authorize(entry.access.scopes)
+    request.is_personal |= bool(entry.access.scopes)
+    return (entry.complete if request.method == methods.COMPLETE.name else entry.answer)(request, services)
 
 
 def _prefixed(prefix: str, entry: Entry, key: str) -> str:

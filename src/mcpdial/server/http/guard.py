@@ -52,7 +52,7 @@ class Guard:
         """What a browser needs to let a page from a listed origin make the request, and read the answer."""
         if headers["origin"].lower() not in self._origins:
             return ()
-        granted = {"allow-origin": headers["origin"], "expose-headers": "Mcp-Session-Id, Retry-After"}
+        granted = {"allow-origin": headers["origin"], "expose-headers": "Mcp-Session-Id, Retry-After, WWW-Authenticate"}
         if method == "OPTIONS":
             asked = headers.get("access-control-request-headers", "")
             granted |= {"allow-methods": "POST, GET, DELETE", "allow-headers": asked, "max-age": "600"}

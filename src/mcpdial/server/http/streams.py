@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from ..limits import Limits
-from .asgi import Headers, Receive, Send, until_disconnect
+from .asgi import Receive, Send, until_disconnect
 
 _EVENT_STREAM = [
     (b"content-type", b"text/event-stream"),
@@ -21,16 +21,17 @@ RETRY_MILLISECONDS = 1000
 class Stream:
     """Holds the messages of a request until a connection takes them. With an `id`, another connection can resume it."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, count: int = 0) -> None:
         self._limits = limits
-        self.id: int | None = None
+        self.id: str | None = None
         self.response: bytes | None = None
         self.error_code: int | None = None
         self.is_finished = self.is_streamed = self.has_overflowed = self.wants_disconnect = False
         self.on_finish: Callable[[], None] | None = None
         self._unsent: deque[tuple[int, bytes]] = deque()
         self._sent: deque[tuple[int, bytes]] = deque()
-        self.connections = self._count = self._unsent_size = self._sent_size = 0
+        self._count = count
+        self.connections = self._unsent_size = self._sent_size = 0
         self._reader: object = None
         self._waiter: asyncio.Future[None] | None = None
 
@@ -82,7 +83,7 @@ class Stream:
 
     # For a connection.
 
-    async def wait(self, hang_up: asyncio.Task[None]) -> bool:
+    async def wait(self, hang_up: asyncio.Future[None]) -> bool:
         """Until there is news or the caller hangs up. False if it is time for a keep-alive instead."""
         loop = asyncio.get_running_loop()
         self._waiter = waiter = loop.create_future()
@@ -105,19 +106,16 @@ class Stream:
             self._sent_size, self._unsent_size = self._sent_size - len(event[1]), self._unsent_size + len(event[1])
         return True
 
-    async def write_to(self, send: Send, hang_up: asyncio.Task[None], headers: Headers, *, primes: bool) -> None:
+    async def write_to(self, send: Send, hang_up: asyncio.Task[None], *, primes: bool) -> None:
         """Until it is finished, the caller hangs up or is too slow, or another connection takes it over."""
         self._reader = reader = object()
-        if self.response is not None:  # it came just as the call had been quiet for too long
-            self._append(self.response)
-            self.response = None
         self.is_streamed = True
         self._wake()
-        await send({"type": "http.response.start", "status": 200, "headers": [*_EVENT_STREAM, *headers]})
+        await send({"type": "http.response.start", "status": 200, "headers": list(_EVENT_STREAM)})
         # Some proxies hold the headers back until there is a body. Clients before 2025-11-25 choke on an empty event.
         position = self._unsent[0][0] - 1 if self._unsent else self._count
         chunk = (
-            b"id: %d-%d\nretry: %d\ndata:\n\n" % (self.id, position, RETRY_MILLISECONDS)
+            b"id: %b-%d\nretry: %d\ndata:\n\n" % (self.id.encode(), position, RETRY_MILLISECONDS)
             if primes and self.id
             else b":\n\n"
         )
@@ -133,16 +131,35 @@ class Stream:
                 chunk = b"" if has_news or await self.wait(hang_up) else b":\n\n"
             await send({"type": "http.response.body", "body": b""})
 
-    def _take(self) -> bytes:
+    async def pass_on(self, emit: Callable[[str], object]) -> None:
+        """As `write_to`, for a connection that another replica has."""
+        self._reader = reader = object()
+        self._wake()
+        never = asyncio.get_running_loop().create_future()
+        while self._reader is reader:
+            for _, frame in self._take_events():
+                emit(frame.decode())
+            if self.is_finished or self.wants_disconnect:
+                self.wants_disconnect = False
+                return
+            await self.wait(never)
+
+    def _take_events(self) -> deque[tuple[int, bytes]]:
         events, self._unsent, self._unsent_size = self._unsent, deque(), 0
+        if self.id is not None:
+            self._sent += events
+            self._sent_size += sum(len(frame) for _, frame in events)
+            while self._sent_size > MAX_REPLAYED and len(self._sent) > 1:
+                self._sent_size -= len(self._sent.popleft()[1])
+        return events
+
+    def _take(self) -> bytes:
+        events = self._take_events()
         if self.id is None:
             return b"".join([b"event: message\ndata: %b\n\n" % frame for _, frame in events])
-        self._sent += events
-        self._sent_size += sum(len(frame) for _, frame in events)
-        while self._sent_size > MAX_REPLAYED and len(self._sent) > 1:
-            self._sent_size -= len(self._sent.popleft()[1])
+        name = self.id.encode()
         return b"".join(
-            [b"id: %d-%d\nevent: message\ndata: %b\n\n" % (self.id, number, frame) for number, frame in events]
+            [b"id: %b-%d\nevent: message\ndata: %b\n\n" % (name, number, frame) for number, frame in events]
         )
 
 

@@ -1,0 +1,151 @@
+"""Skills, read from folders. The files are kept in memory, so that what is served always has the listed digest."""
+
+import hashlib
+import mimetypes
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+import yaml
+
+from ..._wire.codec import Json, decode, encode
+from ...errors import ConfigError
+from ...skills import MAIN_FILE, front_matter, verify
+from ...types.skills import Skill
+from ..request import Request
+from ..services import Services
+from . import results
+from .entries import Function, ResourceEntry
+
+# The extension's limits for one skill.
+MAX_FILES, MAX_SIZE = 512, 16 << 20
+_NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
+_DIRECTORY = "inode/directory"
+
+
+class SkillEntry(ResourceEntry):
+    """It is listed as the resource of its SKILL.md, and answers for its other files too."""
+
+    def __init__(self, folder: Path, prefix: str, options: Json, hints: Json) -> None:
+        try:
+            files = _read_files(folder)
+            said = _read_front_matter(files[MAIN_FILE])
+        except (OSError, ValueError) as error:
+            raise ConfigError(f"The skill in {folder} cannot be served: {error}.") from None
+        self.folder = folder
+        root = "skill://" + "/".join(quote(each, safe="") for each in [*prefix.split("/"), said["name"]] if each)
+        members = {"description": said["description"], "mimeType": "text/markdown"} | options
+        super().__init__(Function(lambda: None, None), f"{root}/{MAIN_FILE}", said["name"], members, {}, hints)
+        self.files = {f"{root}/{quote(path)}": (data, _type_of(path, data)) for path, data in files.items()}
+        self.directories: dict[str, dict[str, Json]] = {}
+        """The children of each, by URI."""
+        for path in files:
+            parent = root
+            for number, name in enumerate(parts := path.split("/"), 1):
+                uri = f"{parent}/{quote(name)}"
+                kind = self.files[uri][1] if number == len(parts) else _DIRECTORY
+                self.directories.setdefault(parent, {})[uri] = {"uri": uri, "name": name, "mimeType": kind}
+                parent = uri
+        listed = [
+            {"uri": uri, "digest": f"sha256:{hashlib.sha256(data).hexdigest()}", "size": len(data)}
+            for uri, (data, _) in self.files.items()
+        ]
+        self.skill = skill = {"uri": self.definition["uri"], "frontmatter": said, "resources": listed}
+        try:
+            verify(Skill.from_dict(skill), skill["uri"], None, files[MAIN_FILE])
+        except ValueError:
+            text = "its front matter has no form in JSON, as when a key is there twice"
+            raise ConfigError(f"The skill in {folder} cannot be served: {text}.") from None
+
+    def has_file(self, uri: str) -> bool:
+        return _as_spelt_here(uri) in self.files
+
+    def children_of(self, uri: str) -> list[Json] | None:
+        children = self.directories.get(_as_spelt_here(uri).removesuffix("/"))
+        return None if children is None else [dict(each) for each in children.values()]
+
+    async def answer(self, request: Request, services: Services) -> Json:
+        uri = request.params["uri"]
+        data, kind = self.files[_as_spelt_here(uri)]
+        result = results.resource_result(_as_text(data) or data, self._returned, uri, kind)
+        return self._hints | result if request.is_stateless else result
+
+
+def _as_spelt_here(uri: str) -> str:
+    scheme, separator, path = uri.partition("://")
+    return scheme + separator + "/".join(quote(unquote(each), safe="") for each in path.split("/"))
+
+
+def find_skills(folder: Path) -> Iterator[tuple[Path, str]]:
+    """The folder of each skill in or under a folder, with the path that leads to it."""
+    if not folder.is_dir():
+        raise ConfigError(f"{folder} is not a folder. A skill is a folder with a {MAIN_FILE}.")
+    # A link to a skill is how many are installed, so links are followed as far as a skill's own folder.
+    for each in [folder] if (folder / MAIN_FILE).is_file() else _folders_under(folder, ()):
+        yield each, "/".join(each.relative_to(folder).parts[:-1])
+
+
+def _folders_under(folder: Path, above: tuple[Path, ...]) -> Iterator[Path]:
+    for each in sorted(folder.iterdir()) if folder.resolve() not in above else ():
+        if each.is_dir() and not _is_left_out(each.name):
+            yield from [each] if (each / MAIN_FILE).is_file() else _folders_under(each, (*above, folder.resolve()))
+
+
+def _is_left_out(name: str) -> bool:
+    """Such as .env and .git, and what tools leave behind."""
+    return name.startswith(".") or name.endswith("~") or name in ("__pycache__", "node_modules")
+
+
+def _read_files(folder: Path) -> dict[str, bytes]:
+    files: dict[str, bytes] = {}
+    room, top = MAX_SIZE, folder.resolve()
+
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, names in os.walk(top, onerror=fail):
+        folders[:] = sorted(each for each in folders if not _is_left_out(each))
+        for path in [Path(parent, each) for each in [*folders, *sorted(names)] if not _is_left_out(each)]:
+            name, target = path.relative_to(top).as_posix(), path.resolve()
+            is_inside = target.is_relative_to(top) and not any(map(_is_left_out, target.relative_to(top).parts))
+            if path.is_symlink() and not (is_inside and target.is_file()):
+                raise ValueError(f"{name} is a link to something that is not one of its files")
+            if path.is_file():
+                if (room := room - path.stat().st_size) < 0 or len(files) >= MAX_FILES:
+                    raise ValueError(f"it has over {MAX_FILES} files or {MAX_SIZE:,} bytes")
+                name.encode()  # a URI needs it in UTF-8
+                files[name] = path.read_bytes()
+    if MAIN_FILE not in files:
+        raise ValueError(f"its main file must be called {MAIN_FILE}, in those capitals")
+    return files
+
+
+def _read_front_matter(data: bytes) -> Json:
+    if _as_text(data) is None:
+        raise ValueError(f"{MAIN_FILE} must be saved as UTF-8")
+    try:
+        text = front_matter(data)
+        if any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, yaml.SafeLoader)):
+            raise ValueError("its front matter has an alias. Put quotes around a value that starts with *")
+        said = decode(encode(yaml.safe_load(text)))
+    except (yaml.YAMLError, TypeError) as error:
+        raise ValueError(f"its front matter is not YAML. A value with a colon in it needs quotes. {error}") from None
+    if not (isinstance(said, dict) and isinstance(said.get("description"), str) and said["description"]):
+        raise ValueError("its front matter needs a name and a description")
+    if not (isinstance(said.get("name"), str) and _NAME.fullmatch(said["name"])):
+        raise ValueError("its name must be up to 64 lower-case letters, digits and single hyphens")
+    return said
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _type_of(path: str, data: bytes) -> str:
+    known = "text/markdown" if path.lower().endswith(".md") else mimetypes.guess_type(Path(path).name)[0]
+    return known or ("application/octet-stream" if _as_text(data) is None else "text/plain")

@@ -1,0 +1,146 @@
+"""Keeps a legacy session the same on all replicas, and takes its messages to the one that holds their call.
+
+The store has a record only for a session whose client has set something, or has ended it.
+"""
+
+import asyncio
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any
+
+from ..._wire import envelope, methods
+from ..._wire.codec import Json
+from ..engine import MISSED, ServerEngine
+from ..errors import RpcError, UnavailableError
+from ..peer import Delivery
+from ..replicas.relay import Emit, GoneError, holder_of
+from ..request import NoOutput
+from .sessions import HttpSession, Sessions
+from .streams import Stream
+
+
+class SharedSessions:
+    """For an engine with a shared store."""
+
+    def __init__(self, engine: ServerEngine, sessions: Sessions) -> None:
+        self._engine, self._sessions, self._relay = engine, sessions, engine.relay
+        self._reloading: asyncio.Task[None] | None = None
+        self._relay.listeners["session"] = self._on_news
+        self._relay.handlers["session.resume"] = self._on_resume
+        self._relay.on_missed.append(self._on_missed)
+        engine.on_closing.add(self._stop_reloading)
+
+    # State.
+
+    async def join(self, session: HttpSession) -> None:
+        """While the store is down, a session is served as far as it is known."""
+        session.peer.session.save = session.peer.session.save or partial(self._save, session.key)
+        with suppress(UnavailableError):
+            while not session.is_current:
+                changes, era = session.changes, session.peer.session
+                record = await self._relay.store.get(f"session:{session.key}")
+                if changes != session.changes:  # the record may be older than that news
+                    continue
+                if record:
+                    self._apply(session, dict.fromkeys(era.state) | record)
+                elif era.state:  # the store has lost it
+                    await self._save(session.key, era.state)
+                session.is_current = True
+
+    async def _save(self, key: str, change: Json) -> None:
+        # The constant keeps a record whose last member is gone from looking lost.
+        await self._relay.store.put(f"session:{key}", change | {"is_set": True}, self._engine.limits.session_time)
+        await self._relay.tell("session", {"key": key, "change": change})
+
+    def _apply(self, session: HttpSession, change: Json) -> None:
+        session.changes += 1
+        if change.get("has_ended"):
+            self._sessions.end(session)
+        else:
+            session.peer.session.update(change)
+
+    async def end(self, session: HttpSession) -> None:
+        await self._save(session.key, {"has_ended": True})
+
+    def _on_missed(self) -> None:
+        for session in self._sessions:
+            session.is_current = False
+        self._stop_reloading()
+        if not self._engine.is_closing:
+            self._reloading = asyncio.Task(self._reload(), context=Context())
+
+    async def _reload(self) -> None:
+        """The others can wait for their next request."""
+        for session in self._sessions:
+            if session.is_busy or session.peer.session.state:
+                before = session.peer.session.state
+                await self.join(session)
+                if session.listener is not None and session.peer.session.state != before:
+                    session.listener(MISSED, {})
+
+    def _stop_reloading(self) -> None:
+        if self._reloading is not None:
+            self._reloading.cancel()
+
+    # Messages.
+
+    async def pass_on(self, session: HttpSession, value: Any) -> None:
+        """The answers and cancellations in a body that are for no call here."""
+        for message in value if type(value) is list else [value]:
+            if envelope.fault(message) is not None:
+                continue
+            news = {"key": session.key, "message": message}
+            if message.get("method") == methods.CANCELLED.name:
+                request_id = envelope.params_of(message).get("requestId")
+                if type(request_id) in (int, float, str) and request_id not in session.peer.running:
+                    await self._relay.tell("session", news)
+            elif "method" not in message and type(message["id"]) is str:
+                holder = holder_of(message["id"])[:32]
+                if holder != self._relay.id and not await self._relay.tell("session", news, holder):
+                    self._relay.check_not_recovering()
+
+    def on_notifications(self, session: HttpSession) -> None:
+        """Its GET stream is here now, so that another replica's must end."""
+        self._relay.post("session", {"key": session.key, "has_stream": True})
+
+    def _on_news(self, news: Json) -> None:
+        if (session := self._sessions.known(news["key"])) is None:
+            return
+        if "change" in news:
+            self._apply(session, news["change"])
+        elif "message" in news:
+            session.peer.take(news["message"], Delivery(NoOutput()))
+        elif "has_stream" in news:
+            self._sessions.close_notifications(session)
+
+    # The stream of a call that another replica runs.
+
+    async def rewind(self, session: HttpSession, stream_id: str, last_seen: int) -> bool | None:
+        """Whether it has more to come, or None if it cannot be resumed."""
+        params = {"key": session.key, "stream": stream_id, "last_seen": last_seen}
+        try:
+            return await self._relay.ask(holder_of(stream_id), "session.resume", params)  # type: ignore[no-any-return]
+        except GoneError:
+            self._relay.check_not_recovering()
+            return None
+
+    async def follow(self, session: HttpSession, copy: Stream) -> None:
+        """Fill a stream with the events of the one that has its id. If that fails, the client tries again."""
+        params = {"key": session.key, "stream": copy.id}
+        try:
+            with suppress(GoneError, RpcError):
+                holder = holder_of(copy.id or "")
+                await self._relay.ask(holder, "session.resume", params, lambda frame: copy.send(frame.encode()))
+        finally:
+            copy.finish(None)
+
+    async def _on_resume(self, params: Json, emit: Emit) -> bool | None:
+        session = self._sessions.known(params["key"])
+        if session is None or (stream := session.streams.get(params["stream"])) is None:
+            return None
+        if "last_seen" in params:
+            return not stream.is_written if stream.rewind(params["last_seen"]) else None
+        with self._sessions.connected(session, stream):
+            await stream.pass_on(emit)
+        return None

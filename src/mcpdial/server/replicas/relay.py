@@ -1,0 +1,262 @@
+"""Messages between replicas. Each engine is one, with an id and a channel of its own."""
+
+import asyncio
+import itertools
+import math
+import secrets
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from contextvars import Context
+from dataclasses import dataclass, field
+from time import monotonic
+from typing import Any, TypeAlias
+
+from ..._logs import logger
+from ..._runtime.cancellation import cancel_all
+from ..._wire import names
+from ..._wire.codec import Json, decode, dump
+from ..errors import RpcError, ToolFailure, UnavailableError, report_crash
+from ..limits import Limits
+from ..signing import Signer
+from .store import FORMAT, Store
+
+Emit: TypeAlias = Callable[[Any], object]
+EVERYONE = "all"
+MAX_QUEUED = 10_000
+SECRET_KEPT_FOR = 30 * 86400
+_LOST = "The replica that had this call can no longer be reached. It may have done part of its work."
+
+
+class GoneError(Exception):
+    """No replica has this id, so nothing was sent."""
+
+
+@dataclass
+class _Batch:
+    """The messages for one channel that go in one command."""
+
+    receivers: asyncio.Future[int | None]
+    messages: list[Any] = field(default_factory=list)
+
+
+@dataclass
+class _Exchange:
+    """Either end of an `ask` that is under way."""
+
+    outcome: asyncio.Future[Any]
+    on_item: Emit | None = None
+    heard_at: float = field(default_factory=monotonic)
+
+
+class Relay:
+    """A message arrives at most once, and in order. If one to everyone may have been lost, `on_missed` is told."""
+
+    def __init__(self, store: Store, signer: Signer | None, limits: Limits) -> None:
+        self.id = secrets.token_hex(8)
+        self.store = store
+        self.listeners: dict[str, Callable[[Json], object]] = {
+            "ask": self._on_ask,
+            "reply": self._on_reply,
+            "missed": self._on_missed,
+        }
+        """By kind, each takes what another replica tells. It must not wait."""
+        self.handlers: dict[str, Callable[[Json, Emit], Awaitable[Any]]] = {}
+        """By kind, each answers what a replica asks, and may send items first."""
+        self.on_missed: list[Callable[[], object]] = []
+        self.has_started = False
+        self._signer = signer
+        self._seconds = min(limits.replica_time, 1e9)
+        self._store_time = min(limits.store_time, 1e9)
+        self._loop = asyncio.get_running_loop()
+        self.ids = map(f"{self.id}-{{}}".format, itertools.count(1))
+        """No other replica gives these, and `holder_of` reads them."""
+        self._outbox: dict[str, _Batch] = {}
+        self._asked: dict[str, _Exchange] = {}
+        self._answering: dict[str, _Exchange] = {}
+        self._starter: asyncio.Task[None] | None = None
+        self._writer: asyncio.Task[None] | None = None
+        self._has_dropped = False
+        self._back_at = -math.inf
+
+    async def start(self) -> None:
+        """Returns after the first attempt to reach the store."""
+        if not self.has_started:
+            self._starter = self._starter or asyncio.Task(self.store.subscribe([EVERYONE, self.id], self))
+            await asyncio.shield(self._starter)
+            self.has_started = True
+
+    @property
+    def is_recovering(self) -> bool:
+        """The store has just come back, so that the silence of another replica means nothing yet."""
+        return monotonic() < self._back_at + self._seconds
+
+    def check_not_recovering(self) -> None:
+        """Before something that is missing is taken to be gone."""
+        if self.is_recovering:
+            raise UnavailableError("The server's store has just come back, and not all of the replicas have.")
+
+    @property
+    def running(self) -> list[Any]:
+        """The tasks that work for other replicas."""
+        return [each.outcome for each in self._answering.values()]
+
+    # Sending.
+
+    def post(self, kind: str, params: Json, to: str = EVERYONE) -> asyncio.Future[int | None]:
+        """The future gives the number of receivers, or None if the store has failed."""
+        if (batch := self._outbox.get(to)) is None:
+            batch = self._outbox[to] = _Batch(self._loop.create_future())
+        if len(batch.messages) >= MAX_QUEUED and kind == "change":
+            self._has_dropped = True
+        else:
+            batch.messages.append([kind, params])
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.Task(self._write(), context=Context())
+        return batch.receivers
+
+    async def tell(self, kind: str, params: Json, to: str = EVERYONE) -> int:
+        """As `post`, but it waits, and raises UnavailableError."""
+        if (receivers := await asyncio.shield(self.post(kind, params, to))) is None:
+            raise UnavailableError("The server's store is unavailable.")
+        return receivers
+
+    async def _write(self) -> None:
+        await self.start()
+        while self._outbox:
+            batch, receivers = self._outbox.pop(channel := next(iter(self._outbox))), None
+            has_dropped = self._has_dropped and channel == EVERYONE
+            self._has_dropped &= not has_dropped
+            messages = [*batch.messages, *([["missed", {}]] if has_dropped else [])]
+            try:
+                frame = dump({"format": FORMAT, "from": self.id, "messages": messages})
+                receivers = await self.store.publish(channel, frame)
+            except UnavailableError:
+                self._has_dropped |= channel == EVERYONE
+            finally:
+                batch.receivers.set_result(receivers)
+
+    async def ask(self, replica: str, kind: str, params: Json, on_item: Emit | None = None) -> Any:
+        """Run a handler of that replica, and cancel it if this is cancelled. It raises what the handler does."""
+        if replica == self.id:
+            return await self.handlers[kind](params, on_item or id)
+        exchange = self._asked[key := next(self.ids)] = _Exchange(self._loop.create_future(), on_item)
+        try:
+            if not await self.tell("ask", {"key": key, "kind": kind, "params": params}, replica):
+                raise GoneError
+            while not (await asyncio.wait([exchange.outcome], timeout=min(self._seconds / 5, 1)))[0]:
+                is_there = await asyncio.shield(self.post("ask", {"key": key}, replica))
+                if not exchange.outcome.done() and (not is_there or monotonic() > exchange.heard_at + self._seconds):
+                    raise RpcError(names.INTERNAL_ERROR, _LOST)
+        finally:
+            del self._asked[key]
+            if not exchange.outcome.done():
+                self.post("ask", {"key": key, "cancel": True}, replica)
+        reply = exchange.outcome.result()
+        if "result" in reply:
+            return reply["result"]
+        if "unavailable" in reply:
+            raise UnavailableError(reply["unavailable"])
+        raise ToolFailure(reply["failure"]) if "failure" in reply else RpcError(*reply["error"])
+
+    # Receiving.
+
+    def on_message(self, message: bytes) -> None:
+        try:
+            if (batch := decode(message))["format"] != FORMAT:
+                self._on_missed({})
+            elif batch["from"] != self.id:
+                for kind, params in batch["messages"]:
+                    if (listener := self.listeners.get(kind)) is not None:
+                        listener(params)
+        except Exception as error:
+            logger.error("A message from the store could not be used: %s", type(error).__name__)
+            self._on_missed({})
+
+    def _on_ask(self, message: Json) -> None:
+        key = message["key"]
+        if "kind" in message:
+            task = asyncio.Task(self._answer(key, message["kind"], message["params"]), context=Context())
+            self._answering[key] = _Exchange(task)
+            task.add_done_callback(lambda _: self._on_answered(key, task))
+            self._check_asker(key)
+        elif (exchange := self._answering.get(key)) is not None:
+            exchange.heard_at = monotonic()
+            if "cancel" in message:
+                exchange.outcome.cancel()
+            else:
+                self._reply(key, {})
+
+    def _check_asker(self, key: str) -> None:
+        if (exchange := self._answering.get(key)) is not None:
+            if monotonic() > exchange.heard_at + self._seconds:
+                exchange.outcome.cancel()
+            else:
+                self._loop.call_later(self._seconds / 2, self._check_asker, key)
+
+    async def _answer(self, key: str, kind: str, params: Json) -> Json:
+        def emit(item: Any) -> None:
+            self._reply(key, {"item": item})
+
+        try:
+            return {"result": await self.handlers[kind](params, emit)}
+        except UnavailableError as error:
+            return {"unavailable": error.message}
+        except Exception as error:
+            told = error if isinstance(error, RpcError | ToolFailure) else report_crash(error, kind, None)
+            return {"error": list(told.args)} if isinstance(told, RpcError) else {"failure": str(told)}
+
+    def _on_answered(self, key: str, task: asyncio.Task[Json]) -> None:
+        del self._answering[key]
+        self._reply(key, {"end": {"error": [names.INTERNAL_ERROR, _LOST]} if task.cancelled() else task.result()})
+
+    def _reply(self, key: str, reply: Json) -> None:
+        self.post("reply", reply | {"key": key}, holder_of(key))
+
+    def _on_reply(self, message: Json) -> None:
+        if (exchange := self._asked.get(message["key"])) is not None and not exchange.outcome.done():
+            exchange.heard_at = monotonic()
+            if "end" in message:
+                exchange.outcome.set_result(message["end"])
+            elif "item" in message and exchange.on_item is not None:
+                exchange.on_item(message["item"])
+
+    def _on_missed(self, _: Json) -> None:
+        for each in self.on_missed:
+            each()
+
+    # As the store's subscriber.
+
+    def on_loss(self) -> None:
+        for key in self._asked:
+            self._on_reply({"key": key, "end": {"error": [names.INTERNAL_ERROR, _LOST]}})
+        for exchange in self._answering.values():
+            exchange.outcome.cancel()
+
+    async def on_connected(self, *, is_again: bool) -> None:
+        if is_again:
+            self._back_at = monotonic()
+            self._on_missed({})
+        await self.on_tick()
+
+    async def on_tick(self) -> None:
+        if self._has_dropped:
+            self.post("nothing", {})
+        if self._signer is not None and self._signer.is_random:
+            with suppress(UnavailableError):  # each time, since the store may have lost it
+                await self.store.add("secret", {"key": self._signer.key.hex()}, SECRET_KEPT_FOR)
+                if stored := (await self.store.get("secret")).get("key"):
+                    self._signer.use(bytes.fromhex(stored))
+
+    async def close(self) -> None:
+        try:
+            await cancel_all(self.running)
+            if self._writer is not None:
+                await asyncio.wait([self._writer], timeout=self._store_time)
+        finally:
+            await cancel_all([self._starter, self._writer])
+            await self.store.close()
+
+
+def holder_of(name: str) -> str:
+    """The replica that has made an id."""
+    return name.partition("-")[0]

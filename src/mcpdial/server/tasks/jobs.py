@@ -1,0 +1,280 @@
+"""Runs tasks, and keeps their records.
+
+A record has a `state`, which only the replica that runs the task writes, and then an `outcome`, which any replica may
+write. The first outcome stands, so a task that has been seen to end stays ended.
+"""
+
+import asyncio
+import hashlib
+import secrets
+import time
+from collections import Counter, deque
+from collections.abc import Hashable
+from contextlib import suppress
+from contextvars import Context
+from typing import Any
+
+from msgspec.structs import replace
+
+from ..._runtime.cancellation import cancel_all
+from ..._wire import names
+from ..._wire.codec import Json, dump, encode, plain
+from ..._wire.envelope import error_response
+from ..errors import BusyError, RpcError, ToolFailure, UnavailableError, failed_result, invalid_params, report_crash
+from ..limits import Limits
+from ..questions import Call
+from ..replicas.relay import Emit, GoneError, Relay, holder_of
+from ..request import NoOutput, Request
+
+# The least time between two writes of a task's progress, and the time before a write is tried again.
+WRITE_PAUSE, RETRY_PAUSE = 0.1, 0.5
+# What a record counts for, beyond its result.
+RECORD_SIZE = 1024
+_STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
+
+
+class _Job:
+    """A task that runs here."""
+
+    def __init__(self, key: str, call: Call, running: asyncio.Task[Json]) -> None:
+        self.key, self.call, self.running = key, call, running
+        self.caller = call.request.caller
+        self.created_at = time.time()
+        self.saved: Json | None = None
+        """What the store is known to have."""
+        self.saving = asyncio.Lock()
+        self.is_ended_elsewhere = False
+        self.supervisor: asyncio.Task[None] | None = None
+
+    def stop(self) -> None:
+        """Only once, since a second cancellation would break into the function's clean-up."""
+        if not self.call.is_cancelled:
+            self.call.is_cancelled = True
+            self.running.cancel()
+        self.call.has_news.set()
+
+
+class Tasks:
+    """Those of one replica, and its way to those of the others."""
+
+    def __init__(self, relay: Relay, limits: Limits) -> None:
+        self._relay, self._store, self._limits = relay, relay.store, limits
+        self._task_time, self._keep_time = min(limits.task_time, 1e9), min(limits.task_keep_time, 1e9)
+        self._jobs: dict[str, _Job] = {}
+        self._counts: Counter[Hashable] = Counter()
+        self._kept: deque[tuple[float, Hashable, int]] = deque()
+        self._kept_sizes: Counter[Hashable] = Counter()
+        self._kept_size = 0
+        self._heartbeat: asyncio.Task[None] | None = None
+        self._is_closing = False
+        relay.handlers["task.answer"] = self._on_answers
+        relay.listeners["task.ended"] = self._on_ended
+        relay.on_missed.append(self._save_all_again)
+
+    # Running.
+
+    async def adopt(self, call: Call, running: asyncio.Task[Json]) -> Json:
+        """Make a task of a call, which waits until that is stored. Returns it as `read` does."""
+        task_id = f"{self._relay.id}-{secrets.token_urlsafe(24)}"
+        job = _Job(_key_of(call.request, task_id), call, running)
+        self._check_room(job.caller)
+        self._jobs[job.key] = job
+        self._counts[job.caller] += 1
+        try:
+            if self._heartbeat is None or self._heartbeat.done():
+                await self._beat()
+                if self._heartbeat is None or self._heartbeat.done():
+                    self._heartbeat = asyncio.Task(self._keep_beating(), context=Context())
+            state = await self._save(job)
+        except BaseException:
+            self._forget(job)
+            raise
+        call.go_on_as_task(replace(call.request, output=NoOutput(), ask_client=None, task=None, on_end=None))
+        job.supervisor = asyncio.Task(self._supervise(job), context=Context())
+        job.supervisor.add_done_callback(lambda _: self._forget(job))
+        return state | {"id": task_id}
+
+    def _check_room(self, caller: Hashable) -> None:
+        limits = self._limits
+        while self._kept and self._kept[0][0] < time.time():
+            _, owner, size = self._kept.popleft()
+            self._kept_size -= size
+            _count_down(self._kept_sizes, owner, size)
+        if self._is_closing or len(self._jobs) >= limits.tasks or self._counts[caller] >= limits.tasks_per_caller:
+            raise BusyError("The server cannot take another task now. It was not started.")
+        if self._kept_size >= limits.task_results or self._kept_sizes[caller] >= limits.task_results_per_caller:
+            raise BusyError("Too many results of tasks are being kept. This one was not started.", 60)
+
+    def _forget(self, job: _Job) -> None:
+        del self._jobs[job.key]
+        _count_down(self._counts, job.caller, 1)
+        if not self._jobs and self._heartbeat is not None:
+            self._heartbeat.cancel()
+            self._heartbeat = None
+
+    async def _beat(self) -> None:
+        await self._store.put(f"replica:{self._relay.id}", {"is_alive": True}, self._limits.replica_time)
+
+    async def _keep_beating(self) -> None:
+        while True:
+            await asyncio.sleep(min(self._limits.replica_time, 1e9) / 5)
+            with suppress(UnavailableError):
+                await self._beat()
+
+    async def _save(self, job: _Job) -> Json:
+        async with job.saving:
+            asked = {key: each.wire for key, each in job.call.open.items()}
+            news = {"status": "input_required" if asked else "working", "message": job.call.status, "asked": asked}
+            if job.saved is None or any(job.saved[name] != value for name, value in news.items()):
+                expires_at = job.created_at + self._task_time + self._keep_time
+                times = {"created_at": job.created_at, "updated_at": time.time(), "expires_at": expires_at}
+                state, job.saved = news | times | {"scopes": job.call.request.scopes}, None
+                await self._store.put(job.key, {"state": state}, expires_at - time.time())
+                job.saved = state
+            return job.saved
+
+    def _save_all_again(self) -> None:
+        """The store may have lost them, or the news that one has been ended."""
+        for job in self._jobs.values():
+            job.saved = None
+            job.call.has_news.set()
+
+    async def _supervise(self, job: _Job) -> None:
+        try:
+            async with asyncio.timeout(self._task_time):
+                await self._follow(job)
+            outcome = _outcome_of(job)
+        except TimeoutError:
+            text = f"The task took more than {self._task_time:g} s and was given up. It may have done part of its work."
+            outcome = _failure(names.INTERNAL_ERROR, text)
+        finally:
+            job.stop()
+        size = RECORD_SIZE + len(dump(outcome))
+        self._kept.append((time.time() + self._keep_time, job.caller, size))
+        self._kept_sizes[job.caller] += size
+        self._kept_size += size
+        while not job.is_ended_elsewhere and time.time() < job.created_at + self._task_time + self._keep_time:
+            with suppress(UnavailableError):
+                await self._put_outcome(job.key, job.saved or await self._save(job), outcome)
+                break
+            await asyncio.sleep(RETRY_PAUSE)
+        await asyncio.wait([job.running], timeout=min(self._limits.shutdown_time, 1e9))  # its clean-up
+
+    async def _follow(self, job: _Job) -> None:
+        """Stores the news of a task until it ends."""
+        call, running = job.call, job.running
+        while True:
+            await call.has_news.wait()
+            call.has_news.clear()
+            if running.done() or call.is_cancelled:
+                return None
+            try:
+                if job.saved is None and "outcome" in await self._store.get(job.key):
+                    return self._on_ended({"key": job.key})
+                await self._save(job)
+                await asyncio.wait([running], timeout=WRITE_PAUSE)
+            except UnavailableError:
+                call.has_news.set()
+                await asyncio.wait([running], timeout=RETRY_PAUSE)
+
+    async def _put_outcome(self, key: str, state: Json, outcome: Json) -> None:
+        """With the state, in case the store has lost that."""
+        times = {"updated_at": time.time(), "expires_at": time.time() + self._keep_time}
+        await self._store.add(key, {"state": state, "outcome": outcome | times | {"asked": {}}}, self._keep_time)
+
+    def _on_ended(self, message: Json) -> None:
+        if (job := self._jobs.get(message["key"])) is not None:
+            job.is_ended_elsewhere = True
+            job.stop()
+
+    async def _on_answers(self, message: Json, _: Emit) -> None:
+        if (job := self._jobs.get(message["key"])) is not None and not job.call.is_cancelled:
+            job.call.give_answers(message["answers"], message["failures"])
+            with suppress(UnavailableError):  # so that the next read shows it
+                await self._save(job)
+
+    @property
+    def running(self) -> list[asyncio.Task[Json]]:
+        return [job.running for job in self._jobs.values()]
+
+    async def close(self) -> None:
+        """Those that still run fail."""
+        self._is_closing = True
+        for job in self._jobs.values():
+            job.stop()
+        supervisors = [job.supervisor for job in self._jobs.values() if job.supervisor is not None]
+        try:
+            if supervisors:
+                await asyncio.wait(supervisors, timeout=min(self._limits.store_time, 1e9))
+        finally:
+            await cancel_all([*supervisors, self._heartbeat])
+
+    # For requests, on any replica.
+
+    async def read(self, request: Request) -> Json:
+        """The request's task, if it is its user's."""
+        if not isinstance(task_id := request.params.get("taskId"), str):
+            raise invalid_params("taskId must be a string")
+        key, holder = _key_of(request, task_id), holder_of(task_id)
+        record = await self._store.get(key)
+        if "state" not in record or (task := _task_in(record, task_id))["expires_at"] < time.time():
+            self._relay.check_not_recovering()
+            raise invalid_params("Unknown task. It may have expired.")
+        request.authorize(task["scopes"] or ())
+        is_in_doubt = "outcome" not in record and holder != self._relay.id and not self._relay.is_recovering
+        if is_in_doubt and not await self._store.get(f"replica:{holder}"):
+            return await self._end(key, task, _failure(names.INTERNAL_ERROR, _STOPPED))
+        return task
+
+    async def cancel(self, request: Request, task: Json) -> Json:
+        return await self._end(_key_of(request, task["id"]), task, {"status": "cancelled", "message": None})
+
+    async def _end(self, key: str, task: Json, outcome: Json) -> Json:
+        await self._put_outcome(key, {name: value for name, value in task.items() if name != "id"}, outcome)
+        self._on_ended({"key": key})
+        self._relay.post("task.ended", {"key": key}, holder_of(task["id"]))
+        return _task_in(await self._store.get(key) or {"state": task, "outcome": outcome}, task["id"])
+
+    async def answer(self, request: Request, answers: Json, failures: dict[str, str] | None = None) -> None:
+        """Give a task that has been read the answers to its questions, or the reasons why there are none."""
+        task_id = request.params["taskId"]
+        message = {"key": _key_of(request, task_id), "answers": answers, "failures": failures or {}}
+        try:
+            await self._relay.ask(holder_of(task_id), "task.answer", message)
+        except (GoneError, RpcError):  # an answer that comes twice is ignored
+            raise UnavailableError("The replica that runs the task cannot be reached.") from None
+
+
+def _key_of(request: Request, task_id: str) -> str:
+    """For another user, the same id names no record."""
+    return f"task:{hashlib.sha256(dump([request.user_id, task_id])).hexdigest()}"
+
+
+def _task_in(record: Json, task_id: str) -> Json:
+    return {**record["state"], **record.get("outcome", {}), "id": task_id}
+
+
+def _count_down(counts: Counter[Hashable], caller: Hashable, amount: int) -> None:
+    counts[caller] -= amount
+    if not counts[caller]:
+        del counts[caller]
+
+
+def _failure(code: int, message: str, data: Any = None) -> Json:
+    return {"status": "failed", "message": message, "error": error_response(None, code, message, data)["error"]}
+
+
+def _outcome_of(job: _Job) -> Json:
+    if not job.running.done() or job.running.cancelled():
+        return _failure(names.INTERNAL_ERROR, _STOPPED)
+    try:
+        try:
+            return {"status": "completed", "message": None, "result": plain(job.running.result())}
+        except RpcError as error:
+            encode(error.data)
+            return _failure(int(error.code), str(error.message), plain(error.data))
+    except Exception as error:
+        told = (
+            error if isinstance(error, ToolFailure) else report_crash(error, "A task", None, job.call.request.headers)
+        )
+        return {"status": "completed", "message": None, "result": failed_result(told)}
