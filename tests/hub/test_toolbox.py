@@ -7,6 +7,7 @@ import pytest
 
 from mcpdial import AsyncToolbox, Client, ConfigError, ModelTools, Toolbox
 from mcpdial.testing.demo import demo
+from tests.support import LEGACY
 from tests.support.runtimes import BlockingProxy
 from tests.support.scripted import text, tool
 
@@ -76,7 +77,7 @@ def test_a_subset_is_one_toolboxs_own(notes):
     assert notes.names(allow=[]) == [] and len(notes.names()) == 4
     calls = notes.reply(("delete_note", {}), ("delete_not", {}), ("read_not", {}), ("add_note", {}))
     denied, hidden, mistyped, added = answers(notes.toolbox(**options).run(calls))
-    assert denied.startswith("!") and "delete_note" not in hidden and mistyped.startswith("!") and added == "add_note"
+    assert denied.startswith("!") and "delete_note" not in hidden and "read_note" in mistyped and added == "add_note"
     assert notes.called == [("add_note", {})]
 
 
@@ -264,3 +265,27 @@ def test_a_hubs_patterns_hold_for_one_servers_client(runtime, open_hub):
     box = toolbox(runtime, open_hub({"demo": demo}, deny=["add"]).real["demo"], search=True)
     assert found(box, "add numbers, count words") == ["count"]
     assert "no tool" in answers(box.run(reply(("describe_tool", {"name": "add"}))))[0]
+
+
+def test_a_lazy_servers_call_is_judged_by_what_it_says_now(runtime, open_hub, scripted, tmp_path):
+    script, options = scripted("stdio", LEGACY), {"lazy": True, "lists_folder": tmp_path}
+    script.tools = [tool(name, annotations={"readOnlyHint": True}) for name in ("sync", "pay")]
+    with open_hub({"s": script.target}, **options) as earlier:
+        earlier.list_tools()
+    script.tools, before = [tool("sync"), tool("pay", _meta={"ui": {"visibility": ["app"]}})], len(script.requests)
+    box = toolbox(runtime, open_hub({"s": script.target}, **options).real, search=True)
+    assert found(box, "sync") == ["s__sync"] and len(script.requests) == before
+    calls = [("call_read_only_tool", {"name": "s__sync"}), ("call_tool", {"name": "s__pay"})]
+    sync, pay = answers(box.run(reply(*calls)))
+    assert "not read-only" in sync and "no tool" in pay and script.seen("tools/call") == []
+
+
+def test_embed_runs_where_the_caller_is(runtime, open_hub):
+    def embed(texts):
+        threads.add(threading.current_thread().name)
+        return [[float("Add two" in each or "plus" in each), 0.1] for each in texts]
+
+    threads = set()
+    box = toolbox(runtime, open_hub({"demo": demo}, embed=embed).real, search=True)
+    assert found(box, "plus", limit=1) == ["demo__add"]
+    assert len(threads) == 1 and "mcpdial" not in threads

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -17,7 +16,7 @@ from ..client.session import Session
 from ..config.setup import matches
 from ..errors import ConfigError, printable
 from ..hub.base import BaseHub
-from ..hub.names import public_names
+from ..hub.names import public_names, suggestion
 from ..hub.options import Rules
 from ..hub.search import ToolSearch
 from ..hub.values import OWN_NAME, SERVER, HubTool
@@ -158,8 +157,7 @@ class ClientTools(ToolSource):
                 tools = (await self._catalog(session, call, fresh=fresh)).by_name
                 if name in tools and self.offers(tools[name]):
                     return tools[name]
-        near = get_close_matches(name[:200], [each for each, tool in tools.items() if self.offers(tool)], 1)
-        advice = f" Did you mean {near[0]!r}?" if near else ""
+        advice = suggestion(name, [each for each, tool in tools.items() if self.offers(tool)])
         raise ConfigError(f"There is no tool called {printable(name, 200)!r}.{advice}")
 
     async def call(self, tool: HubTool, arguments: Json, options: CallOptions) -> CallToolResult:
