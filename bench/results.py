@@ -57,8 +57,9 @@ def said(text):
 class Answers:
     """`listed` is how many tools or resources there are."""
 
-    def __init__(self, listed, is_legacy):
+    def __init__(self, listed, is_legacy, announces=False):
         self._listed, self._is_legacy = listed, is_legacy
+        self._capabilities = CAPABILITIES | ({"tools": {"listChanged": True}} if announces else {})
         self._result = functools.cache(lambda *key: encoded({"resultType": "complete"} | self._build(*key)))
 
     def to(self, request):
@@ -71,6 +72,9 @@ class Answers:
         word, number = (wish[1], int(wish[2])) if wish else (None, 0)
         if method == b"server/discover" and self._is_legacy:
             return [[b'{"jsonrpc":"2.0","id":%b,"error":{"code":-32601,"message":"Method not found"}}' % request_id]]
+        if method == b"subscriptions/listen":
+            agreed = b'"notifications":{"toolsListChanged":true},"_meta":{"io.modelcontextprotocol/subscriptionId":%b}'
+            return [note(b"subscriptions/acknowledged", agreed % request_id)]
         if word == b"ask" and b'"inputResponses"' in request:
             word = b"n"
         before = []
@@ -83,10 +87,10 @@ class Answers:
     def _build(self, method, word, number):
         match method, word:
             case b"server/discover", _:
-                return {"supportedVersions": ["2026-07-28"], "capabilities": CAPABILITIES} | HINTS
+                return {"supportedVersions": ["2026-07-28"], "capabilities": self._capabilities} | HINTS
             case b"initialize", _:
                 info = {"name": "bench", "version": "1"}
-                return {"protocolVersion": "2025-11-25", "capabilities": CAPABILITIES, "serverInfo": info}
+                return {"protocolVersion": "2025-11-25", "capabilities": self._capabilities, "serverInfo": info}
             case b"tools/list", _:
                 return {"tools": tools(self._listed)} | HINTS
             case b"resources/list", _:

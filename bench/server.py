@@ -103,5 +103,5 @@ class HttpServer:
         return [head % (session, sum(map(len, messages[0]))), *messages[0]]
 
 
-answers = Answers(int(option("--tools") or 3), "--legacy" in sys.argv)
+answers = Answers(int(option("--tools") or 3), "--legacy" in sys.argv, "--announces" in sys.argv)
 serve_stdio() if sys.argv[1] == "stdio" else HttpServer().run()

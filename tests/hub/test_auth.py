@@ -59,3 +59,12 @@ def test_a_slow_login_holds_up_no_other_server(open_hub, protected, person, monk
     assert (hub.call_tool("demo__echo", {"text": "x"}).text, hub.status()["api"].state) == ("x", "connecting")
     go.set()
     eventually(lambda: hub.status()["api"].state == "ready")
+
+
+def test_the_hubs_own_subscription_opens_no_browser(open_hub, scripted, protected, person):
+    script = scripted("json")
+    metadata = {"resource": script.target, "authorization_servers": [protected.provider.issuer]}
+    script.on("GET", lambda request: request.http(200, json.dumps(metadata).encode()))
+    script.on("subscriptions/listen", lambda request: request.http(401, headers={"WWW-Authenticate": "Bearer"}))
+    hub = open_hub({"s": script.target}, auth=OAuth(store=MemoryStore()))
+    assert (hub.call_tool("s__echo").text, person.pages, script.seen("GET")) == ("ok", [], [])

@@ -1,5 +1,6 @@
 """Servers that are added, removed and restarted while the others run."""
 
+import asyncio
 import gc
 import sys
 import threading
@@ -7,11 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from mcpdial import ConfigError, Hub, HubEvent, TransportError
+from mcpdial import AsyncHub, ConfigError, Hub, HubEvent, TransportError
 from mcpdial.auth import Bearer
 from mcpdial.hub.upstream import Upstream
+from mcpdial.server.local import InProcess
 from tests.hub.test_hub import MISSING, TOOLS_CHANGED, is_running, names, server_with, states
 from tests.support import LEGACY, eventually
+from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 from tests.support.runtimes import BlockingProxy, Cancelled
 from tests.support.scripted import text, tool
 from tests.users.test_views import view
@@ -236,3 +239,34 @@ def test_removed_servers_are_not_kept(scripted):
             hub.restart("churn")
             hub.remove("churn")
         eventually(lambda: count() == 0)
+
+
+@pytest.mark.parametrize("end", [step_loop, step_loop_and_cancel_all])
+@pytest.mark.parametrize("change", ["add", "remove", "restart"])
+def test_the_end_of_the_loop_at_any_step_of_a_change_leaves_nothing_open(change, end):
+    class Counted(InProcess):
+        async def open(self, receive):
+            await super().open(receive)
+            opened.add(self)
+
+        async def aclose(self):
+            opened.discard(self)
+            await super().aclose()
+
+    async def main(count):
+        hub = await AsyncHub({"s": Counted(host)}).connect()
+        arguments = {
+            "add": ("t", Counted(host)),
+            "remove": ("s",),
+            "restart": ("s", Counted(host)),
+        }[change]
+        await hub.listen(tools=True).__aenter__()
+        task = asyncio.create_task(getattr(hub, change)(*arguments))
+        task.add_done_callback(lambda _: task.cancelled() or task.exception())
+        await end(count)
+        return hub, task
+
+    opened, host = set(), server_with("a")._host.running
+    for count in range(25):
+        asyncio.run(main(count))
+        assert opened == set()

@@ -102,3 +102,27 @@ def test_the_healthy_servers_work_throughout(runtime, config):
         assert [each["name"] for each in toolbox.definitions()] == [each.name for each in hub.list_tools()]
         [message] = toolbox.run([{"type": "tool_use", "id": "1", "name": "everything__get-tiny-image", "input": {}}])
         assert "image" in [part["type"] for part in message["content"][0]["content"]]
+
+
+def test_real_servers_start_lazily_and_are_not_listed_again(config, tmp_path):
+    sent = []
+    options = {"lazy": True, "lists_folder": tmp_path, "patience": 60, "on_message": sent.append}
+    only = ["files", "everything", "time", "stateless"]
+    with Hub.from_config(config, only=only, **options) as hub:
+        first = {each.name for each in hub.list_tools()}
+    with Hub.from_config(config, only=only, **options) as hub:
+        assert {each.name for each in hub.list_tools()} == first >= set(HEALTHY)
+        assert {each.state for each in hub.status().values()} == {"idle"}
+        for name, (arguments, expected) in HEALTHY.items():
+            assert expected in hub.call_tool(name, arguments).text
+        silent = [name for name, each in hub.discover().items() if not each.capabilities.tools.list_changed]
+
+        def listings():
+            sent.clear()
+            hub.list_tools()
+            Event().wait(0.2)  # for the handler to be told
+            return sum(each.message.get("method") == "tools/list" for each in sent)
+
+        assert len(silent) < len(only)
+        eventually(lambda: listings() == len(silent))
+        assert [hub.restart(name).state for name in only] == ["ready"] * 4

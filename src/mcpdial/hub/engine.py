@@ -73,7 +73,7 @@ class HubEngine(ServerTable):
     ) -> dict[Upstream, Offered]:
         own: CallOptions = {"timeout": self.patience, "headers": (options or {}).get("headers")}
 
-        async def ask(upstream: Upstream, caller: Caller) -> Offered:
+        async def ask(upstream: Upstream, caller: Caller, listing: Method) -> Offered:
             with await upstream.engine.begin(caller, own) as (session, call):
                 monitor, call.is_background = upstream.monitor(session, call), True
                 wires = await monitor.refresh(listing, call, fresh=fresh, max_age=max_age)
@@ -83,11 +83,13 @@ class HubEngine(ServerTable):
             try:
                 caller = caller_of(user, upstream)
                 if upstream.store is not None and not (fresh or (own["headers"] and caller.is_http)):
-                    if upstream.stored(caller, listing) is None and upstream.can_list_for(caller):
-                        await ask(upstream, upstream.engine.caller)
+                    # Resources are seldom stored, but connecting shows whether there can be any.
+                    needed = methods.DISCOVER if listing is methods.LIST_RESOURCES else listing
+                    if upstream.stored(caller, needed) is None and upstream.can_list_for(caller):
+                        await ask(upstream, upstream.engine.caller, needed)
                     if (stored := upstream.stored(caller, listing)) is not None:
                         return Offered(stored)
-                return await ask(upstream, caller)
+                return await ask(upstream, caller, listing)
             except McpError as error:
                 if not upstream.engine.closing.is_set():
                     logger.warning("The hub carries on without %s", error)

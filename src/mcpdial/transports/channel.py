@@ -39,6 +39,8 @@ class Exchange(PendingRequest, eq=False, kw_only=True):
     """None if it belongs to no call. It then goes with the identity that the server last accepted."""
     header_overrides: Mapping[str, str | None] | None = None
     """Applied last, even to the protocol's own headers. None removes one."""
+    may_prompt: bool = True
+    """False if nobody waits for it, so that its refusal must not open a browser."""
     credential: str | None = None
     failure_kind: FailureKind | None = None
 

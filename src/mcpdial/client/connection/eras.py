@@ -27,6 +27,7 @@ class Subscriber(Protocol):
     wanted: SubscriptionFilter
     agreed: SubscriptionFilter | None
     hears_all_changes: bool
+    is_passive: bool
     interrupted: asyncio.Event
 
     def call(self) -> Call: ...
@@ -213,7 +214,7 @@ class Stateless(Era):
 
         wanted = {key: value for key, value in feed.wanted.to_dict().items() if value}
         request = self.connection.start(self, methods.LISTEN, {"notifications": wanted}, call)
-        request.on_event = on_event
+        request.on_event, request.may_prompt = on_event, not feed.is_passive
         return await self.connection.finish(request)
 
 

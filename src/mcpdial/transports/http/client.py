@@ -136,7 +136,7 @@ class HttpClient:
         authorizer = identity.authorizer
         tried: list[str] = []
         # Nobody waits for a cancellation, a DELETE or a GET stream, unless the stream opens the connection.
-        may_prompt = self._is_unused if exchange is None else exchange.method is not CANCELLED
+        may_prompt = self._is_unused if exchange is None else exchange.may_prompt and exchange.method is not CANCELLED
         self._is_unused = False
         if time.monotonic() - pool.answered_at > 0.005:
             await asyncio.sleep(0)  # the user may have blocked the loop, which has yet to see what the server closed
