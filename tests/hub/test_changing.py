@@ -101,6 +101,7 @@ def test_a_restart_starts_the_new_process_after_the_old_and_new_calls_wait_for_i
     restart = hub.start("restart", "s")
     eventually(lambda: states(hub) == {"s": "connecting"})
     later = view(hub, "bob").start("call_tool", "s__b")
+    assert (go.wait(0.3), len(script.listener.pids)) == (False, 1)
     go.set()
     assert (job.result().text, later.result().text, restart.result().tools) == ("finished", "ok", 2)
     assert (client.call_tool("b").text, set(alive), len(script.listener.pids)) == ("ok", {1}, 2)

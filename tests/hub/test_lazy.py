@@ -14,6 +14,7 @@ import pytest
 from mcpdial import ConfigError, Http, Hub, HubEvent, Stdio, TransportError
 from mcpdial.auth import Bearer
 from mcpdial.hub import store, upstream
+from tests.hub.test_announcements import announce
 from tests.hub.test_changing import has_pids, hold_a_call, running, wait_for_event
 from tests.hub.test_hub import MISSING, TOOLS_CHANGED, names, server_with, states
 from tests.support import STATELESS, eventually
@@ -310,6 +311,20 @@ class TestIdleServers:
         assert len(names(hub)) == 3
         eventually(lambda: not running(listed))
         assert (len(names(hub)), states(hub)) == (3, {"listed": "idle", "called": "ready", "unstored": "ready"})
+
+    def test_tools_that_it_announces_after_its_start_are_stored_before_it_stops(self, lazy, scripted, version):
+        script = scripted("stdio", version)
+
+        def add_one_afterwards(request):
+            script.tools = [tool("echo"), tool("late")]
+            announce(script)
+            return {"tools": script.tools[:1]}
+
+        script.once("tools/list", add_one_afterwards)
+        hub = lazy({"s": script.target}, stop_idle=0.05)
+        hub.list_tools()
+        eventually(lambda: states(hub) == {"s": "idle"})
+        assert (names(hub), len(script.listener.pids)) == (["s__echo", "s__late"], 1)
 
     def test_calls_that_meet_a_stop_all_succeed_once(self, lazy, scripted, version):
         script = scripted("stdio", version)

@@ -201,6 +201,11 @@ class Upstream:
         since = monotonic()
         while (limit := self._idle_limit(monitor, is_own=is_own)) < math.inf:
             left = max(since, session.used_at or since) + limit - monotonic()
+            if left <= 0 and is_own and session.used_at is None:
+                # Some servers add tools a moment after they start, and say so.
+                await monitor.refresh(methods.LIST_TOOLS, monitor.new_call(), max_age=math.inf)
+                if session.used_at is not None:
+                    continue
             if left <= 0 and not session.is_busy:
                 self._stop(session)
                 return
