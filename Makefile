@@ -5,7 +5,7 @@ READY := $(VENV)/ready
 
 # Third-party servers and clients, each in an environment of its own under .peers.
 INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6 fastmcp frameworks))
-BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 fastmcp frameworks))
+BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 fastmcp frameworks embed))
 # The agent frameworks run with this tree's mcpdial in their own environment.
 FRAMEWORKS := PYTHONPATH=$(CURDIR)/src .peers/frameworks/bin/python
 
@@ -63,6 +63,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.users
 	$(BIN)/python -m bench.serving
 	$(FRAMEWORKS) -m bench.adapters
+	PYTHONPATH=$(CURDIR)/src .peers/embed/bin/python -m bench.agents --embed
 
 bench-wide: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench --tables wide --rounds 3
@@ -89,7 +90,7 @@ $(READY): pyproject.toml constraints.txt
 	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error
 	touch $@
 
-.peers/frameworks/ready: tests/peers/frameworks.txt pyproject.toml
+.peers/frameworks/ready .peers/embed/ready: .peers/%/ready: tests/peers/%.txt pyproject.toml
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -r $< -e .
 	touch $@
