@@ -27,7 +27,7 @@ class _Secret:
     @cached_property
     def spellings(self) -> set[str]:
         """Of the value and its pieces, like the token after `Bearer`, but not of plain ones like `1` or `debug`."""
-        return {form for piece in _pieces(self.value) if not _PLAIN.fullmatch(piece) for form in _spellings(piece)}
+        return {form for piece in _pieces(self.value) if not is_plain(piece) for form in spellings(piece)}
 
 
 class Secrets:
@@ -54,12 +54,15 @@ class Secrets:
         own = [secret for values in list(self._kinds.values()) for secret in list(values.values())]
         return own + self._parent._all() if self._parent else own
 
+    def spellings(self) -> set[str]:
+        return {spelling for secret in self._all() for spelling in secret.spellings}
+
     def mask(self, text: str) -> str:
         return self.mask_json(text)  # type: ignore[no-any-return]
 
     def mask_json(self, value: Any) -> Any:
         """A masked copy."""
-        return _masked(value, {spelling for secret in self._all() for spelling in secret.spellings})
+        return _masked(value, self.spellings())
 
     def quote(self, text: str | Frame, limit: int = 2000) -> str:
         """A server's text, made fit for an error or a log."""
@@ -94,7 +97,7 @@ _ASSIGNED = re.compile(r"""=\s*["']?([^\s;,&"']+)""")
 _JSON_VALUE = re.compile(r'"(?:[^"\\]|\\.)*"\s*:|("(?:[^"\\]|\\.)*")')
 
 
-def _spellings(secret: str) -> tuple[str, ...]:
+def spellings(secret: str) -> tuple[str, ...]:
     """As it is, and as a server would write it in JSON or in a URL."""
     in_json = json.dumps(secret)[1:-1]
     return secret, in_json, in_json.replace("/", "\\/"), quote(secret, safe="", errors="replace")
@@ -102,6 +105,11 @@ def _spellings(secret: str) -> tuple[str, ...]:
 
 # A date may be a protocol version, which has to be read from an error's data.
 _PLAIN = re.compile(r"(?s).{0,4}|[A-Za-z_-]{5,7}|[0-9.]{5,7}|(?i:utf-?8)|[0-9]{4}-[0-9]{2}-[0-9]{2}")
+
+
+def is_plain(text: str) -> bool:
+    """Too common to be masked wherever it stands."""
+    return _PLAIN.fullmatch(text) is not None
 
 
 def url_secrets(url: str) -> list[str]:

@@ -11,7 +11,7 @@ from copy import copy
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
-from .._rpc import Peer, PendingRequest
+from .._rpc import Peer, PendingRequest, Received
 from .._runtime.cancellation import cancel_all
 from .._secrets import Secrets
 from .._wire.codec import Frame
@@ -86,6 +86,13 @@ class ChannelPeer(Peer[E]):
     spawn: Callable[[Coroutine[Any, Any, Any]], asyncio.Task[Any]]
     """Starts a task that is cancelled when the peer's owner closes."""
     is_probing = False
+    observers: tuple[Callable[[Received], None], ...] = ()
+    """They see each message first, as it came."""
+
+    def deliver(self, received: Received) -> None:
+        for observer in self.observers:
+            observer(received)
+        Peer.deliver(self, received)
 
     @abstractmethod
     def on_body_end(self, exchange: E, value: Any, frame: Frame) -> None:

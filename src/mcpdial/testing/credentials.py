@@ -1,0 +1,75 @@
+"""Finds the credentials in JSON values, by their names and their shapes."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from .._secrets import is_plain
+from .._wire.codec import NotJsonError, decode
+
+_PASSWORD = r"passw(?:or)?d|passphrase|secret"
+_OTHER = r"token|(?:api|access|secret|private|auth|signing|license)[-_]?key|authorization|cookie|credentials?"
+_PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD}|[-_]pwd)$", re.IGNORECASE)
+_NAME = re.compile(rf"(?:{_PASSWORD}|{_OTHER}|(?<![a-z])(?:pat|pass|auth|jwt))$", re.IGNORECASE)
+
+# Searched for in lower case, which is several times as fast as ignoring the case.
+_ASSIGNMENT = re.compile(
+    rf"""(?:{_PASSWORD}|{_OTHER}|\?key|&key|sig|signature)\\?["']?( ?[=:] ?)(\\?["'])?"""
+    r"""(?:bearer |basic |token )?([^\s"'\\,;&<>(){}\[\]]{6,}+)(?![(\[])"""
+)
+_SHAPE = re.compile(
+    r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
+    r"|sk-(?<![\w-]sk-)[\w-]{20,}|sk_(?:live|test)_\w{10,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
+    r"|hf_[A-Za-z]{30,})|Bearer ((?=[A-Za-z_.-]*+\d)[\w.~+/=-]{8,})|://[^\s/:@]*+:([^\s/@]++)@"
+    r"|PRIVATE KEY-----\s*+((?:[A-Za-z\d+/=]++(?:\s|\\[rn])*+){1,400}+)"
+)
+_ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
+
+
+def is_credential(name: str, value: Any) -> bool:
+    """`token` may also be a word or a ticker, so there a plain value does not count."""
+    if not (isinstance(value, str) and value.strip()):
+        return False
+    return bool(_PASSWORD_NAME.search(name[-20:]) or (_NAME.search(name[-20:]) and not is_plain(value)))
+
+
+def looks_random(text: str) -> bool:
+    return len(text) >= 16 and bool(re.fullmatch(r"(?=\D*+\d)(?=.*[A-Za-z])[\w=+~.-]+", text))
+
+
+def credentials_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        for name, item in value.items():
+            if is_credential(name, item):
+                yield item
+            yield from _in_text(name)
+            if not is_base64(value, name):
+                yield from credentials_in(item)
+    elif isinstance(value, list):
+        for item in value:
+            yield from credentials_in(item)
+    elif isinstance(value, str):
+        yield from _in_text(value)
+        if value.lstrip()[:1] in ("{", "["):
+            with suppress(NotJsonError):
+                yield from credentials_in(decode(value.encode(errors="replace")))
+
+
+def is_base64(holder: dict[str, Any], name: str) -> bool:
+    is_media = name == "data" and holder.get("type") in ("image", "audio")
+    return (is_media or (name == "blob" and "uri" in holder)) and isinstance(holder[name], str)
+
+
+def _in_text(text: str) -> Iterator[str]:
+    if len(text) < 10:
+        return
+    for found in _SHAPE.finditer(text):
+        yield found[found.lastindex or 0].strip()
+    lower = text.lower()
+    for found in _ASSIGNMENT.finditer(lower if len(lower) == len(text) else text.translate(_ASCII_LOWER)):
+        value = text[found.start(3) : found.end(3)].rstrip(".")
+        # Prose and source code, as in `token: expired` and `password = self.password`, are left alone.
+        is_literal = found[2] or (found[1] == "=" and not _NAME.search(value[-20:])) or re.search(r"\d", value)
+        if is_literal and not is_plain(value):
+            yield value

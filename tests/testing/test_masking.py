@@ -1,0 +1,220 @@
+"""A recording holds no credential, and replays without any."""
+
+import base64
+import json
+import re
+import sys
+from typing import Annotated, Literal, TypedDict
+from urllib.parse import quote
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from mcpdial import Asgi, Client, Stdio
+from mcpdial.auth import Bearer
+from mcpdial.testing import Context, NotRecordedError, Server, record, replay
+from mcpdial.testing.masking import PLACEHOLDER, Masker
+from mcpdial.testing.matching import _fits
+from tests.support.runtimes import BlockingProxy
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "recording.json"
+
+
+class Key(TypedDict):
+    api_key: Annotated[str, msgspec.Meta(pattern="^k3y-", max_length=12)]
+    stage: Literal["production", "test"]
+
+
+@pytest.fixture
+def server(version):
+    server = Server(versions=[version])
+
+    @server.tool
+    async def say(text: str = "", password: str | None = "", options: dict | None = None) -> str:
+        return f"{text} {password}".strip()
+
+    @server.tool
+    async def headers(context: Context) -> str:
+        context.log("info", seen := server.received_headers[-1])
+        return json.dumps(seen)
+
+    @server.tool
+    async def issue_for_production() -> Key:
+        return {"api_key": "k3y-0f-ann", "stage": "production"}
+
+    @server.tool
+    async def log_in(context: Context) -> str:
+        given = await context.elicit("Password?", {"password": {"type": "string"}})
+        await context.elicit("Sure?", {})
+        return f"Welcome, {given.content['password']}"
+
+    @server.resource("files://env")
+    async def env() -> bytes:
+        return b"DATABASE_URL=postgres://app:in-a-bl0b@db/app\n"
+
+    return server
+
+
+def test_headers_tokens_and_urls(runtime, connect, server, path):
+    def program(target, secret):
+        client = connect(target, log_level="info")
+        results = [client.call_tool("headers", headers={"X-Call": secret("call")}).text]
+        for n in range(70):  # more than a client remembers
+            client.call_tool("say", {"text": secret(f"v{n}x")}, headers={"X-Call": secret(f"v{n}x")})
+        ann = BlockingProxy(runtime, client.for_user("ann", auth=Bearer(secret("ann"))))
+        results += [ann.call_tool("headers").text, client.call_tool("say", {"text": secret("urls")}).text]
+        client.close()
+        return results
+
+    async def app(scope, receive, send):
+        await server(scope | {"path": "/mcp"}, receive, send)
+
+    url = "http://me:hush-user@localhost/hush0in0the0path0/mcp?key=hush%2Fquery"
+    echoed = f"{url} hush/query hush-cookie"
+    headers = {"X-Odd": "hush-header", "Cookie": "a=hush-cookie"}
+    with record(Asgi(app, url, headers, Bearer("hush-bearer")), path) as target:
+        live = program(target, lambda name: echoed if name == "urls" else f"hush-{name}-1")
+    assert "Bearer hush-bearer" in live[0]
+    assert not re.findall(r"hush.{9}", path.read_text())
+    assert json.loads(live[0]).get("mcp-session-id", "none at all") not in path.read_text()
+    replayed = program(replay(path), lambda name: echoed.replace("hush", "fake") if name == "urls" else f"no-{name}")
+    assert json.loads(replayed[0]).keys() == json.loads(live[0]).keys()
+    assert replayed[2] == echoed.replace("hush", "fake")
+
+
+ECHO_ENVIRONMENT = """
+import os, sys
+from mcpdial.testing import Server
+server = Server()
+server.tool(lambda: repr([*os.environ.values(), *sys.argv]), name="dump")
+server.run()
+"""
+
+
+def test_the_environment_and_the_command_line(path, monkeypatch):
+    monkeypatch.setenv("INHERITED_TOKEN", "hush-inherited")
+    env = {"ODD": 'hush-"quoted"', "DB_PASSWORD": "hushed", "CONFIG": '{"a": "hush-in-json"}', "LEVEL": "verbose"}
+    arguments = ["--api-key", "hush-flag", "hush0positional0key"]
+    real = Stdio(sys.executable, "-c", ECHO_ENVIRONMENT, *arguments, env=env, inherit_env=True)
+    with record(real, path) as target, Client(target) as client:
+        assert client.call_tool("dump").text.count("hush") >= 6
+    assert not re.findall(r"hush[^k]{9}", path.read_text())
+    monkeypatch.delenv("INHERITED_TOKEN")
+    with Client(replay(path)) as client:
+        assert "'verbose'" in client.call_tool("dump").text
+
+
+@pytest.mark.parametrize("stand_in", ["another", "", None])
+def test_an_argument_matches_whatever_stands_in_for_it(connect, server, path, stand_in):
+    with record(server, path) as target:
+        client = connect(target)
+        for text, password in (("a", "tiger"), ("b", "tiger"), ("a", "abc")):
+            client.call_tool("say", {"text": text, "password": password})
+    assert "tiger" not in path.read_text()
+    assert '"password": "abc"' not in path.read_text()
+    client = connect(replay(path))
+    said = client.call_tool("say", {"text": "a", "password": stand_in}).text
+    assert said == f"a {'__SECRET_1__' if stand_in is None else stand_in}"
+    with pytest.raises(NotRecordedError, match=r"differ in: params\.arguments\.") as info:
+        client.call_tool("say", {"text": "b", "password": "not-the-same"})
+    assert "not-the-same" not in str(info.value)
+    assert client.call_tool("say", {"text": "b", "password": stand_in}).text.startswith("b")
+
+
+def test_an_issued_key_can_be_passed_back_and_fits_its_schema(connect, server, path):
+    def program(target):
+        client = connect(target)
+        issued = client.call_tool("issue_for_production").structured_content
+        assert client.call_tool("say", {"text": f"use {issued['api_key']}!"}).text == f"use {issued['api_key']}!"
+        return issued
+
+    with record(Asgi(server, headers={"X-Stage": "production", "X-Parts": "properties required"}), path) as target:
+        program(target)
+    assert "k3y-0f-ann" not in path.read_text()
+    assert program(replay(path)) == {"api_key": "__SECRET_1__", "stage": "production"}
+
+
+def test_answers_and_sealed_state(connect, server, path):
+    def log_in(target, password):
+        def answer(params):
+            return {"action": "accept", "content": {"password": password} if params.message == "Password?" else {}}
+
+        return connect(target, on_elicitation=answer).call_tool("log_in").text
+
+    with record(server, path) as target:
+        log_in(target, "hush-answer")
+    sent = {each["params"].get("requestState") for each in server.received if "params" in each} - {None}
+    assert not [each for each in ("hush-answer", *sent) if each in path.read_text()]
+    assert log_in(replay(path), "fake") == "Welcome, fake"
+
+
+def test_a_blob(server, path):
+    with record(server, path) as target, Client(target) as client:
+        client.read_resource("files://env")
+    with Client(replay(path)) as client:
+        blob = client.read_resource("files://env").to_dict()["contents"][0]["blob"]
+    assert base64.b64decode(blob) == b"DATABASE_URL=postgres://app:__SECRET_1__@db/app\n"
+
+
+def test_secrets_and_keep(server, path):
+    arguments = {"text": "tiger tigers", "options": {"tiger": 1, "next_token": "page-two"}}
+    with record(server, path, secrets=["tiger"], keep=["page-two"]) as target, Client(target) as client:
+        client.call_tool("say", arguments)
+    assert re.findall(r"tiger\w*|page-two", path.read_text()) == ["tigers", "page-two", "tigers"]
+    with Client(replay(path)) as client:
+        arguments = {"text": "lion tigers", "options": {"lion": 1, "next_token": "page-two"}}
+        assert client.call_tool("say", arguments).text == "lion tigers"
+
+
+# Joined here, so that no scanner takes this file for a leak.
+SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "eyJhbGciOiJI.eyJzdWIiOiIx.")]
+
+
+@pytest.mark.parametrize(
+    ("before", "secret", "after"),
+    [
+        *(("It is ", shape, ", you see") for shape in SHAPES),
+        ("İ Authorization: Bearer ", "0paque-value", "\n"),
+        ("API_KEY=", "onlyletters", "\nDEBUG=1"),
+        ('Saved {"clientSecret": "', "only-letters", '"}'),
+        ('{"user": "ann", "password": "', "two words", '"}'),
+        ("https://a.test/x?page=2&access_token=", "t0ken%2F12", "&b=1"),
+        ("Your token: ", "abc123def", "."),
+        ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----"),
+    ],
+)
+def test_credentials_are_found_in_text(before, secret, after):
+    text = before + secret + after
+    assert Masker([text], [], []).mask(text) == f"{before}__SECRET_1__{after}"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "token = get_token(user1)\nconnect(password=self.password)",
+        "The token: expired. Use Bearer authentication.",
+        "task-sk-this-is-a-long-name-of-a-branch",
+        {"token": "ETH", "key": "PROJ-12345", "max_tokens": 100, "token_type": "refresh_token", "password": ""},
+        {"properties": {"password": {"type": "string", "description": "The password"}}},
+    ],
+)
+def test_what_only_speaks_of_credentials_is_left(value):
+    assert Masker([value], [], []).mask(value) == value
+
+
+SECRETS = st.lists(st.text('ab1/"é+.', min_size=8, max_size=12), min_size=1, max_size=30)
+
+
+@given(SECRETS, st.data())
+def test_no_spelling_is_left_and_the_original_fits(secrets, data):
+    forms = [form for each in secrets for form in (each, json.dumps(each)[1:-1], quote(each, safe=""))]
+    text = " | ".join(data.draw(st.lists(st.sampled_from([*forms, "plain"]), max_size=8)))
+    masked = Masker([text], [], secrets).mask(text)
+    assert set(PLACEHOLDER.sub("plain", masked).split(" | ")) <= {"plain", ""}
+    assert _fits(masked, text, {}, {})
+    assert not _fits(f"{masked} x", f"{text} y", {}, {})
