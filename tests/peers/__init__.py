@@ -1,6 +1,7 @@
 """Where `make` installs the third-party servers and clients that the files in this folder list."""
 
 import shutil
+import sysconfig
 from pathlib import Path
 
 INSTALLED = Path(__file__).parents[2] / ".peers"
@@ -16,3 +17,11 @@ def program(environment, name="python"):
 
 def node_program(package):
     return [*NODE, str(NODE_MODULES / "@modelcontextprotocol" / package / "dist" / "index.js")]
+
+
+def with_mcpdial(environment, module):
+    """A command that runs a module in a peer's Python, which takes what it lacks from this environment."""
+    start = (
+        "import runpy, site, sys; site.addsitedir(sys.argv.pop(1)); runpy.run_module(sys.argv.pop(1), {}, '__main__')"
+    )
+    return [program(environment), "-c", start, sysconfig.get_path("purelib"), module]

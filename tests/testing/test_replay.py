@@ -245,6 +245,11 @@ def test_a_legacy_server_that_does_not_answer_the_probe(both, scripted, probe, m
     assert both(script, lambda client: client.call_tool("echo").text) == "ok"
 
 
+def test_a_legacy_server_that_dies_in_the_handshake_after_the_probe(both, scripted):
+    (script := scripted("stdio", LEGACY)).once("initialize", lambda request: request.cut())
+    assert both(script, lambda client: client.call_tool("echo").text) == "ok"
+
+
 def test_a_list_that_announces_a_change_does_so_once(connect, legacy, path):
     def announce(request):
         request.emit(notification("notifications/tools/list_changed"))

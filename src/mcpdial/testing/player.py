@@ -54,7 +54,7 @@ class ReplayChannel(TaskChannel):
     def __init__(self, matcher: Matcher, transport: str, peer: ChannelPeer[Any], old_sse: bool) -> None:
         super().__init__(peer)
         self._matcher, self._transport = matcher, transport
-        self.has_headers = transport == "http"
+        self.has_headers, self.is_process = transport == "http", transport != "http"
         self.has_request_streams = self.has_headers and not old_sse
         self._ids = itertools.count(1)
         self._answers: dict[Any, asyncio.Future[Json]] = {}
@@ -139,6 +139,8 @@ class ReplayChannel(TaskChannel):
         if (failure := recorded.failure) is not None:
             request.response = error and response | {"error": error}
             cause = self.peer.server_error(recorded.method, error, failure.status) if error else self._error(failure)
+            if failure.kind == "EXITED" and isinstance(cause, errors.TransportError) and not recorded.subscription:
+                self.lose(cause, FailureKind.EXITED)  # so that the client starts again, as it did
             request.fail(cause, FailureKind[failure.kind] if failure.kind else None)
         elif error is not None:
             self.peer.receive(dump(response | {"error": error}), request)

@@ -79,7 +79,7 @@ class Recorder:
 
 
 class RecordingChannel(Channel):
-    """Passes everything on to the real channel."""
+    """Passes everything on to the real channel, except `is_listening`: a hub must list as it will in the replay."""
 
     def __init__(self, recorder: Recorder, target: Target, peer: ChannelPeer[Any], old_sse: bool) -> None:
         super().__init__(peer)
