@@ -1,6 +1,7 @@
 """Times ASGI applications as targets, and recording and replaying, and prints Markdown rows."""
 
 import asyncio
+import logging
 import statistics
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def new_app(library):
 
 def applications(library):
     """In a process of its own, in that library's environment. Each connection starts a new application."""
+    logging.disable()  # mcp 1 prints a traceback when a session ends, also over a socket
     connects, calls, closes = [], [], []
     for _ in range(16):
         client, start = Client(Asgi(new_app(library))), perf_counter()

@@ -197,11 +197,13 @@ def test_credentials_are_found_in_text(before, secret, after):
     "value",
     [
         "token = get_token(user1)\nconnect(password=self.password)",
+        "token=" * 50_000 + "(",
         "The token: expired. Use Bearer authentication.",
         "task-sk-this-is-a-long-name-of-a-branch",
         {"token": "ETH", "key": "PROJ-12345", "max_tokens": 100, "token_type": "refresh_token", "password": ""},
         {"properties": {"password": {"type": "string", "description": "The password"}}},
     ],
+    ids=lambda value: str(value)[:20],
 )
 def test_what_only_speaks_of_credentials_is_left(value):
     assert Masker([value], [], []).mask(value) == value

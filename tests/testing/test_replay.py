@@ -245,8 +245,10 @@ def test_a_legacy_server_that_does_not_answer_the_probe(both, scripted, probe, m
     assert both(script, lambda client: client.call_tool("echo").text) == "ok"
 
 
-def test_a_legacy_server_that_dies_in_the_handshake_after_the_probe(both, scripted):
+def test_a_legacy_server_that_dies_in_the_handshake_after_the_probe(both, scripted, monkeypatch):
+    monkeypatch.setattr("mcpdial.client.connection.negotiation.PROBE_WAIT", 0.05)
     (script := scripted("stdio", LEGACY)).once("initialize", lambda request: request.cut())
+    script.on("server/discover", lambda request: None)
     assert both(script, lambda client: client.call_tool("echo").text) == "ok"
 
 

@@ -16,7 +16,7 @@ _NAME = re.compile(rf"(?:{_PASSWORD}|{_OTHER}|(?<![a-z])(?:pat|pass|auth|jwt))$"
 # Searched for in lower case, which is several times as fast as ignoring the case.
 _ASSIGNMENT = re.compile(
     rf"""(?:{_PASSWORD}|{_OTHER}|\?key|&key|sig|signature)\\?["']?( ?[=:] ?)(\\?["'])?"""
-    r"""(?:bearer |basic |token )?([^\s"'\\,;&<>(){}\[\]]{6,}+)(?![(\[])"""
+    r"""(?:bearer |basic |token )?([^\s"'\\,;&<>(){}\[\]]{6,}+)([(\[])?"""
 )
 _SHAPE = re.compile(
     r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
@@ -71,5 +71,5 @@ def _in_text(text: str) -> Iterator[str]:
         value = text[found.start(3) : found.end(3)].rstrip(".")
         # Prose and source code, as in `token: expired` and `password = self.password`, are left alone.
         is_literal = found[2] or (found[1] == "=" and not _NAME.search(value[-20:])) or re.search(r"\d", value)
-        if is_literal and not is_plain(value):
+        if is_literal and not (found[4] or is_plain(value) or _NAME.fullmatch(value)):
             yield value

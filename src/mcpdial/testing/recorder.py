@@ -75,7 +75,15 @@ class Recorder:
         with self.lock:
             self.is_stopped = True
         requests = [each for each, is_kept in self.requests if is_kept or each.is_answered or each.failure]
+        if any(each.method == methods.INITIALIZE.name and each.is_answered for each in requests):
+            requests = [each for each in requests if not _died_opening(each)]
         return Recording(FORMAT, self.transport, requests), self.secrets
+
+
+def _died_opening(request: Recorded) -> bool:
+    """Some servers die of the probe, at once or only in the handshake. A replay goes straight to what worked."""
+    is_opening = request.method in (methods.DISCOVER.name, methods.INITIALIZE.name)
+    return is_opening and request.failure is not None and request.failure.kind == "EXITED"
 
 
 class RecordingChannel(Channel):
