@@ -198,6 +198,7 @@ def test_credentials_are_found_in_text(before, secret, after):
     [
         "token = get_token(user1)\nconnect(password=self.password)",
         "token=" * 50_000 + "(",
+        "Write it as postgres://user:password@host.",
         "The token: expired. Use Bearer authentication.",
         "task-sk-this-is-a-long-name-of-a-branch",
         {"token": "ETH", "key": "PROJ-12345", "max_tokens": 100, "token_type": "refresh_token", "password": ""},

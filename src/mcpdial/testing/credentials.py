@@ -65,7 +65,8 @@ def _in_text(text: str) -> Iterator[str]:
     if len(text) < 10:
         return
     for found in _SHAPE.finditer(text):
-        yield found[found.lastindex or 0].strip()
+        if not _NAME.fullmatch(value := found[found.lastindex or 0].strip()):  # as in `user:password@host`
+            yield value
     lower = text.lower()
     for found in _ASSIGNMENT.finditer(lower if len(lower) == len(text) else text.translate(_ASCII_LOWER)):
         value = text[found.start(3) : found.end(3)].rstrip(".")
