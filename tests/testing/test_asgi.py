@@ -14,6 +14,7 @@ from fastapi.responses import JSONResponse, RedirectResponse, StreamingResponse
 from mcpdial import Asgi, AsyncClient, AuthError, Client, ConfigError, RequestTimeoutError, TransportError
 from mcpdial._checker import check
 from mcpdial.auth import Bearer, ClientCredentials
+from mcpdial.server import User
 from mcpdial.testing import Context, Server
 from mcpdial.transports.asgi import lifespan as lifespans
 from mcpdial.transports.asgi.memory import MemoryTransport
@@ -172,6 +173,20 @@ def test_a_server_is_in_process_unless_it_is_wrapped(connect, server):
     assert {each["x-tenant"] for each in server.received_headers} == {"acme"}
 
 
+def test_a_server_that_checks_tokens(runtime, connect, version):
+    server = Server(versions=[version], auth={"of-ann": User("ann"), "of-bob": User("bob")}.get)
+
+    @server.tool
+    async def whoami(context: Context) -> str:
+        return context.user.id
+
+    client = connect(Asgi(server, auth=Bearer("of-ann")))
+    bob = BlockingProxy(runtime, client.for_user("bob", auth=Bearer("of-bob")))
+    assert (client.call_tool("whoami").text, bob.call_tool("whoami").text) == ("ann", "bob")
+    with pytest.raises(AuthError, match="401"):
+        connect(Asgi(server, auth=Bearer("forged")))
+
+
 def test_a_hub_takes_applications(runtime, open_hub, server):
     app = site(server)
     hub = open_hub({"a": app, "b": Asgi(app, "/mcp/"), "c": server})
@@ -276,13 +291,16 @@ def test_a_wrong_path_is_named(connect):
 def test_an_endless_body_is_refused(connect):
     app, sent = FastAPI(), []
 
-    async def flood():
-        while len(sent) < 10_000:
+    async def flood(request):
+        while len(sent) < 10_000 and not await request.is_disconnected():
             sent.append(None)
             yield b" " * 65536
             await asyncio.sleep(0)
 
-    app.post("/mcp")(lambda: StreamingResponse(flood(), media_type="application/json"))
+    @app.post("/mcp")
+    async def endpoint(request: Request):
+        return StreamingResponse(flood(request), media_type="application/json")
+
     with pytest.raises(TransportError, match="more than 1,000,000 bytes"):
         connect(app, max_message_size=1_000_000, protocol_version=LEGACY)
     assert len(sent) < 10_000
