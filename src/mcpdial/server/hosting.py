@@ -107,7 +107,7 @@ class Host:
 
     def __init__(self, settings: ServerSettings, offerings: Offerings) -> None:
         self._settings, self._offerings = settings, offerings
-        self._publisher = Publisher(settings.open_store, settings.limits)
+        self._publisher = Publisher(settings.open_store)
         self._by_loop: dict[asyncio.AbstractEventLoop, _Hosted] = {}
 
     def _hosted(self) -> _Hosted:

@@ -121,9 +121,7 @@ class ServerPeer(Peer[PendingRequest]):
 
     def on_notification(self, received: Received) -> None:
         if received.message["method"] == methods.CANCELLED.name:
-            request_id = params_of(received.message).get("requestId")
-            if type(request_id) in (int, float, str) and (request := self.running.get(request_id)):
-                _cancel(request)
+            self.cancel(params_of(received.message).get("requestId"))
 
     def on_request(self, received: Received) -> None:
         message, delivery = received.message, received.origin
@@ -252,6 +250,10 @@ class ServerPeer(Peer[PendingRequest]):
         if tasks := [request.task for request in self.running.values() if request.task is not None]:
             await asyncio.wait(tasks, timeout=min(self._engine.limits.shutdown_time, 1e9))
             await cancel_all(tasks)
+
+    def cancel(self, request_id: Any) -> None:
+        if type(request_id) in (int, float, str) and (request := self.running.get(request_id)):
+            _cancel(request)
 
     def cancel_all(self) -> None:
         for request in self.running.values():

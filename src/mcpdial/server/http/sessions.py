@@ -166,10 +166,13 @@ class Sessions:
 
     def end(self, session: HttpSession) -> None:
         if session.id and (session.is_restored or self._engine.settings.is_shared):
-            self._ended[session.key] = None
-            if len(self._ended) > MAX_ENDED:
-                self._ended.popitem(last=False)
+            self.note_ended(session.key)
         self._remove(session)
+
+    def note_ended(self, key: str) -> None:
+        self._ended[key] = None
+        if len(self._ended) > MAX_ENDED:
+            self._ended.popitem(last=False)
 
     def _remove(self, session: HttpSession) -> None:
         if self._by_key.get(session.key) is session:

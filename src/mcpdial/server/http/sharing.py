@@ -14,10 +14,14 @@ from ..._wire.codec import Json
 from ..engine import MISSED, ServerEngine
 from ..errors import RpcError, UnavailableError
 from ..peer import Delivery
-from ..replicas.relay import Emit, GoneError, holder_of
+from ..replicas.relay import Emit, GoneError, holder_of, is_replica
 from ..request import NoOutput
 from .sessions import HttpSession, Sessions
 from .streams import Stream
+
+# Of the id in a cancellation, which goes to every replica.
+MAX_ID = 1024
+_ELSEWHERE = "The process that asked this cannot be reached. Several processes need a store that they share."
 
 
 class SharedSessions:
@@ -27,6 +31,7 @@ class SharedSessions:
         self._engine, self._sessions, self._relay = engine, sessions, engine.relay
         self._reloading: asyncio.Task[None] | None = None
         self._relay.listeners["session"] = self._on_news
+        self._relay.handlers["session.answer"] = self._on_answer
         self._relay.handlers["session.resume"] = self._on_resume
         self._relay.on_missed.append(self._on_missed)
         engine.on_closing.add(self._stop_reloading)
@@ -42,15 +47,15 @@ class SharedSessions:
                 record = await self._relay.store.get(f"session:{session.key}")
                 if changes != session.changes:  # the record may be older than that news
                     continue
-                if record:
-                    self._apply(session, dict.fromkeys(era.state) | record)
-                elif era.state:  # the store has lost it
-                    await self._save(session.key, era.state)
+                # The store may have lost a subscription, and one too many does less harm than one too few.
+                lost = {name: value for name, value in era.state.items() if name not in record}
+                self._apply(session, record)
+                if lost and not record.get("has_ended"):
+                    await self._save(session.key, lost)
                 session.is_current = True
 
     async def _save(self, key: str, change: Json) -> None:
-        # The constant keeps a record whose last member is gone from looking lost.
-        await self._relay.store.put(f"session:{key}", change | {"is_set": True}, self._engine.limits.session_time)
+        await self._relay.store.put(f"session:{key}", change, self._engine.limits.session_time)
         await self._relay.tell("session", {"key": key, "change": change})
 
     def _apply(self, session: HttpSession, change: Json) -> None:
@@ -61,7 +66,7 @@ class SharedSessions:
             session.peer.session.update(change)
 
     async def end(self, session: HttpSession) -> None:
-        await self._save(session.key, {"has_ended": True})
+        await self._save(session.key, dict.fromkeys(session.peer.session.state) | {"has_ended": True})
 
     def _on_missed(self) -> None:
         for session in self._sessions:
@@ -85,34 +90,24 @@ class SharedSessions:
 
     # Messages.
 
-    async def pass_on(self, session: HttpSession, value: Any) -> None:
-        """The answers and cancellations in a body that are for no call here."""
-        for message in value if type(value) is list else [value]:
-            if envelope.fault(message) is not None:
-                continue
-            news = {"key": session.key, "message": message}
-            if message.get("method") == methods.CANCELLED.name:
-                request_id = envelope.params_of(message).get("requestId")
-                if type(request_id) in (int, float, str) and request_id not in session.peer.running:
-                    await self._relay.tell("session", news)
-            elif "method" not in message and type(message["id"]) is str:
-                holder = holder_of(message["id"])[:32]
-                if holder != self._relay.id and not await self._relay.tell("session", news, holder):
-                    self._relay.check_not_recovering()
-
     def on_notifications(self, session: HttpSession) -> None:
         """Its GET stream is here now, so that another replica's must end."""
         self._relay.post("session", {"key": session.key, "has_stream": True})
 
     def _on_news(self, news: Json) -> None:
         if (session := self._sessions.known(news["key"])) is None:
-            return
-        if "change" in news:
+            if "has_ended" in news.get("change", ()):  # for when the store is down, or has lost it
+                self._sessions.note_ended(news["key"])
+        elif "change" in news:
             self._apply(session, news["change"])
-        elif "message" in news:
-            session.peer.take(news["message"], Delivery(NoOutput()))
+        elif "cancel" in news:
+            session.peer.cancel(news["cancel"])
         elif "has_stream" in news:
             self._sessions.close_notifications(session)
+
+    async def _on_answer(self, params: Json, _: Emit) -> None:
+        if (session := self._sessions.known(params["key"])) is not None:
+            session.peer.take(params["message"], Delivery(NoOutput()))
 
     # The stream of a call that another replica runs.
 
@@ -125,9 +120,9 @@ class SharedSessions:
             self._relay.check_not_recovering()
             return None
 
-    async def follow(self, session: HttpSession, copy: Stream) -> None:
+    async def follow(self, session: HttpSession, copy: Stream, last_seen: int) -> None:
         """Fill a stream with the events of the one that has its id. If that fails, the client tries again."""
-        params = {"key": session.key, "stream": copy.id}
+        params = {"key": session.key, "stream": copy.id, "last_seen": last_seen, "follows": True}
         try:
             with suppress(GoneError, RpcError):
                 holder = holder_of(copy.id or "")
@@ -139,8 +134,30 @@ class SharedSessions:
         session = self._sessions.known(params["key"])
         if session is None or (stream := session.streams.get(params["stream"])) is None:
             return None
-        if "last_seen" in params:
-            return not stream.is_written if stream.rewind(params["last_seen"]) else None
-        with self._sessions.connected(session, stream):
-            await stream.pass_on(emit)
-        return None
+        # Also before following, since the old connection may have taken more events after the first question.
+        if not stream.rewind(params["last_seen"]):
+            return None
+        if params.get("follows"):
+            with self._sessions.connected(session, stream):
+                await stream.pass_on(emit)
+        return not stream.is_written
+
+
+async def pass_on(engine: ServerEngine, session: HttpSession, value: Any) -> None:
+    """The answers and cancellations in a body that are for no call here. A client is told if one is lost."""
+    relay, is_shared = engine.relay, engine.settings.is_shared
+    for message in value if type(value) is list else [value]:
+        if envelope.fault(message) is not None:
+            continue
+        if is_shared and message.get("method") == methods.CANCELLED.name:
+            request_id = envelope.params_of(message).get("requestId")
+            is_id = type(request_id) in (int, float) or (type(request_id) is str and len(request_id) <= MAX_ID)
+            if is_id and request_id not in session.peer.running:
+                await relay.tell("session", {"key": session.key, "cancel": request_id})
+        elif "method" not in message and is_replica(holder := holder_of(str(message["id"]))) and holder != relay.id:
+            if not is_shared:
+                raise UnavailableError(_ELSEWHERE)
+            try:
+                await relay.ask(holder, "session.answer", {"key": session.key, "message": message})
+            except GoneError:
+                raise UnavailableError("The replica that asked this cannot be reached.") from None

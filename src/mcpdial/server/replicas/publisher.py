@@ -1,45 +1,60 @@
 """Tells the replicas of changes from a process that is not serving, such as a script or a queue's worker."""
 
 import asyncio
+import os
 import threading
 from collections.abc import Callable
 
-from ..._logs import logger
-from ..._wire.codec import Json
-from ..limits import Limits
-from .relay import MAX_QUEUED, Relay
+from ..._wire.codec import Json, dump
+from ..errors import UnavailableError
+from .relay import EVERYONE, MISSED, frame_of
 from .store import Store
+
+MAX_WAITING = 10_000
 
 
 class Publisher:
-    """Its thread runs while there is something to send. It is no daemon, so that a script's exit waits for that."""
+    """A caller waits until its change is sent, since it may exit next.
 
-    def __init__(self, open_store: Callable[[], Store], limits: Limits) -> None:
-        self._open_store, self._limits = open_store, limits
-        self._lock = threading.Lock()
-        self._changes: list[Json] = []
-        self._thread: threading.Thread | None = None
+    It leaves that to a thread if it is an event loop, or if the store has failed and may hang again.
+    """
+
+    def __init__(self, open_store: Callable[[], Store]) -> None:
+        self._open_store = open_store
+        self._store: Store | None = None
+        self._reset()
+
+    def _reset(self) -> None:
+        self._pid = os.getpid()
+        self._lock, self._sending = threading.Lock(), threading.Lock()
+        self._waiting: list[bytes] = []
+        self._has_thread = self._has_dropped = False
+        self._is_failing = False
 
     def publish(self, change: Json) -> None:
+        if self._pid != os.getpid():  # a thread of the parent may have held a lock
+            self._reset()
+        waits = asyncio._get_running_loop() is None and not self._is_failing
         with self._lock:
-            if len(self._changes) <= MAX_QUEUED:  # one more than the relay takes, which then says that some are missing
-                self._changes.append(change)
-            if self._thread is None or not self._thread.is_alive():  # after a fork, it is not
-                self._thread = threading.Thread(target=lambda: asyncio.run(self._run()), name="mcpdial", daemon=False)
-                self._thread.start()
+            if len(self._waiting) < MAX_WAITING:
+                self._waiting.append(dump(["change", change]))
+            else:
+                self._has_dropped = True
+            if not (waits or self._has_thread):  # no daemon, so that the exit waits for it
+                threading.Thread(target=self._send, name="mcpdial", daemon=False).start()
+                self._has_thread = True
+        if waits:
+            self._send()
 
-    async def _run(self) -> None:
-        relay = Relay(self._open_store(), None, self._limits)
-        try:
-            while changes := self._take():
-                if await [relay.post("change", each) for each in changes][-1] is None:
-                    logger.warning("The store is unavailable, so the replicas were not told of a change")
-        finally:
-            await relay.close()
-
-    def _take(self) -> list[Json]:
-        with self._lock:
-            changes, self._changes = self._changes, []
-            if not changes:
-                self._thread = None
-            return changes
+    def _send(self) -> None:
+        with self._sending:
+            with self._lock:
+                messages = [*self._waiting, *[MISSED] * self._has_dropped]
+                self._waiting, self._has_thread, self._has_dropped = [], False, False
+            self._store = self._store or self._open_store()
+            try:
+                if messages:
+                    self._store.publish_blocking(EVERYONE, frame_of("", messages))
+                    self._is_failing = False
+            except UnavailableError:
+                self._is_failing = self._has_dropped = True

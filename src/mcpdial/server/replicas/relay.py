@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import math
+import re
 import secrets
+from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
@@ -14,7 +16,7 @@ from typing import Any, TypeAlias
 from ..._logs import logger
 from ..._runtime.cancellation import cancel_all
 from ..._wire import names
-from ..._wire.codec import Json, decode, dump
+from ..._wire.codec import Json, decode, dump, encode
 from ..errors import RpcError, ToolFailure, UnavailableError, report_crash
 from ..limits import Limits
 from ..signing import Signer
@@ -22,9 +24,13 @@ from .store import FORMAT, Store
 
 Emit: TypeAlias = Callable[[Any], object]
 EVERYONE = "all"
-MAX_QUEUED = 10_000
+# In bytes: of what waits to go to everyone, of all that waits, and of the messages that are gathered into one command.
+MAX_BROADCAST, MAX_QUEUED, MAX_BATCH = 4 << 20, 256 << 20, 64 << 10
 SECRET_KEPT_FOR = 30 * 86400
 _LOST = "The replica that had this call can no longer be reached. It may have done part of its work."
+MISSED = dump(["missed", {}])
+_LOST_END = {"error": [names.INTERNAL_ERROR, _LOST]}
+is_replica = re.compile("[0-9a-f]{16}").fullmatch
 
 
 class GoneError(Exception):
@@ -35,8 +41,10 @@ class GoneError(Exception):
 class _Batch:
     """The messages for one channel that go in one command."""
 
+    channel: str
     receivers: asyncio.Future[int | None]
-    messages: list[Any] = field(default_factory=list)
+    messages: list[bytes] = field(default_factory=list)
+    size: int = 0
 
 
 @dataclass
@@ -46,12 +54,14 @@ class _Exchange:
     outcome: asyncio.Future[Any]
     on_item: Emit | None = None
     heard_at: float = field(default_factory=monotonic)
+    items: int = 0
+    """Every reply says how many have been sent, so that a lost one ends the exchange."""
 
 
 class Relay:
     """A message arrives at most once, and in order. If one to everyone may have been lost, `on_missed` is told."""
 
-    def __init__(self, store: Store, signer: Signer | None, limits: Limits) -> None:
+    def __init__(self, store: Store, signer: Signer, limits: Limits) -> None:
         self.id = secrets.token_hex(8)
         self.store = store
         self.listeners: dict[str, Callable[[Json], object]] = {
@@ -70,7 +80,10 @@ class Relay:
         self._loop = asyncio.get_running_loop()
         self.ids = map(f"{self.id}-{{}}".format, itertools.count(1))
         """No other replica gives these, and `holder_of` reads them."""
-        self._outbox: dict[str, _Batch] = {}
+        self._outbox: deque[_Batch] = deque()
+        self._open_batches: dict[str, _Batch] = {}
+        self._queued: Counter[bool] = Counter()
+        """The bytes in the outbox, by whether they are for everyone."""
         self._asked: dict[str, _Exchange] = {}
         self._answering: dict[str, _Exchange] = {}
         self._starter: asyncio.Task[None] | None = None
@@ -104,12 +117,17 @@ class Relay:
 
     def post(self, kind: str, params: Json, to: str = EVERYONE) -> asyncio.Future[int | None]:
         """The future gives the number of receivers, or None if the store has failed."""
-        if (batch := self._outbox.get(to)) is None:
-            batch = self._outbox[to] = _Batch(self._loop.create_future())
-        if len(batch.messages) >= MAX_QUEUED and kind == "change":
-            self._has_dropped = True
-        else:
-            batch.messages.append([kind, params])
+        message, is_broadcast = encode([kind, params]), to == EVERYONE
+        if self._queued[is_broadcast] > (MAX_BROADCAST if is_broadcast else MAX_QUEUED):
+            self._has_dropped |= is_broadcast
+            (refused := self._loop.create_future()).set_result(None)
+            return refused
+        if (batch := self._open_batches.get(to)) is None or batch.size + len(message) > MAX_BATCH:
+            self._outbox.append(batch := _Batch(to, self._loop.create_future()))
+            self._open_batches[to] = batch
+        batch.messages.append(message)
+        batch.size += len(message)
+        self._queued[is_broadcast] += len(message)
         if self._writer is None or self._writer.done():
             self._writer = asyncio.Task(self._write(), context=Context())
         return batch.receivers
@@ -123,15 +141,17 @@ class Relay:
     async def _write(self) -> None:
         await self.start()
         while self._outbox:
-            batch, receivers = self._outbox.pop(channel := next(iter(self._outbox))), None
-            has_dropped = self._has_dropped and channel == EVERYONE
-            self._has_dropped &= not has_dropped
-            messages = [*batch.messages, *([["missed", {}]] if has_dropped else [])]
+            batch, receivers = self._outbox.popleft(), None
+            if self._open_batches.get(batch.channel) is batch:
+                del self._open_batches[batch.channel]
+            self._queued[is_broadcast := batch.channel == EVERYONE] -= batch.size
+            if is_broadcast and self._has_dropped:
+                batch.messages.append(MISSED)
+                self._has_dropped = False
             try:
-                frame = dump({"format": FORMAT, "from": self.id, "messages": messages})
-                receivers = await self.store.publish(channel, frame)
+                receivers = await self.store.publish(batch.channel, frame_of(self.id, batch.messages))
             except UnavailableError:
-                self._has_dropped |= channel == EVERYONE
+                self._has_dropped |= is_broadcast
             finally:
                 batch.receivers.set_result(receivers)
 
@@ -139,6 +159,8 @@ class Relay:
         """Run a handler of that replica, and cancel it if this is cancelled. It raises what the handler does."""
         if replica == self.id:
             return await self.handlers[kind](params, on_item or id)
+        if not is_replica(replica):  # a client may have made the id up
+            raise GoneError
         exchange = self._asked[key := next(self.ids)] = _Exchange(self._loop.create_future(), on_item)
         try:
             if not await self.tell("ask", {"key": key, "kind": kind, "params": params}, replica):
@@ -149,7 +171,7 @@ class Relay:
                     raise RpcError(names.INTERNAL_ERROR, _LOST)
         finally:
             del self._asked[key]
-            if not exchange.outcome.done():
+            if not exchange.outcome.done() or exchange.outcome.result() is _LOST_END:
                 self.post("ask", {"key": key, "cancel": True}, replica)
         reply = exchange.outcome.result()
         if "result" in reply:
@@ -160,17 +182,19 @@ class Relay:
 
     # Receiving.
 
-    def on_message(self, message: bytes) -> None:
-        try:
-            if (batch := decode(message))["format"] != FORMAT:
-                self._on_missed({})
-            elif batch["from"] != self.id:
-                for kind, params in batch["messages"]:
-                    if (listener := self.listeners.get(kind)) is not None:
-                        listener(params)
-        except Exception as error:
-            logger.error("A message from the store could not be used: %s", type(error).__name__)
-            self._on_missed({})
+    def on_message(self, frame: bytes) -> None:
+        head, *messages = frame.split(b"\n")
+        version, _, sender = head.partition(b" ")
+        if version != b"%d" % FORMAT:
+            return self._on_missed({})
+        for message in messages if sender != self.id.encode() else ():
+            try:  # each alone, since they are different users'
+                kind, params = decode(message)
+                if (listener := self.listeners.get(kind)) is not None:
+                    listener(params)
+            except Exception as error:
+                logger.error("A message from the store could not be used: %s", type(error).__name__)
+        return None
 
     def _on_ask(self, message: Json) -> None:
         key = message["key"]
@@ -185,6 +209,8 @@ class Relay:
                 exchange.outcome.cancel()
             else:
                 self._reply(key, {})
+        elif "cancel" not in message:  # the question, or the end of its answer, was lost
+            self._reply(key, {"end": _LOST_END})
 
     def _check_asker(self, key: str) -> None:
         if (exchange := self._answering.get(key)) is not None:
@@ -193,32 +219,43 @@ class Relay:
             else:
                 self._loop.call_later(self._seconds / 2, self._check_asker, key)
 
-    async def _answer(self, key: str, kind: str, params: Json) -> Json:
+    async def _answer(self, key: str, kind: str, params: Json) -> None:
         def emit(item: Any) -> None:
-            self._reply(key, {"item": item})
+            if (exchange := self._answering.get(key)) is not None:
+                exchange.items += 1
+                self._reply(key, {"item": item})
 
         try:
-            return {"result": await self.handlers[kind](params, emit)}
+            self._reply(key, {"end": {"result": await self.handlers[kind](params, emit)}})
         except UnavailableError as error:
-            return {"unavailable": error.message}
+            self._reply(key, {"end": {"unavailable": error.message}})
         except Exception as error:
             told = error if isinstance(error, RpcError | ToolFailure) else report_crash(error, kind, None)
-            return {"error": list(told.args)} if isinstance(told, RpcError) else {"failure": str(told)}
+            if isinstance(told, RpcError):
+                self._reply(key, {"end": {"error": [told.code, told.message, told.data]}})
+            else:
+                self._reply(key, {"end": {"failure": str(told)}})
 
-    def _on_answered(self, key: str, task: asyncio.Task[Json]) -> None:
+    def _on_answered(self, key: str, task: asyncio.Task[None]) -> None:
+        if task.cancelled() or task.exception() is not None:
+            self._reply(key, {"end": _LOST_END})
         del self._answering[key]
-        self._reply(key, {"end": {"error": [names.INTERNAL_ERROR, _LOST]} if task.cancelled() else task.result()})
 
     def _reply(self, key: str, reply: Json) -> None:
-        self.post("reply", reply | {"key": key}, holder_of(key))
+        items = self._answering[key].items if key in self._answering else 0
+        self.post("reply", reply | {"key": key, "items": items}, holder_of(key))
 
     def _on_reply(self, message: Json) -> None:
-        if (exchange := self._asked.get(message["key"])) is not None and not exchange.outcome.done():
-            exchange.heard_at = monotonic()
-            if "end" in message:
-                exchange.outcome.set_result(message["end"])
-            elif "item" in message and exchange.on_item is not None:
-                exchange.on_item(message["item"])
+        if (exchange := self._asked.get(message["key"])) is None or exchange.outcome.done():
+            return
+        exchange.heard_at = monotonic()
+        exchange.items += "item" in message
+        if exchange.items != message["items"]:
+            exchange.outcome.set_result(_LOST_END)
+        elif "end" in message:
+            exchange.outcome.set_result(message["end"])
+        elif "item" in message and exchange.on_item is not None:
+            exchange.on_item(message["item"])
 
     def _on_missed(self, _: Json) -> None:
         for each in self.on_missed:
@@ -227,8 +264,9 @@ class Relay:
     # As the store's subscriber.
 
     def on_loss(self) -> None:
-        for key in self._asked:
-            self._on_reply({"key": key, "end": {"error": [names.INTERNAL_ERROR, _LOST]}})
+        for exchange in self._asked.values():
+            if not exchange.outcome.done():
+                exchange.outcome.set_result(_LOST_END)
         for exchange in self._answering.values():
             exchange.outcome.cancel()
 
@@ -241,7 +279,7 @@ class Relay:
     async def on_tick(self) -> None:
         if self._has_dropped:
             self.post("nothing", {})
-        if self._signer is not None and self._signer.is_random:
+        if self._signer.is_random:
             with suppress(UnavailableError):  # each time, since the store may have lost it
                 await self.store.add("secret", {"key": self._signer.key.hex()}, SECRET_KEPT_FOR)
                 if stored := (await self.store.get("secret")).get("key"):
@@ -255,6 +293,11 @@ class Relay:
         finally:
             await cancel_all([self._starter, self._writer])
             await self.store.close()
+
+
+def frame_of(sender: str, messages: list[bytes]) -> bytes:
+    """The format and the sender, and then a line of JSON for each message."""
+    return b"\n".join([b"%d %b" % (FORMAT, sender.encode()), *messages])
 
 
 def holder_of(name: str) -> str:

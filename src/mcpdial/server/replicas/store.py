@@ -20,7 +20,7 @@ Fields = dict[str, bytes | None]
 class Subscriber(Protocol):
     """What a store tells, on the loop that subscribed."""
 
-    def on_message(self, message: bytes) -> None: ...
+    def on_message(self, frame: bytes) -> None: ...
 
     def on_loss(self) -> None: ...
 
@@ -65,6 +65,10 @@ class Store(ABC):
     @abstractmethod
     async def publish(self, channel: str, message: bytes) -> int:
         """Returns how many have subscribed to it."""
+
+    @abstractmethod
+    def publish_blocking(self, channel: str, message: bytes) -> int:
+        """As `publish`, from any thread, and with no subscription."""
 
     @abstractmethod
     async def subscribe(self, channels: Sequence[str], subscriber: Subscriber) -> None:
@@ -119,6 +123,9 @@ class MemoryStore(Store):
             heapq.heappush(memory.by_expiry, (expiry, key))
 
     async def publish(self, channel: str, message: bytes) -> int:
+        return self.publish_blocking(channel, message)
+
+    def publish_blocking(self, channel: str, message: bytes) -> int:
         count = 0
         for store, (channels, on_message) in list(self._memory.channels.items()):
             with suppress(RuntimeError):  # the loop has closed
