@@ -1,7 +1,7 @@
 """One operation, and whom it is made for."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from time import monotonic
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -14,7 +14,7 @@ from .._wire.headers import purpose
 from ..errors import ConfigError
 from ..transports.auth import Auth, Identity
 from ..transports.targets import checked_headers
-from ..types import InputKind
+from ..types import InputKind, Task
 from .options import CallOptions, ClientSettings, check_positive
 
 Headers: TypeAlias = tuple[tuple[str, str], ...]
@@ -105,6 +105,11 @@ class Call(Struct, eq=False):
     """The parameters of the latest round of input, once there has been one."""
     job: HandlerJob | None = None
     """The handler that is running for it."""
+    takes_task: bool = True
+    answer_inputs: Callable[[Json], Awaitable[Json]] | None = None
+    """Takes the place of the handlers for a round's or a task's requests, all at once and as they are on the wire."""
+    on_task: Callable[[Task], object] | None = None
+    """Told of each state of a task that it waits for."""
 
     @property
     def deadline(self) -> float:

@@ -209,7 +209,38 @@ class HubEngine(ServerTable):
             raise self._unknown(user, listing, name, accepts, items)
         return wire
 
+    async def definition(
+        self, user: HubUser | None, upstream: Upstream, listing: Method, name: str, options: CallOptions
+    ) -> Json | None:
+        """A tool or a prompt as the running server lists it, which must not be changed. None if it is not on offer."""
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            monitor = upstream.monitor(session, call)
+            try:
+                await self._own_name(user, upstream, monitor, listing, name, call)
+            except ConfigError:
+                if not monitor.is_ready:
+                    raise
+                return None
+            await monitor.refresh(listing, call, max_age=math.inf)
+            return monitor.listed(listing).by_name.get(name)
+
     # Requests to one server.
+
+    async def send(self, user: HubUser | None, upstream: Upstream, options: CallOptions, work: Work) -> Any:
+        with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
+            return await self._monitored(upstream, upstream.monitor(session, call), work(session, call))
+
+    async def _monitored(self, upstream: Upstream, monitor: ServerMonitor, work: Awaitable[Any]) -> Any:
+        try:
+            result = await work
+        except (TransportError, RequestTimeoutError) as error:
+            monitor.recheck()
+            if not self.has(upstream):
+                error.with_hint("The server has been removed from the hub, or restarted.")
+            raise
+        if not monitor.is_ready:
+            monitor.recheck()
+        return _labelled(result, upstream)
 
     async def _by_name(
         self,
@@ -224,16 +255,7 @@ class HubEngine(ServerTable):
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):
             monitor = upstream.monitor(session, call)
             own = await self._own_name(user, upstream, monitor, listing, name, call)
-            try:
-                result = await work(session, call, own)
-            except (TransportError, RequestTimeoutError) as error:
-                monitor.recheck()
-                if not self.has(upstream):
-                    error.with_hint("The server has been removed from the hub, or restarted.")
-                raise
-            if not monitor.is_ready:
-                monitor.recheck()
-            return _labelled(result, upstream)
+            return await self._monitored(upstream, monitor, work(session, call, own))
 
     async def _ask(self, user: HubUser | None, upstream: Upstream, options: CallOptions, work: Work) -> Any:
         with await upstream.engine.begin(caller_of(user, upstream), options) as (session, call):

@@ -50,7 +50,7 @@ class Upstream:
             allows=settings.allows,
             after=() if settings.caller.is_http else after,
         )
-        self.store = settings.store
+        self.store, self.allows = settings.store, settings.allows
         self.starts_on_call = self.is_lazy or bool(after)
         """A call waits for it to start, since the program cannot have."""
         self._settings, self._user_streams = settings, user_streams
@@ -104,6 +104,11 @@ class Upstream:
         """What a caller was last offered, if it can be told who that is without asking its credentials."""
         monitor = None if caller.auth and caller.auth.varies_by_call else self.monitor_of(caller)
         return self.stored(caller, listing) or (monitor.listed(listing) if monitor and monitor.is_ready else EMPTY)
+
+    def last_listed(self, caller: Caller, listing: Method) -> HubList:
+        """Also while the server is down. The caller has just been used, which says who it is."""
+        monitor = self.monitor_of(caller)
+        return self.stored(caller, listing) or (monitor.listed(listing) if monitor else EMPTY)
 
     def status(self, caller: Caller) -> ServerStatus:
         is_own = not self.is_lazy and (self.engine.is_shared or caller is self.engine.caller)

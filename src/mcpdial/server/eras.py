@@ -15,6 +15,7 @@ from .engine import MISSED, ServerEngine
 from .errors import RpcError, UnknownSessionError, invalid_params, method_not_found, report_crash
 from .questions import digest_of
 from .request import Client, Request
+from .services import Watch
 from .tasks import protocol as tasks
 from .users import User, has_scopes
 
@@ -31,9 +32,10 @@ def unsupported(engine: ServerEngine, requested: Any) -> RpcError:
     )
 
 
-def _introduction(engine: ServerEngine) -> Json:
-    instructions = engine.settings.instructions
-    return {"capabilities": engine.offerings.capabilities()} | ({"instructions": instructions} if instructions else {})
+async def _introduction(engine: ServerEngine, request: Request) -> Json:
+    own = {"instructions": engine.settings.instructions, "serverInfo": engine.settings.info}
+    said = own | await engine.offerings.introduce(request, engine.services)
+    return {name: plain(value) for name, value in said.items() if value is not None}  # a copy, for middleware to change
 
 
 def _has_tasks(engine: ServerEngine) -> bool:
@@ -76,6 +78,8 @@ def _news(
     """What a change means to a user who follows these lists and resources."""
     if method in methods.LIST_CHANGES:
         return [(method, params)] if method in lists else []
+    if method == methods.LOG.name:
+        return []
     changed = [(each, params) for each in lists] if method == MISSED else []
     updated = uris.values() if method == MISSED else [uris.get(as_sent(params["uri"]))] if uris else []
     heard = [uri for uri in updated if uri is not None and _may_hear(engine, user, uri)]
@@ -109,20 +113,22 @@ class Stateless:
 
     def answer(self, request: Request) -> Awaitable[Json]:
         if request.method == methods.DISCOVER.name:
-            return self._discover()
+            return self._discover(request)
         if request.method == methods.LISTEN.name:
             return self._listen(request)
         if request.method in tasks.METHODS and _has_tasks(self._engine):
             return tasks.answer_stateless(self._engine.tasks, request)
         return self._engine.offerings.answer(request, self._engine.services)
 
-    async def _discover(self) -> Json:
-        return _introduction(self._engine) | {"supportedVersions": list(self._engine.settings.versions)}
+    async def _discover(self, request: Request) -> Json:
+        said = await _introduction(self._engine, request)
+        meta = {names.SERVER_INFO: said.pop("serverInfo")}
+        return said | {"supportedVersions": list(self._engine.settings.versions), "_meta": meta}
 
     def finish(self, request: Request, result: Json) -> Json:
         """Add what every result has, also one that middleware has made."""
         settings = self._engine.settings
-        result = {"resultType": "complete", **result, "_meta": meta_of(result) | {names.SERVER_INFO: settings.info}}
+        result = {"resultType": "complete", **result, "_meta": {names.SERVER_INFO: settings.info} | meta_of(result)}
         if result["resultType"] == "complete" and methods.named(request.method).cacheable:
             # What depends on one user's answers is no good to another call.
             has_input = "requestState" in request.params or "inputResponses" in request.params
@@ -149,20 +155,27 @@ class Stateless:
         tag = {"_meta": {names.SUBSCRIPTION_ID: request.id}}
 
         def on_change(method: str, params: Json) -> None:
-            for name, told in _news(engine, request.user, lists, uris, method, params):
+            for name, told in _news(engine, request.user, lists, uris, method, params) if is_acknowledged else ():
                 request.output.send(dump(notification(name, told | tag)))
 
-        ended = asyncio.Event()
-        engine.listeners.add(on_change)
+        ended, is_acknowledged = asyncio.Event(), False
         engine.on_closing.add(ended.set)
         engine.streams += 1
+        watch = engine.offerings.watch(on_change, engine.services)
         try:
+            if watch is not None:
+                watch.follow(request.user, uris.values())
+                await watch.wait()
+            engine.listeners.add(on_change)
+            is_acknowledged = True
             request.output.send(dump(notification(methods.ACKNOWLEDGED.name, {"notifications": agreed} | tag)))
             with suppress(TimeoutError):
                 async with asyncio.timeout(seconds_left(request.user)):
                     await ended.wait()
             return tag
         finally:
+            if watch is not None:
+                watch.close()
             engine.listeners.discard(on_change)
             engine.on_closing.discard(ended.set)
             engine.streams -= 1
@@ -171,12 +184,13 @@ class Stateless:
 class Legacy:
     """A session, from its handshake on."""
 
-    __slots__ = ("_engine", "_subscribed", "client", "owner", "save", "subscriber")
+    __slots__ = ("_engine", "_subscribed", "_watch", "client", "owner", "save", "subscriber")
 
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self.client: Client | None = None
         self._subscribed: dict[str, str] = {}
+        self._watch: Watch | None = None
         self.owner: str | None = None
         """Stands for the user of the handshake, if that came over HTTP, where anyone can send a session's id."""
         self.subscriber: User | None = None
@@ -199,7 +213,7 @@ class Legacy:
             raise UnknownSessionError
         if method is methods.INITIALIZE:
             self.owner = digest_of(request.user_id) if request.headers and request.user else None
-            return self._handshake(params)
+            return await self._handshake(request)
         if method.name in tasks.METHODS and _has_tasks(engine):
             return await tasks.answer_legacy(engine.tasks, request)
         if method.instead is None or method.is_notification:
@@ -220,6 +234,8 @@ class Legacy:
         if change and self.save is not None:
             await self.save(change)
         self.update(change)
+        if method is methods.SUBSCRIBE and self._watch is not None:
+            await self._watch.wait()
         return {}
 
     @property
@@ -237,11 +253,18 @@ class Legacy:
                 self._subscribed.pop(name.removeprefix("uri:"), None)
             elif name.startswith("uri:"):
                 self._subscribed[name.removeprefix("uri:")] = value
+        if change:
+            self._follow()
+
+    def _follow(self) -> None:
+        if self._watch is not None and self.client is not None:
+            self._watch.follow(self.subscriber, self._subscribed.values())
 
     def finish(self, request: Request, result: Json) -> Json:
         return result
 
-    def _handshake(self, params: Json) -> Json:
+    async def _handshake(self, request: Request) -> Json:
+        params = request.params
         spoken = [each for each in self._engine.settings.versions if not versions.is_stateless(each)]
         wanted, capabilities = params.get("protocolVersion"), params.get("capabilities") or {}
         if not isinstance(wanted, str) or not isinstance(capabilities, dict):
@@ -251,29 +274,40 @@ class Legacy:
             info = {key: str(info.get(key))[:200] for key in ("name", "version")} if isinstance(info, dict) else None
             if len(dump(capabilities)) > MAX_HANDSHAKE:
                 raise invalid_params(f"The client's capabilities may be {MAX_HANDSHAKE} bytes")
-        self.client = Client(wanted if wanted in spoken else spoken[0], capabilities, info)
-        introduction = _introduction(self._engine)
+        client = request.client = Client(wanted if wanted in spoken else spoken[0], capabilities, info)
+        introduction = await _introduction(self._engine, request)
+        self.client, self.subscriber = client, request.user
+        self._follow()
         declared = introduction["capabilities"]
         extensions = dict(declared.pop("extensions", {}))
         if extensions.pop(names.TASKS_EXTENSION, None) is not None and tasks.has_legacy_form(self.client.version):
             declared["tasks"] = plain(tasks.LEGACY_CAPABILITY)
         if extensions:
             declared["extensions"] = extensions
-        return introduction | {
-            "protocolVersion": self.client.version,
-            "serverInfo": plain(self._engine.settings.info),  # a copy, for middleware to change
-        }
+        return introduction | {"protocolVersion": client.version}
 
-    def listener(self, send: Callable[[bytes], None]) -> Callable[[str, Json], None]:
-        """For the engine to tell of changes."""
+    def listen(self, send: Callable[[bytes], None]) -> Callable[[str, Json], None]:
+        """Tell the client of changes, until what this returns is given to `stop_listening`."""
 
         def on_change(method: str, params: Json) -> None:
-            if self.client is not None:
-                lists = [each.name for each in _changing_lists(self._engine)] if method == MISSED else [method]
-                for name, told in _news(self._engine, self.subscriber, lists, self._subscribed, method, params):
-                    send(dump(notification(name, told)))
+            if self.client is None:
+                return
+            if method == methods.LOG.name and self.client.takes_log(params["level"]):
+                send(dump(notification(method, params)))
+            lists = [each.name for each in _changing_lists(self._engine)] if method == MISSED else [method]
+            for name, told in _news(self._engine, self.subscriber, lists, self._subscribed, method, params):
+                send(dump(notification(name, told)))
 
+        self._engine.listeners.add(on_change)
+        self._watch = self._engine.offerings.watch(on_change, self._engine.services)
+        self._follow()
         return on_change
+
+    def stop_listening(self, listener: Callable[[str, Json], None]) -> None:
+        self._engine.listeners.discard(listener)
+        if self._watch is not None:
+            self._watch.close()
+            self._watch = None
 
 
 def _as_state(uris: dict[str, str]) -> Json:

@@ -40,8 +40,7 @@ class InProcess(Transport):
         self._receive = receive
         self._engine = engine = await self._stack.enter_async_context(self._running(is_client=True))
         self._peer = ServerPeer(engine)
-        engine.listeners.add(listener := self._peer.session.listener(_Reply(receive).send))
-        self._stack.callback(engine.listeners.discard, listener)
+        self._stack.callback(self._peer.session.stop_listening, self._peer.session.listen(_Reply(receive).send))
         self._stack.callback(self._peer.cancel_all)
 
     async def send(self, message: Json) -> Any:

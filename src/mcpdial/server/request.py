@@ -8,11 +8,13 @@ from typing import Any, Protocol, TypeAlias
 
 from msgspec import Struct, field
 
-from .._wire import versions
+from .._wire import names, versions
 from .._wire.codec import Json
 from .errors import ScopeError, ToolFailure
 from .timeouts import Timeout
 from .users import User, has_scopes
+
+_LEVELS = list(names.LOG_LEVELS)
 
 
 class Output(Protocol):
@@ -48,6 +50,12 @@ class Client(Struct, eq=False):
     capabilities: Json
     info: Any = None
     log_level: str | None = None
+
+    def takes_log(self, level: str) -> bool:
+        """A legacy client that has set no level leaves the choice to the server."""
+        if self.log_level is None:
+            return not versions.is_stateless(self.version)
+        return level not in _LEVELS or _LEVELS.index(level) >= _LEVELS.index(self.log_level)
 
 
 class Request(Struct, eq=False):

@@ -27,6 +27,7 @@ from .limits import Limits
 from .local import InProcess
 from .replicas.store import Memory, MemoryStore, Store
 from .request import Middleware
+from .services import Offerings
 from .signing import Signer
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -100,7 +101,10 @@ class Server(TransportFactory):
             on_message=on_message,
         )
         self._registry = Registry(self._lifespan, self._middleware, _listed(declares), page_size, self._announce)
-        self._host = Host(settings, self._registry)
+        self._host = Host(settings, self._offerings())
+
+    def _offerings(self) -> Offerings:
+        return self._registry
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"

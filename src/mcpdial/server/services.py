@@ -2,11 +2,11 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
 from contextvars import Context
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from .._logs import logger
 from .._wire.codec import Json
@@ -17,7 +17,7 @@ from .rounds import Rounds
 from .signing import Signer
 from .threads import ThreadPool
 from .timeouts import Timeouts
-from .users import Access
+from .users import Access, User
 
 Lifespan: TypeAlias = Callable[[], AbstractAsyncContextManager[Any]]
 
@@ -97,11 +97,31 @@ class Services:
     timeouts: Timeouts = field(default_factory=Timeouts)
 
 
+class Watch(Protocol):
+    """One listener's changes, where those depend on who listens. Only `wait` waits."""
+
+    def follow(self, user: User | None, uris: Collection[str]) -> None:
+        """The lists and these resources, in place of what it has followed so far."""
+
+    async def wait(self) -> None:
+        """Until no change can be missed, within a bound."""
+
+    def close(self) -> None: ...
+
+
 class Offerings(ABC):
     """What a server offers, whatever the era and the transport."""
 
     @abstractmethod
     def capabilities(self) -> Json: ...
+
+    async def introduce(self, request: Request, services: Services) -> Json:
+        """What a handshake or a discover result says: `capabilities`, and any other `instructions` or `serverInfo`."""
+        return {"capabilities": self.capabilities()}
+
+    def watch(self, on_change: Callable[[str, Json], None], services: Services) -> Watch | None:
+        """For changes beyond those that are announced to everyone."""
+        return None
 
     @abstractmethod
     def lifespans(self) -> list[Lifespan]:

@@ -195,7 +195,7 @@ async def serve(
         connection.reader, _ = await loop.create_connection(lambda: connection, sock=_bridge(source, is_source=True)[0])
     shrink_reads(connection.reader)
     connection.writer.set_write_buffer_limits(engine.limits.queued_output)
-    engine.listeners.add(listener := connection.peer.session.listener(connection.send))
+    listener = connection.peer.session.listen(connection.send)
     starting = asyncio.Task(_start(engine, connection))  # while it reads, to see the end of the input
     waits = [asyncio.Task(each.wait()) for each in (connection.input_ended, stop)]
     try:
@@ -211,7 +211,7 @@ async def serve(
         await connection.peer.finish()
     finally:
         await cancel_all([starting, *waits])
-        engine.listeners.discard(listener)
+        connection.peer.session.stop_listening(listener)
         connection.reader.close()
         await connection.finish_writing(engine.limits.shutdown_time)
         if copier is not None:

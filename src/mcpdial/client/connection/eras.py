@@ -184,7 +184,7 @@ class Stateless(Era):
 
     def _own_meta(self, call: Call) -> Json:
         caller = call.caller
-        key = caller.offers, call.defer, (self.description(caller) or self.server).has_tasks
+        key = caller.offers, call.defer, (self.description(caller) or self.server).has_tasks and call.takes_task
         if (meta := self._metas.get(key)) is None:
             declared = inputs.capabilities(caller.settings, {*caller.offers, *call.defer})
             if key[2] and not call.defer:  # a task's requests for input could not be handed back

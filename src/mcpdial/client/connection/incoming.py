@@ -56,6 +56,8 @@ class Connection(Sender):
         self._owner = owner
         self._has_logged_noise = False
         self._open_questions = 0
+        self.roots_given = 0
+        """How often a legacy server has been answered with roots, which it may keep."""
         self._wanted: set[tuple[EraRules | None, Any]] = set()
         """The questions that the server has not cancelled. Each session counts its ids afresh."""
 
@@ -247,6 +249,7 @@ class Connection(Sender):
                 holds.close()
                 if self._is_wanted(key):
                     self.respond(reply, served)
+                    self.roots_given += kind == "roots"
                 self._wanted.discard(key)
 
         if served is None or served.done or served.call.is_background:

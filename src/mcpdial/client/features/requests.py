@@ -189,6 +189,8 @@ class Requests:
             key: inputs.read_request(context, each.get("method"), params_of(each), info, call)
             for key, each in asked.items()
         }
+        if call.answer_inputs is not None:
+            return await context.run_handlers([(call.answer_inputs, (asked,))], call), {}
         answers, deferred = {}, {}
         for key, (kind, params) in read.items():
             if kind in call.defer:

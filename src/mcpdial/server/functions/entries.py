@@ -291,8 +291,8 @@ class ToolEntry(Entry):
 
     async def answer(self, request: Request, services: Services) -> Json:
         arguments = _arguments(request)
-        if self._mirrors and request.headers and request.is_stateless:
-            self._check_headers(request, arguments)
+        if self._mirrors:
+            check_mirrors(self._mirrors, request, arguments)
         if self.function.task:
             request.may_be_task = tasks.takes_task(request, is_required=self.function.task == "required")
         try:
@@ -317,9 +317,12 @@ class ToolEntry(Entry):
             raise ValueError(printable(f"Invalid arguments: {'; '.join(map(str, faults))}"))
         return arguments
 
-    def _check_headers(self, request: Request, arguments: Json) -> None:
-        expected = headers.mirrored_headers(self._mirrors, arguments)
-        for name in self._mirrors:
+
+def check_mirrors(mirrors: Any, request: Request, arguments: Json) -> None:
+    """That the headers which a tool's schema asks for agree with its arguments."""
+    if mirrors and request.headers and request.is_stateless:
+        expected = headers.mirrored_headers(mirrors, arguments)
+        for name in mirrors:
             if not headers.agrees(request.headers.get(name.lower()), expected.get(name)):
                 raise RpcError(names.HEADER_MISMATCH, f"The {name} header is missing, or does not match the body")
 

@@ -208,6 +208,23 @@ class Registry(Offerings):
             await services.lifespans.value_of(registry._lifespan)
         return await handler(request)
 
+    def has(self, request: Request) -> bool:
+        """Whether a request is for one of its items, and not for a list."""
+        params = ref if isinstance(ref := request.params.get("ref"), dict) else request.params
+        if isinstance(uri := params.get("uri"), str):
+            is_template = uri in self._items[methods.LIST_TEMPLATES.name]
+            return is_template or any(self._resources_at(uri)) or any(self._skills_around(uri))
+        listing = methods.LIST_TOOLS if request.method == methods.CALL_TOOL.name else methods.LIST_PROMPTS
+        return isinstance(name := params.get("name"), str) and name in self._items[listing.name]
+
+    def listed(self, listing: Method, request: Request) -> list[Json]:
+        return [_wire(listing, key, item, request) for key, item in self._shown(listing, request)]
+
+    def _shown(self, listing: Method, request: Request) -> list[tuple[str, _Item]]:
+        is_skills = listing is methods.LIST_SKILLS
+        items = list(self._items[(methods.LIST_RESOURCES if is_skills else listing).name].items())
+        return [(key, item) for key, item in items if _is_shown(item, request) and (item.entry.skill or not is_skills)]
+
     def _named(self, listing: Method, name: Any, request: Request) -> _Item:
         item = self._items[listing.name].get(name) if isinstance(name, str) else None
         if item is None or not _is_shown(item, request):
@@ -248,15 +265,9 @@ class Registry(Offerings):
         cursor, purpose = request.params.get("cursor"), listing.name.encode()
         if (after := 0 if cursor is None else services.signer.verify(purpose, cursor)) is None:
             raise invalid_params("Invalid cursor")
-        is_skills = listing is methods.LIST_SKILLS
-        items = list(self._items[(methods.LIST_RESOURCES if is_skills else listing).name].items())
-        shown = [(key, item) for key, item in items if _is_shown(item, request) and (item.entry.skill or not is_skills)]
-        rest = [(key, item) for key, item in shown if item.number > after]
+        rest = [(key, item) for key, item in self._shown(listing, request) if item.number > after]
         page = rest[: self._page_size]
-        if is_skills:
-            result: Json = {listing.items: [item.entry.skill for _, item in page]}
-        else:
-            result = {listing.items: [item.entry.listed(request) | {listing.item_key: key} for key, item in page]}
+        result: Json = {listing.items: [_wire(listing, key, item, request) for key, item in page]}
         if len(rest) > len(page):
             result["nextCursor"] = services.signer.sign(purpose, page[-1][1].number)
         return plain(result) if self._middleware else result  # a copy, which it may change for one caller
@@ -283,6 +294,11 @@ class Registry(Offerings):
         raise invalid_params(
             f"Unknown {'skill' if method is methods.GET_SKILL else 'directory'}: {printable(uri, 200)}"
         )
+
+
+def _wire(listing: Method, key: str, item: _Item, request: Request) -> Json:
+    skill = item.entry.skill if listing is methods.LIST_SKILLS else None
+    return skill or item.entry.listed(request) | {listing.item_key: key}
 
 
 def _is_shown(item: _Item, request: Request) -> bool:

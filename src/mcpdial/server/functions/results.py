@@ -148,17 +148,15 @@ class ToolOutput:
             None if objects_only and schema and schema.get("type") != "object" else schema
         )
         self._is_wrapped = self.schema is not None and self.schema.get("type") != "object"
-        if self.schema is not None and self._is_wrapped:  # before 2026-07-28, structured content is an object
-            inner = dict(self.schema)
-            self.legacy_schema = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
-            hoist_definitions(self.legacy_schema, [inner])
+        if self.schema is not None and self._is_wrapped:
+            self.legacy_schema = wrapped_schema(self.schema)
 
     def result(self, value: Any, request: Request) -> Json:
         """Raises ValueError if the value does not fit."""
         if request.is_stateless:
             return self._result(value, is_legacy=False)
         result = self._result(value, is_legacy=True)
-        return result | {"content": [_for_version(each, request.protocol_version) for each in result["content"]]}
+        return result | {"content": [for_version(each, request.protocol_version) for each in result["content"]]}
 
     def _result(self, value: Any, *, is_legacy: bool) -> Json:
         if isinstance(value, CallToolResult):
@@ -200,7 +198,15 @@ def _content(value: Any) -> list[Json] | None:
     return list(map(_block, value)) if isinstance(value, list | tuple) and any(map(_is_block, value)) else None
 
 
-def _for_version(block: Json, version: str) -> Json:
+def wrapped_schema(schema: Json) -> Json:
+    """Before 2026-07-28, structured content is an object."""
+    inner = dict(schema)
+    wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
+    hoist_definitions(wrapped, [inner])
+    return wrapped
+
+
+def for_version(block: Json, version: str) -> Json:
     """A client refuses a whole result for one block that its version does not have."""
     if block.get("type") == "resource_link" and version < "2025-06-18":
         return text_block(_text(block))
@@ -239,7 +245,7 @@ def prompt_result(value: Any, returned: Returned, version: str) -> Json:
     else:
         result = {"messages": [message for each in _listed(value) for message in _messages(each)]}
     for message in result["messages"]:
-        message["content"] = _for_version(message["content"], version)
+        message["content"] = for_version(message["content"], version)
     return result
 
 

@@ -11,7 +11,7 @@ from .asgi import Headers, HttpError, Scope
 
 
 @lru_cache(maxsize=256)
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         address = ipaddress.ip_address(host)
         return (getattr(address, "ipv4_mapped", None) or address).is_loopback
@@ -39,9 +39,9 @@ class Guard:
     def check(self, scope: Scope, headers: dict[str, str]) -> None:
         authority = headers.get("host", "")[:300].lower()
         host = _hostname(authority)
-        is_known = host == self._host or _is_loopback(host)
+        is_known = host == self._host or is_loopback(host)
         # With no `url`, a server on another address cannot know its names.
-        if not is_known and (self._host or _is_loopback((scope.get("server") or [""])[0])):
+        if not is_known and (self._host or is_loopback((scope.get("server") or [""])[0])):
             text = f"This server does not answer to the name {printable(host, 100)!r}."
             raise HttpError(403, f"{text} If that is its public name, give it url='https://that-name/mcp'.")
         origin = headers.get("origin", "").lower()

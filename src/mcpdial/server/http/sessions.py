@@ -192,8 +192,7 @@ class Sessions:
         self.close_notifications(session)
         session.notifications = stream = Stream(self._engine.limits)
         stream.id = next(self._engine.relay.ids) + NOTIFICATIONS
-        session.listener = session.peer.session.listener(stream.send)
-        self._engine.listeners.add(session.listener)
+        session.listener = session.peer.session.listen(stream.send)
         return stream
 
     @contextmanager
@@ -239,7 +238,7 @@ class Sessions:
         self._stop_keeping(stream)
         session.streams.pop(stream.id or "", None)
         if stream is session.notifications and session.listener is not None:
-            self._engine.listeners.discard(session.listener)
+            session.peer.session.stop_listening(session.listener)
             session.notifications = session.listener = None
         stream.on_finish = None
         stream.finish(None)

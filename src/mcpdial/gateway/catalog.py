@@ -1,0 +1,187 @@
+"""What the upstreams offer one user, under the names that callers know."""
+
+from collections import OrderedDict
+from typing import Any
+
+from .._wire import methods, names
+from .._wire.codec import Json, plain
+from .._wire.methods import Method
+from ..client.options import CallOptions
+from ..errors import ConfigError, McpError, printable
+from ..hub import AsyncHub
+from ..hub.engine import SEARCH_MAX_AGE
+from ..hub.names import SEPARATOR, prefix_of, public_names
+from ..hub.users import caller_of
+from ..hub.values import OWN_NAME, SERVER
+from ..server.errors import invalid_params
+from ..toolbox.sources import HubTools
+from .translation import objects_in, without_own
+from .upstreams import Upstreams
+from .uris import LISTINGS, Place, Uris, app_of, prefixed
+
+MAX_URI_TABLES = 64
+# What a gateway may come to offer, since upstreams come and go.
+ANY: Json = {
+    "tools": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+    "prompts": {"listChanged": True},
+    "completions": {},
+    "logging": {},
+}
+
+
+class UpstreamError(Exception):
+    """Says whose failure it is."""
+
+    def __init__(self, server: str, error: McpError) -> None:
+        self.server, self.error = server, error
+
+
+def is_read_only(tool: Json) -> bool:
+    return isinstance(hints := tool.get("annotations"), dict) and hints.get("readOnlyHint") is True
+
+
+class _ReadOnlyTools(HubTools):
+    def offers(self, tool: Json) -> bool:
+        return is_read_only(tool) and super().offers(tool)
+
+
+class Catalog:
+    """For one request. `tables` are shared by the users who have the same lists."""
+
+    def __init__(
+        self, upstreams: Upstreams, hub: AsyncHub, options: CallOptions, tables: OrderedDict[Any, Uris]
+    ) -> None:
+        self.hub, self.options, self.only = hub, options, upstreams.only
+        self._engine, self._user, self._settings, self._tables = hub._engine, hub._user, upstreams.settings, tables
+
+    @property
+    def searchable(self) -> HubTools:
+        return (_ReadOnlyTools if self._settings.read_only else HubTools)(self.hub, None, ())
+
+    # What it says of itself.
+
+    async def introduction(self) -> Json:
+        described = {name: each._wire for name, each in (await self._engine.descriptions(self._user)).items()}
+        extensions = {name: each for wire in described.values() for name, each in _extensions(wire).items()}
+        if self.only in described:
+            wire = described[self.only]
+            declared = {name: each for name, each in wire.get("capabilities", {}).items() if name != "tasks"}
+            info = wire.get("serverInfo") or wire.get("_meta", {}).get(names.SERVER_INFO)
+            said = {"instructions": wire.get("instructions"), "serverInfo": info}
+        else:
+            sections = [(name, each.get("instructions", "").strip()) for name, each in described.items()]
+            declared, said = (
+                ANY,
+                {"instructions": "\n\n".join(f"## {name}\n\n{text}" for name, text in sections if text)},
+            )
+        said["capabilities"] = declared | ({"extensions": extensions} if extensions else {})
+        return {name: value for name, value in said.items() if value or name == "capabilities"}
+
+    # Lists.
+
+    async def items(self, listing: Method) -> list[Json]:
+        lists = await self._engine.lists(self._user, listing, self.options)
+        wires = [wire for each in lists.values() for wire in each.wires]
+        if self.only is not None and not wires:  # an empty list would hide that it has failed
+            self._check_available(self.only)
+        if listing is methods.LIST_TOOLS and self._settings.read_only:
+            wires = list(filter(is_read_only, wires))
+        if self.only is not None:
+            return [without_own(each | {"name": each[OWN_NAME]} if OWN_NAME in each else each) for each in wires]
+        if places := [(wire[SERVER], holder, key) for wire in wires for holder, key in _uris_in(listing, wire)]:
+            uris = await self.uris()
+            for server, holder, key in places:
+                holder[key] = uris.public(server, holder[key])
+        return list(map(without_own, wires))
+
+    def _check_available(self, server: str) -> None:
+        status = self._engine.status(self._user)[server]
+        if status.error is not None and status.state != "ready":
+            raise UpstreamError(server, status.error)
+
+    # From a name to a server.
+
+    def _server_of(self, name: str) -> str | None:
+        return self.only or self._engine._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)
+
+    async def named(self, listing: Method, name: Any) -> tuple[str, str, Json | None]:
+        """The server of a tool or a prompt, its own name there, and its definition if it is listed."""
+        unknown = invalid_params(f"Unknown {listing.items.removesuffix('s')}: {printable(str(name), 200)}")
+        if not isinstance(name, str) or (server := self._server_of(name)) is None:
+            raise unknown
+        public = name if self.only is None else public_names(prefix_of(server), [name])[name]
+        is_checked = listing is methods.LIST_TOOLS and self._settings.read_only
+        try:
+            upstream = self._engine.upstream(server)
+            wire = await self._engine.definition(self._user, upstream, listing, public, self.options)
+        except McpError as error:
+            raise UpstreamError(server, error) from None
+        if wire is not None and self.only is not None and wire[OWN_NAME] != name:
+            wire = None
+        if wire is None and self.only is not None and not is_checked:  # the server may take more than it lists
+            if listing is not methods.LIST_TOOLS or upstream.allows(name):
+                return server, name, None
+        elif wire is not None and (not is_checked or is_read_only(wire)):
+            return server, wire[OWN_NAME], wire
+        raise unknown
+
+    async def place(self, uri: Any) -> Place | None:
+        if not isinstance(uri, str):
+            raise invalid_params("uri must be a string")
+        if self.only is not None:
+            return Place(self.only, uri)
+        places = (await self.uris()).places(uri) or (await self.uris(0)).places(uri)
+        if len(places) > 1:
+            choices = [prefixed(*each) for each in places]
+            text = f"More than one server has this URI. Use {printable(' or '.join(choices), 600)}"
+            raise invalid_params(text, {"uris": choices})
+        return places[0] if places else None
+
+    async def uris(self, max_age: float = SEARCH_MAX_AGE) -> Uris:
+        """A server that is down still holds what it last listed, or its URIs would pass to another."""
+        works = [self._engine.lists(self._user, each, self.options, max_age=max_age) for each in LISTINGS]
+        await self._engine.engine_loop.gather(works)
+        frames = {}
+        for upstream in self._engine.upstreams:
+            try:
+                caller = caller_of(self._user, upstream).with_headers(
+                    self.options.get("headers") or {}, are_per_call=True
+                )
+            except ConfigError:
+                continue
+            frames[upstream.name] = tuple(upstream.last_listed(caller, each).frame for each in LISTINGS)
+        key = tuple(frames.items()), tuple(self.hub)
+        self._tables[key] = table = self._tables.pop(key, None) or Uris(frames, self.hub)
+        if len(self._tables) > MAX_URI_TABLES:
+            self._tables.popitem(last=False)
+        return table
+
+    async def respell(self, server: str, method: Method, result: Json) -> None:
+        """The URIs in a result that a caller may go on to read."""
+        if self.only is None and (places := _uris_in(method, result)):
+            uris = await self.uris()
+            for holder, key in places:
+                holder[key] = uris.public(server, holder[key])
+
+
+def _extensions(described: Json) -> Json:
+    declared = described.get("capabilities", {})
+    return plain(declared.get("extensions", {})) | ({names.TASKS_EXTENSION: {}} if "tasks" in declared else {})  # type: ignore[no-any-return]
+
+
+def _uris_in(method: Method, wire: Json) -> list[tuple[Json, str]]:
+    """Each object and member that has one, in an item of a list or in a result."""
+    holders = [wire] if method in (methods.LIST_RESOURCES, methods.LIST_TEMPLATES) else []
+    if method is methods.LIST_TOOLS:
+        return app_of(wire)
+    if method is methods.LIST_SKILLS or method is methods.GET_SKILL:
+        skills = objects_in([wire if method is methods.LIST_SKILLS else wire.get("skill")])
+        holders = [each for skill in skills for each in [skill, *objects_in(skill.get("resources"))]]
+    elif method is methods.READ_DIRECTORY:
+        holders = objects_in(wire.get("resources"))
+    elif method is methods.CALL_TOOL or method is methods.GET_PROMPT:
+        blocks = objects_in(wire.get("content") or [each.get("content") for each in objects_in(wire.get("messages"))])
+        holders = [each for each in blocks if each.get("type") == "resource_link"]
+    key = "uriTemplate" if method is methods.LIST_TEMPLATES else "uri"
+    return [(each, key) for each in holders if isinstance(each.get(key), str)]

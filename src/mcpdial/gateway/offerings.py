@@ -1,0 +1,240 @@
+"""Answers a gateway's requests: from its own functions if it has the item, and otherwise from an upstream."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Any
+
+from .._wire import headers, methods, names
+from .._wire.codec import Json
+from .._wire.methods import Method
+from ..client.options import CallOptions
+from ..errors import ConfigError, McpError, printable
+from ..hub import AsyncHub
+from ..hub.values import OWN_NAME, SERVER
+from ..server import Request, ToolFailure, User
+from ..server.errors import invalid_params, method_not_found
+from ..server.functions.entries import check_mirrors, no_such_resource
+from ..server.functions.registry import Registry
+from ..server.questions import Call
+from ..server.services import Lifespan, Offerings, Services, Watch
+from ..server.tasks import protocol as tasks
+from ..server.users import Access
+from ..toolbox import search
+from ..types import CallToolResult
+from . import translation
+from .catalog import ANY, Catalog, UpstreamError
+from .events import Events, GatewayWatch
+from .forwarding import Forwarding
+from .token import OWNER
+from .upstreams import EVERYTHING, GatewaySettings, Upstreams
+from .uris import Place, Uris
+
+_LISTS = methods.LIST_TOOLS, methods.LIST_PROMPTS, methods.LIST_RESOURCES, methods.LIST_TEMPLATES, methods.LIST_SKILLS
+_BY_URI = methods.READ_RESOURCE, methods.GET_SKILL, methods.READ_DIRECTORY
+
+
+class Running:
+    """What a gateway has on one loop."""
+
+    def __init__(self, settings: GatewaySettings, services: Services) -> None:
+        self.upstreams, self.events = Upstreams(settings), Events(self._locate)
+        self.info: Json | None = None
+        """The identity of the server that is passed through, as its owner last saw it."""
+        self._services = services
+        self._tables: OrderedDict[Any, Uris] = OrderedDict()
+
+    async def catalog(self, user: User | None, options: CallOptions) -> Catalog:
+        return Catalog(self.upstreams, await self.upstreams.view(user, self._services), options, self._tables)
+
+    async def _locate(self, user: User | None, uri: str | None) -> tuple[AsyncHub, Place | None]:
+        catalog = await self.catalog(user, {})
+        if uri is not None and (place := await catalog.place(uri)) is None:
+            raise LookupError
+        return catalog.hub, None if uri is None else place
+
+
+class GatewayOfferings(Offerings):
+    """`own` has the functions that the author has added."""
+
+    def __init__(self, settings: GatewaySettings, own: Registry) -> None:
+        self._settings, self._own = settings, own
+        self.running: dict[asyncio.AbstractEventLoop, Running] = {}
+
+    def capabilities(self) -> Json:
+        return ANY | {"extensions": {names.TASKS_EXTENSION: {}}}
+
+    def scopes(self) -> set[str]:
+        return self._own.scopes()
+
+    def access_to(self, uri: str) -> Access:
+        return self._own.access_to(uri)
+
+    def lifespans(self) -> list[Lifespan]:
+        return [*self._own.lifespans(), self._lifespan]
+
+    @asynccontextmanager
+    async def _lifespan(self) -> AsyncIterator[None]:
+        loop = asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            if (running := self.running.pop(loop, None)) is not None:
+                await running.events.close()
+                await running.upstreams.close()
+
+    def running_with(self, services: Services) -> Running:
+        if (running := self.running.get(loop := asyncio.get_running_loop())) is None:
+            running = self.running[loop] = Running(self._settings, services)
+        return running
+
+    def watch(self, on_change: Callable[[str, Json], None], services: Services) -> Watch:
+        return GatewayWatch(self.running_with(services).events, on_change)
+
+    def _catalog(self, request: Request, services: Services) -> Awaitable[Catalog]:
+        running, request.is_personal = self.running_with(services), True
+        running.upstreams.open(request.client.capabilities if self._settings.has_one_client else EVERYTHING)
+        passed = {name: request.headers[name] for name in self._settings.forward_headers if name in request.headers}
+        return running.catalog(request.user, {"headers": passed} if passed else {})
+
+    async def introduce(self, request: Request, services: Services) -> Json:
+        said = await (await self._catalog(request, services)).introduction()
+        if not self._settings.keeps_identity:
+            said.pop("serverInfo", None)
+        self.running_with(services).info = said.get("serverInfo") if _is_owner(request) else None
+        declared, own = said["capabilities"], self._own.capabilities()
+        extensions = declared.get("extensions", {}) | own.get("extensions", {})
+        if self._settings.search:
+            own.setdefault("tools", {})
+        return said | {"capabilities": declared | own | ({"extensions": extensions} if extensions else {})}
+
+    async def answer(self, request: Request, services: Services) -> Json:
+        method = methods.named(request.method)
+        if method not in _LISTS and request.method in methods.BY_NAME and self._own.has(request):
+            return await self._own.answer(request, services)
+        request.authorize(())
+        try:
+            result = await self._answer(method, request, services)
+        except UpstreamError as failed:
+            raise translation.error_for(request, failed.error, failed.server, shows_cause=_is_owner(request)) from None
+        if request.is_stateless and (info := self.running_with(services).info) is not None:
+            result["_meta"] = result.get("_meta", {}) | {names.SERVER_INFO: info}
+        return result
+
+    async def _answer(self, method: Method, request: Request, services: Services) -> Json:
+        catalog = await self._catalog(request, services)
+        if method in _LISTS:
+            return await self._page(method, request, catalog, services)
+        work = partial(self._forward, method, catalog, services)
+        if method is methods.CALL_TOOL:
+            request.may_be_task = tasks.takes_task(request, is_required=False)
+        can_wait = request.may_be_task or not EVERYTHING.keys().isdisjoint(request.client.capabilities)
+        if method.name in methods.RESUMABLE and (can_wait or "requestState" in request.params):
+            return await services.rounds.run(request, work, replay=False)
+        return await work(Call(request, None))
+
+    async def _page(self, listing: Method, request: Request, catalog: Catalog, services: Services) -> Json:
+        cursor, purpose = request.params.get("cursor"), listing.name.encode()
+        after: Any = [None, 0] if cursor is None else services.signer.verify(purpose, cursor)
+        if after is None:
+            raise invalid_params("Invalid cursor")
+        if listing is methods.LIST_TOOLS and self._settings.search:
+            theirs = [each.to_wire() for each in search.definitions()]
+        else:
+            theirs = await catalog.items(listing)
+        if listing is methods.LIST_TOOLS:
+            theirs = [translation.tool_for(request, each) for each in theirs]
+        own = self._own.listed(listing, request)
+        taken = {each[listing.item_key] for each in own}
+        items = own + [each for each in theirs if each[listing.item_key] not in taken]
+        # After the last item that was given, so that a change before it makes no other repeat or go missing.
+        keys = [each[listing.item_key] for each in items]
+        start = keys.index(after[0]) + 1 if keys.count(after[0]) == 1 else max(after[1] - (after[0] not in keys), 0)
+        result: Json = {listing.items: items[start : (end := start + self._settings.page_size)]}
+        if end < len(items):
+            result["nextCursor"] = services.signer.sign(purpose, [keys[end - 1], end])
+        return result
+
+    async def _forward(self, method: Method, catalog: Catalog, services: Services, call: Call) -> Json:
+        request, server, has_returned = call.request, catalog.only or "", False
+        try:
+            routed = await self._route(method, request, catalog)
+            if isinstance(routed, CallToolResult):
+                return routed.to_wire()
+            server, params, tool = routed
+            if not request.is_stateless:  # then it has asked for a task, if it takes one
+                await call.become_task()
+            call.has_begun = True
+            events, user_id = self.running_with(services).events, request.user_id
+            forwarding = Forwarding(call, lambda log: events.log(user_id, translation.without_own(log._wire)))
+            engine, work = catalog.hub._engine, partial(forwarding.send, method=method, params=params)
+            result = await engine.send(catalog.hub._user, engine.upstream(server), catalog.options, work)
+            for part in translation.objects_in(result.get("contents")) if method is methods.READ_RESOURCE else ():
+                if part.get("uri") == params["uri"]:
+                    part["uri"] = request.params["uri"]
+            await catalog.respell(server, method, result)
+            has_returned = True
+            return translation.result_for(call.request, result, tool)
+        except UpstreamError as failed:
+            raise translation.error_for(request, failed.error, failed.server, shows_cause=_is_owner(request)) from None
+        except McpError as error:
+            raise translation.error_for(request, error, server, shows_cause=_is_owner(request)) from None
+        finally:
+            call.end(is_cancelled=not has_returned)
+
+    async def _route(
+        self, method: Method, request: Request, catalog: Catalog
+    ) -> tuple[str, Json, Json | None] | CallToolResult:
+        """The server, the parameters in its names, and the tool's definition. Or the gateway's own answer."""
+        params = translation.params_to_pass(request.params)
+        if method is methods.CALL_TOOL:
+            if not isinstance(arguments := params.get("arguments") or {}, dict):
+                raise invalid_params("arguments must be an object")
+            if self._settings.search:
+                return await _search(catalog, str(params.get("name")), arguments)
+            server, name, tool = await catalog.named(methods.LIST_TOOLS, params.get("name"))
+            if tool is not None and request.headers and request.is_stateless:
+                with suppress(ValueError):  # no client would have sent headers for such a schema
+                    check_mirrors(headers.find_mirrors(tool["inputSchema"]), request, arguments)
+            return server, params | {"name": name, "arguments": arguments}, tool
+        ref = params.get("ref") if method is methods.COMPLETE else params
+        if not isinstance(ref, dict):
+            raise invalid_params("ref and argument are required")
+        if method is methods.GET_PROMPT or (method is methods.COMPLETE and "uri" not in ref):
+            server, name, _ = await catalog.named(methods.LIST_PROMPTS, ref.get("name"))
+            own = {"name": name}
+        elif method in _BY_URI or method is methods.COMPLETE:
+            if (place := await catalog.place(ref.get("uri"))) is None:
+                if method is methods.READ_RESOURCE:
+                    raise no_such_resource(request)
+                raise invalid_params(f"Unknown resource: {printable(ref['uri'], 200)}")
+            server, own = place.server, {"uri": place.uri}
+        elif catalog.only is not None and self._is_a_servers_own(method):
+            server, own = catalog.only, {}
+        else:
+            raise method_not_found(method.name)
+        return server, params | ({"ref": ref | own} if method is methods.COMPLETE else own), None
+
+    def _is_a_servers_own(self, method: Method) -> bool:
+        """A method that the gateway does not know could get around its policy, or list other users' tasks."""
+        settings = self._settings
+        has_policy = settings.read_only or settings.hub.get("allow") is not None or settings.hub.get("deny")
+        return not (
+            has_policy or method.name in methods.BY_NAME or method.name.startswith(("tasks/", "notifications/"))
+        )
+
+
+async def _search(catalog: Catalog, name: str, arguments: Json) -> tuple[str, Json, Json | None] | CallToolResult:
+    try:
+        answer = await search.answer(catalog.searchable, name, arguments, catalog.options)
+    except ConfigError as error:
+        raise ToolFailure(str(error)) from None
+    if isinstance(answer, CallToolResult):
+        return answer
+    return answer.tool[SERVER], {"name": answer.tool[OWN_NAME], "arguments": answer.arguments}, answer.tool
+
+
+def _is_owner(request: Request) -> bool:
+    return request.user is None or request.user is OWNER
