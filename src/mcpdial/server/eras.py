@@ -58,7 +58,7 @@ def _checked_uris(uris: Any) -> dict[str, str]:
 
 
 def _check_access(engine: ServerEngine, request: Request, uris: Iterable[str]) -> None:
-    """One that is hidden from the user is taken as an unknown one is, and nothing is ever told of it."""
+    """One that is hidden from the user is taken as an unknown one is, and its updates are never told."""
     shown = [each for each in map(engine.offerings.access_to, uris) if each.shows(request.user)]
     request.authorize(sorted({scope for each in shown for scope in each.scopes}))
 
@@ -80,10 +80,14 @@ def _news(
         return [(method, params)] if method in lists else []
     if method == methods.LOG.name:
         return []
-    changed = [(each, params) for each in lists] if method == MISSED else []
-    updated = uris.values() if method == MISSED else [uris.get(as_sent(params["uri"]))] if uris else []
-    heard = [uri for uri in updated if uri is not None and _may_hear(engine, user, uri)]
-    return changed + [(methods.RESOURCE_UPDATED.name, params | {"uri": uri}) for uri in heard]
+    updated = methods.RESOURCE_UPDATED.name
+    if method == MISSED:  # which says nothing of any one resource
+        return [(each, params) for each in lists] + [(updated, params | {"uri": uri}) for uri in uris.values()]
+    if not uris or (spelt := uris.get(as_sent(params["uri"]))) is None:
+        return []
+    # Either spelling may be the one that names a guarded resource.
+    may_hear = all(_may_hear(engine, user, each) for each in {params["uri"], spelt})
+    return [(updated, params | {"uri": spelt})] if may_hear else []
 
 
 def _changing_lists(engine: ServerEngine) -> list[Method]:

@@ -20,7 +20,7 @@ def is_on() -> bool:
 
 
 def log_request(request: Request, result: Json | None, code: int | None, *, has_arguments: bool) -> None:
-    params, method = request.params, methods.named(request.method)
+    params, method, name = request.params, methods.named(request.method), request.params.get("name")
     outcome = "cancelled" if request.is_over else "error" if result is None else "ok"
     if outcome == "ok" and result is not None:
         kind = "task" if request.may_be_task and "task" in result else result.get("resultType", "complete")
@@ -28,7 +28,7 @@ def log_request(request: Request, result: Json | None, code: int | None, *, has_
     line = {
         "method": request.method[:MAX_TEXT],
         # A URI holds a template's arguments, and a task's id gives access to it.
-        "name": str(params.get("name"))[:MAX_TEXT] if method.named_by == "name" else None,
+        "name": name[:MAX_TEXT] if method.named_by == "name" and isinstance(name, str) else None,
         "outcome": outcome,
         "code": code,
         "ms": round((monotonic() - request.started_at) * 1000, 2),
@@ -39,14 +39,16 @@ def log_request(request: Request, result: Json | None, code: int | None, *, has_
     _write(line, request.user, request.address)
 
 
-def log_refusal(code: int, user: User | None, address: Hashable, status: int | None = None) -> None:
+def log_refusal(code: int, user: User | None, address: Hashable, status: int | None = None, reason: str = "") -> None:
     """Of what was refused before it became a request."""
     if is_on():
-        _write({"outcome": "refused", "code": code, "status": status}, user, address)
+        _write(
+            {"outcome": "refused", "code": code, "status": status, "reason": reason[:MAX_TEXT] or None}, user, address
+        )
 
 
 def _write(line: Json, user: Any, address: Hashable) -> None:
     line |= {"user": getattr(user, "id", None), "address": address if isinstance(address, str) else None}
     members = {name: value for name, value in line.items() if value is not None}
     # In ASCII, so that no caller's text can start a line or steer a terminal.
-    request_logger.info("%s", json.dumps(members, default=repr), extra={"mcp": members})
+    request_logger.info("%s", json.dumps(members, default=repr, skipkeys=True), extra={"mcp": members})

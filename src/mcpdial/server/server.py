@@ -3,9 +3,10 @@
 import importlib.util
 import inspect
 import os
+import re
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
@@ -69,8 +70,11 @@ class Server(TransportFactory):
             raise ConfigError("A server's name and version must be text.")
         if not spoken or not set(spoken) <= set(known_versions.SUPPORTED):
             raise ConfigError(f"versions must be some of {', '.join(known_versions.SUPPORTED)}.")
-        if url is not None and not (urlsplit(url).scheme in ("http", "https") and urlsplit(url).hostname):
+        if url is not None and not _is_web_address(url := str(url).strip()):
             raise ConfigError("url must be the server's public address, such as 'https://example.com/mcp'.")
+        for origin in (origins := [str(each).strip().rstrip("/") for each in _listed(origins)]):
+            if not re.fullmatch(r"[\w+.-]+://[^/?#*@\s]+", origin):
+                raise ConfigError(f"{origin!r} is not an origin, such as 'https://app.example'. List each in full.")
         if not (isinstance(page_size, int) and page_size > 0):
             raise ConfigError(f"page_size must be a positive whole number, not {page_size!r}.")
         if rate_limit is not None:
@@ -81,13 +85,13 @@ class Server(TransportFactory):
         self._skills: dict[tuple[Path, str], list[Entry]] = {}
         self._middleware = list(middleware)
         self._lifespan = lifespan and self._as_lifespan(lifespan)
-        self._replay, self._objects_only = replay, objects_only
+        self._replay, self._objects_only, self._auth = replay, objects_only, auth
         settings = ServerSettings(
             info={"name": name, "version": version} | plain(dict(info or {})),
             instructions=instructions,
             versions=spoken,
             url=url,
-            origins=_listed(origins),
+            origins=origins,
             middleware=self._middleware,
             cache_hints=_cache_hints(ttl_ms, cache_scope),
             limits=limits,
@@ -211,6 +215,9 @@ class Server(TransportFactory):
 
     def include(self, other: "Server", prefix: str = "") -> None:
         """Offer all that another server does, now and later. Its tools and prompts are called `prefix_name`."""
+        if other._auth not in (None, self._auth):
+            text = f"{other.name} has an auth of its own, which would not be checked in {self.name}."
+            raise ConfigError(f"{text} Give both the same, or only the outer server one.")
         self._registry.include(other._registry, prefix)
 
     def middleware(self, function: F) -> F:
@@ -263,6 +270,15 @@ def _store_at(url: str | None, name: str, limits: Limits) -> Callable[[], Store]
     from .replicas.redis import RedisAddress, RedisStore
 
     return partial(RedisStore, RedisAddress(str(url), name), limits)
+
+
+def _is_web_address(url: str) -> bool:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        return (
+            parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and "@" not in parts.netloc
+        )
+    return False
 
 
 def _listed(given: Iterable[str]) -> list[str]:

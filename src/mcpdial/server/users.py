@@ -31,10 +31,16 @@ class User:
     ) -> None:
         if not (isinstance(id, str) and id):
             raise ConfigError("A user's id must be text, and not empty.")
-        if not isinstance(expires_at, int | float | None):
+        if not (expires_at is None or (isinstance(expires_at, int | float) and expires_at >= 0)):
             raise ConfigError("expires_at must be a Unix time, as time.time() gives.")
         own = frozenset(_split(scopes))
         vars(self).update(id=id, scopes=own, expires_at=expires_at, claims=MappingProxyType(dict(claims or {})))
+
+
+def checked_user(user: object, giver: str) -> User | None:
+    if user is None or isinstance(user, User):
+        return user
+    raise TypeError(f"{giver} must give a User or None, not a {type(user).__name__}")
 
 
 def _split(scopes: str | Iterable[str]) -> Iterable[str]:

@@ -8,7 +8,7 @@ from urllib.parse import quote
 
 from ..._wire.codec import Json
 from ...errors import ConfigError
-from .issuer import IssuerVerifier
+from .issuer import IssuerVerifier, ToUser
 from .verifier import InvalidTokenError
 
 
@@ -26,13 +26,16 @@ class IntrospectionVerifier(IssuerVerifier):
         *,
         scopes: str | Iterable[str] = (),
         audience: str | Iterable[str] | None = None,
+        to_user: ToUser | None = None,
         endpoint: str | None = None,
         cache_time: float = 30,
         verify: bool | str | PathLike[str] | ssl.SSLContext = True,
     ) -> None:
         from .provider import checked_address
 
-        super().__init__(issuer, audience=audience, scopes=scopes, cache_time=cache_time, verify=verify)
+        super().__init__(
+            issuer, audience=audience, scopes=scopes, to_user=to_user, cache_time=cache_time, verify=verify
+        )
         if not all(isinstance(each, str) and each for each in (client_id, client_secret)):
             raise ConfigError("client_id and client_secret must be text: the server's own login at the issuer.")
         login = ":".join(quote(each.strip(), safe="") for each in (client_id, client_secret))
@@ -40,13 +43,11 @@ class IntrospectionVerifier(IssuerVerifier):
         self._endpoint = None if endpoint is None else checked_address(endpoint, "endpoint")
 
     async def _claims_of(self, token: str) -> Json:
-        self._endpoint = self._endpoint or await self._provider.endpoint("introspection_endpoint")
         form = {"token": token, "token_type_hint": "access_token"}
-        claims = await self._provider.fetch("POST", self._endpoint, data=form, headers=self._headers)
+        claims = await self._provider.fetch(
+            "POST", self._endpoint or "introspection_endpoint", data=form, headers=self._headers
+        )
         if claims.get("active") is not True:
             raise InvalidTokenError("The token is not active")
-        kind = str(claims.get("token_use") or claims.get("token_type") or "bearer").lower()
-        if kind not in ("bearer", "access", "access_token"):  # a refresh token is active too
-            raise InvalidTokenError("The token is not an access token")
         # An issuer need not name itself in its own answer.
         return {"iss": self.issuer} | {name: value for name, value in claims.items() if value is not None}

@@ -14,7 +14,7 @@ from ..._logs import logger
 from ..._wire.codec import Json, NotJsonError, decode
 from ...errors import ConfigError
 from ..errors import ProviderError
-from .issuer import IssuerVerifier
+from .issuer import IssuerVerifier, ToUser
 from .verifier import InvalidTokenError
 
 # Each needs a private key to sign, so the published key cannot make a token.
@@ -22,8 +22,10 @@ ALGORITHMS = (*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256,
 CACHE_TIME = 60
 # The keys are fetched again after the first time. While that fails, they stay in use until the second.
 KEYS_FRESH_FOR, KEYS_USABLE_FOR = 600, 86400
-# Between two fetches for unknown key ids, and after one that has failed.
+# Between two fetches for tokens that no known key has signed, and after one that has failed.
 PAUSE = 5
+# With room for a chain of certificates.
+MAX_HEADER = 16 << 10
 
 
 class JwtVerifier(IssuerVerifier):
@@ -38,6 +40,7 @@ class JwtVerifier(IssuerVerifier):
         *,
         scopes: str | Iterable[str] = (),
         audience: str | Iterable[str] | None = None,
+        to_user: ToUser | None = None,
         algorithms: Iterable[str] = ALGORITHMS,
         jwks_url: str | None = None,
         verify: bool | str | PathLike[str] | ssl.SSLContext = True,
@@ -48,12 +51,15 @@ class JwtVerifier(IssuerVerifier):
 
         from .provider import checked_address
 
-        super().__init__(issuer, audience=audience, scopes=scopes, cache_time=CACHE_TIME, verify=verify)
+        super().__init__(
+            issuer, audience=audience, scopes=scopes, to_user=to_user, cache_time=CACHE_TIME, verify=verify
+        )
         self._algorithms = [algorithms] if isinstance(algorithms, str) else list(algorithms)
         if not self._algorithms or not set(self._algorithms) <= set(ALGORITHMS):
             raise ConfigError(f"algorithms must be some of {', '.join(ALGORITHMS)}.")
         # Entra, for one, adds members of its own to the header.
         self._registry = jws.JWSRegistry(algorithms=self._algorithms, strict_check_header=False)
+        self._registry.max_header_length = MAX_HEADER
         self._jwks_url = None if jwks_url is None else checked_address(jwks_url, "jwks_url")
         self._keys: list[Any] = []
         self._failure: str | None = None
@@ -66,38 +72,48 @@ class JwtVerifier(IssuerVerifier):
         malformed = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
         try:
             signed = jws.extract_compact(token.encode(), registry=self._registry)
-            algorithm, key_id, claims = signed.protected["alg"], signed.protected.get("kid"), decode(signed.payload)
+            algorithm, key_id, claims = signed.protected["alg"], signed.protected.get("kid"), {**decode(signed.payload)}
         except (*malformed, NotJsonError):
             raise InvalidTokenError("The token is not a JWT") from None
         if algorithm not in self._algorithms:
             raise InvalidTokenError("The token is signed with an algorithm that this server does not take")
-        for key in await self._keys_called(key_id):
-            with suppress(*malformed):  # the key is for another algorithm or use
-                if isinstance(claims, dict) and jws.validate_compact(signed, key, registry=self._registry):
-                    return claims
+        self._check_issuer(claims)  # another's token is no reason to fetch keys
+
+        def is_signed() -> bool:
+            for key in self._keys_called(key_id):
+                with suppress(*malformed):  # the key is for another algorithm or use
+                    if jws.validate_compact(signed, key, registry=self._registry):
+                        return True
+            return False
+
+        if is_stale := monotonic() > self._fetched_at + KEYS_FRESH_FOR:
+            await self._refresh(waits=self._failure is None)  # in an outage, a token with a known key is not held up
+        if is_signed():
+            return claims
+        # The issuer may have a new key, also under an old id or none.
+        if self._failure is not None or (not is_stale and monotonic() > self._missed_at + PAUSE):
+            await self._refresh(waits=True)
+            self._missed_at = monotonic()
+            if is_signed():
+                return claims
+        if self._failure is not None and not self._keys_called(key_id):
+            raise ProviderError(self._failure)
         raise InvalidTokenError("The token is not signed with one of the issuer's keys")
 
-    async def _keys_called(self, key_id: Any) -> list[Any]:
-        def known() -> list[Any]:
-            are_usable = monotonic() < self._fetched_at + KEYS_USABLE_FOR
-            return [key for key in self._keys if are_usable and key_id in (None, key.kid)]
+    def _keys_called(self, key_id: Any) -> list[Any]:
+        are_usable = monotonic() < self._fetched_at + KEYS_USABLE_FOR
+        return [key for key in self._keys if are_usable and key_id in (None, key.kid)]
 
-        now = monotonic()
-        is_stale, is_new = now > self._fetched_at + KEYS_FRESH_FOR, not known()
-        if now > self._failed_at + PAUSE and (is_stale or (is_new and now > self._missed_at + PAUSE)):
+    async def _refresh(self, *, waits: bool) -> None:
+        if monotonic() > self._failed_at + PAUSE:
             fetching = self._once("keys", self._fetch_keys)
-            if is_new or self._failure is None:  # during an outage, a token with a known key does not wait
+            if waits:
                 await asyncio.shield(fetching)
-            if not is_stale:
-                self._missed_at = monotonic()
-        if not (keys := known()) and self._failure is not None:
-            raise ProviderError(self._failure)
-        return keys
 
     async def _fetch_keys(self) -> None:
         try:
-            url = self._jwks_url or await self._provider.endpoint("jwks_uri")
-            if not (keys := _usable_keys((await self._provider.fetch("GET", url)).get("keys"))):
+            published = await self._provider.fetch("GET", self._jwks_url or "jwks_uri")
+            if not (keys := _usable_keys(published.get("keys"))):
                 raise ProviderError("the issuer publishes no key that can be used")
         except ProviderError as error:
             if self._failure is None:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from ...errors import ConfigError
-from ..users import User, checked_scopes
+from ..users import User, checked_scopes, checked_user
 
 VerifyFunction: TypeAlias = Callable[[str], User | Awaitable[User | None] | None]
 InThread: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
@@ -31,7 +31,9 @@ class Verifier:
         if not callable(function):
             raise ConfigError("auth must be a function from a token to a User, or a verifier such as KeyVerifier.")
         self._function = function
-        self.issuer = issuer
+        if not (issuer is None or (isinstance(issuer, str) and issuer.strip().startswith(("https://", "http://")))):
+            raise ConfigError("issuer must be the identity provider's URL, such as 'https://login.example.com'.")
+        self.issuer = issuer and issuer.strip()
         self.scopes = checked_scopes(scopes)
 
     def for_server(self, url: str | None) -> "Verifier":
@@ -44,10 +46,7 @@ class Verifier:
         """Raises InvalidTokenError if it knows what is wrong. Any other exception means that it cannot tell."""
         function = self._function
         user = function(token) if inspect.iscoroutinefunction(function) else await in_thread(partial(function, token))
-        user = await user if inspect.isawaitable(user) else user
-        if not isinstance(user, User | None):
-            raise TypeError(f"auth must give a User or None, not a {type(user).__name__}")
-        return user
+        return checked_user(await user if inspect.isawaitable(user) else user, "auth")
 
 
 class KeyVerifier(Verifier):
@@ -55,6 +54,8 @@ class KeyVerifier(Verifier):
 
     def __init__(self, keys: Mapping[str, User | str]) -> None:
         super().__init__(self._user_of)
+        if not (isinstance(keys, Mapping) and keys):
+            raise ConfigError("KeyVerifier takes a dict of {key: user}, with at least one key.")
         self._users: list[tuple[bytes, User]] = []
         for number, (given, user) in enumerate(keys.items(), 1):
             key = given.strip() if isinstance(given, str) else ""  # one from a file ends in a line break

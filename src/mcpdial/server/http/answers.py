@@ -86,5 +86,5 @@ class Answers:
     ) -> tuple[int, Headers]:
         error = request and request.error
         if request is not None and isinstance(error, ScopeError) and self._auth is not None:
-            return 403, self._auth.scope_challenge(exchange.scope, request.user, error.scopes)
+            return 403, self._auth.scope_challenge(request.user, error.scopes)
         return status_of(code, error or None, is_legacy=is_legacy)

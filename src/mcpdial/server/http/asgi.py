@@ -29,7 +29,7 @@ class HttpError(Exception):
         request_id: Any = None,
         headers: Headers = (),
     ) -> None:
-        self.status, self.code, self.headers = status, code, headers
+        self.status, self.message, self.code, self.headers = status, message, code, headers
         self.body = dump(error_response(request_id, code, message))
 
 

@@ -17,7 +17,7 @@ from ..engine import ServerEngine
 from ..errors import ProviderError, ScopeError, log_crash
 from ..timeouts import Timeout
 from ..users import User, has_scopes
-from .asgi import RETRY_AFTER, Headers, HttpError, Scope
+from .asgi import RETRY_AFTER, Headers, HttpError
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
 _BEARER = re.compile(r"bearer +([!-~]{1,32768}) *", re.IGNORECASE)
@@ -30,7 +30,10 @@ class BearerAuth:
 
     def __init__(self, engine: ServerEngine, verifier: Verifier) -> None:
         self._engine, self._verifier = engine, verifier
-        self._url = urlsplit(engine.settings.url or "")
+        # Not the standard place, at the host's root, which a mount or a proxy's route may not give to this server.
+        url = urlsplit(engine.settings.url or "")
+        address = f"{url.scheme}://{url.netloc}{url.path.rstrip('/')}{WELL_KNOWN}"
+        self._metadata_url = quote(address, safe="%/:@[]!$&'()*+,;=") if verifier.issuer else ""
         self._waiting: Counter[Hashable] = Counter()
         self._logged_at = -math.inf
 
@@ -42,10 +45,10 @@ class BearerAuth:
         name = self._engine.settings.info.get("title") or self._engine.settings.info["name"]
         return dump(members | scopes | {"bearer_methods_supported": ["header"], "resource_name": name})
 
-    async def user_of(self, scope: Scope, headers: dict[str, str], address: Hashable) -> User:
+    async def user_of(self, headers: dict[str, str], address: Hashable) -> User:
         required, given = self._verifier.scopes, headers.get("authorization", "")
         if (found := _BEARER.fullmatch(given)) is None:
-            challenge = self._challenge(scope, required, "invalid_token" if given[:6].lower() == "bearer" else "")
+            challenge = self._challenge(required, "invalid_token" if given[:6].lower() == "bearer" else "")
             raise HttpError(401, "This server needs a bearer token", names.UNAUTHORIZED, headers=challenge)
         try:
             if (user := await self._verified(found[1], headers, address)) is None:
@@ -53,10 +56,10 @@ class BearerAuth:
             if user.expires_at is not None and user.expires_at <= time.time():
                 raise InvalidTokenError("The token has expired")
         except InvalidTokenError as error:
-            challenge = self._challenge(scope, required, "invalid_token", str(error))
+            challenge = self._challenge(required, "invalid_token", str(error))
             raise HttpError(401, str(error), names.UNAUTHORIZED, headers=challenge) from None
         if required and not has_scopes(user, required):
-            text, challenge = ScopeError(required).message, self.scope_challenge(scope, user, ())
+            text, challenge = ScopeError(required).message, self.scope_challenge(user, ())
             raise HttpError(403, text, names.FORBIDDEN, headers=challenge)
         return user
 
@@ -65,15 +68,18 @@ class BearerAuth:
         if (waiting := self._waiting[address]) >= limits.calls_per_caller:
             raise HttpError(429, "Too many tokens are being checked", names.SERVER_BUSY, headers=RETRY_AFTER)
         self._waiting[address] = waiting + 1
+        limit = Timeout(engine.services.timeouts, limits.auth_time)
         try:
-            with Timeout(engine.services.timeouts, limits.auth_time):
+            with limit:
                 return await self._verifier.verify(token, partial(engine.services.threads.run, caller=address))
         except InvalidTokenError:
             raise
         except (Exception, SystemExit) as error:  # a 401 would make the client throw a good token away
             if monotonic() > self._logged_at + LOG_PAUSE:
                 self._logged_at = monotonic()
-                if isinstance(error, ProviderError):
+                if limit.has_expired:
+                    logger.error("A token could not be checked: it took more than %g s", limits.auth_time)
+                elif isinstance(error, ProviderError):
                     logger.error("A token could not be checked: %s", str(error).replace(token, "***"))
                 else:
                     log_crash("A token could not be checked", error, {"authorization": token})
@@ -83,19 +89,13 @@ class BearerAuth:
             if not self._waiting[address]:
                 del self._waiting[address]
 
-    def scope_challenge(self, scope: Scope, user: User | None, needed: Iterable[str]) -> Headers:
+    def scope_challenge(self, user: User | None, needed: Iterable[str]) -> Headers:
         """With the scopes that the user has too, since some clients ask for only those that a challenge names."""
         held = sorted(user.scopes & self._engine.offerings.scopes()) if user else ()
-        return self._challenge(scope, dict.fromkeys([*self._verifier.scopes, *held, *needed]), "insufficient_scope")
+        return self._challenge(dict.fromkeys([*self._verifier.scopes, *held, *needed]), "insufficient_scope")
 
-    def _challenge(self, scope: Scope, scopes: Iterable[str], error: str, description: str = "") -> Headers:
+    def _challenge(self, scopes: Iterable[str], error: str, description: str = "") -> Headers:
         named = {"error": error, "error_description": description, "scope": " ".join(scopes)}
-        named["resource_metadata"] = self._metadata_url(scope) if self._verifier.issuer else ""
+        named["resource_metadata"] = self._metadata_url
         listed = ", ".join(f'{name}="{value}"' for name, value in named.items() if value)
-        return [(b"www-authenticate", f"Bearer {listed or 'realm=mcp'}".encode())]
-
-    def _metadata_url(self, scope: Scope) -> str:
-        """The standard place is at the host's root, which a server that is mounted under a path does not get."""
-        origin, path = f"{self._url.scheme}://{self._url.netloc}", self._url.path.rstrip("/")
-        has_root = path in ("", "/mcp") and not scope.get("root_path")
-        return quote(origin + WELL_KNOWN + path if has_root else origin + path + WELL_KNOWN, safe="%/:@[]!$&'()*+,;=")
+        return [(b"www-authenticate", b"Bearer " + (listed or 'realm="mcp"').encode())]

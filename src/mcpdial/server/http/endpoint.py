@@ -63,7 +63,7 @@ class Endpoint:
             if place != "":
                 raise HttpError(404, "There is nothing here. The endpoint is at /mcp.")
             if self._auth is not None:
-                exchange.user = await self._auth.user_of(scope, given, address)
+                exchange.user = await self._auth.user_of(given, address)
                 exchange.caller = caller_of(exchange.user, address)
             if scope["method"] == "POST":
                 await self._post(exchange)
@@ -75,7 +75,7 @@ class Endpoint:
             if isinstance(error, RpcError):  # of the store or the relay
                 status, extra = status_of(error.code, error, is_legacy=True)
                 error = HttpError(502 if status == 200 else status, error.message, error.code, headers=extra)
-            request_log.log_refusal(error.code, exchange.user, address, error.status)
+            request_log.log_refusal(error.code, exchange.user, address, error.status, error.message)
             await respond(send, error.status, error.body, error.headers)
 
     async def _health(self, send: Send) -> None:

@@ -26,15 +26,17 @@ def _hostname(authority: str) -> str:
     return ""
 
 
+def _as_browsers_say(address: str) -> str:
+    url = urlsplit(address.lower())
+    return f"{url.scheme}://{url.netloc.removesuffix(':443' if url.scheme == 'https' else ':80')}"
+
+
 class Guard:
     """Checks `Host` and `Origin`."""
 
     def __init__(self, settings: ServerSettings) -> None:
-        url = urlsplit(settings.url or "")
-        self._host = url.hostname
-        self._origins = {each.rstrip("/").lower() for each in settings.origins}
-        if settings.url:
-            self._origins.add(f"{url.scheme}://{url.netloc}".lower())
+        self._host = urlsplit(settings.url or "").hostname
+        self._origins = {_as_browsers_say(each) for each in [*settings.origins, settings.url] if each}
 
     def check(self, scope: Scope, headers: dict[str, str]) -> None:
         authority = headers.get("host", "")[:300].lower()
