@@ -36,9 +36,11 @@ def locate(skill: Skill, path: str) -> tuple[str, SkillFile | None]:
         if skill.resources != "dynamic":
             raise ValueError("the entry lists no files")
         return folder + inside, None
-    for entry in skill.resources:
-        if folder + inside in (entry.uri, unquote(entry.uri)):
-            return entry.uri, entry
+    exact = [each for each in skill.resources if each.uri == folder + inside]
+    named = [each for each in skill.resources if unquote(each.uri) == unquote(folder) + inside]
+    # A file may have an escape in its name, so it matters whether a URI or a path was given.
+    for entry in [*exact, *named] if path.startswith(folder) else [*named, *exact]:
+        return entry.uri, entry
     raise ValueError("the entry does not list it")
 
 
@@ -57,7 +59,9 @@ def verify(skill: Skill, uri: str, entry: SkillFile | None, data: bytes) -> None
 
 def front_matter(data: bytes) -> str:
     if (found := _FRONT_MATTER.match(data[:MAX_FRONT_MATTER].decode(errors="replace"))) is None:
-        raise ValueError(f"it does not start with front matter of under {MAX_FRONT_MATTER:,} bytes")
+        raise ValueError(
+            f"it does not start with front matter, of under {MAX_FRONT_MATTER:,} bytes between lines of ---"
+        )
     return found[1]
 
 

@@ -6,10 +6,11 @@ import io
 import sys
 import wave
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from mcpdial import EmbeddedResource, ResourceContents
-from mcpdial.server import Context, Server, ToolFailure, audio, image
+from mcpdial.server import Context, RpcError, Server, ToolFailure, audio, image
 
 server = Server("mcpdial-conformance", "1.0")
 PIXEL = base64.b64decode(
@@ -258,6 +259,56 @@ async def test_input_required_result_capabilities(context: Context) -> str:
     return str(await context.sample("Make up a name."))
 
 
+# Tasks.
+
+
+@server.tool
+def greet(name: str) -> str:
+    """Greet someone at once."""
+    return f"Hello, {name}!"
+
+
+@server.tool(task=True)
+async def slow_compute(seconds: float, label: str = "") -> str:
+    """Take some time."""
+    await asyncio.sleep(seconds)
+    return f"Computed {label}."
+
+
+@server.tool(task="required")
+async def failing_job():
+    """Fail after a while."""
+    await asyncio.sleep(1)
+    raise ToolFailure("The job has failed.")
+
+
+@server.tool(task=True)
+def protocol_error_job():
+    """End with a JSON-RPC error."""
+    raise RpcError(-32603, "The job has broken down.")
+
+
+@server.tool(task=True)
+async def confirm_delete(filename: str, context: Context) -> str:
+    """Ask before deleting."""
+    answer = await context.elicit(f"Delete {filename}?", {"confirm": {"type": "boolean"}})
+    return "Deleted." if answer.content and answer.content["confirm"] else "Kept."
+
+
+@server.tool(task=True)
+async def multi_input(context: Context) -> str:
+    """Ask two things at once."""
+    return str(await asyncio.gather(context.elicit("Who?", into=Person), context.elicit("Who else?", into=Person)))
+
+
+@server.tool(task="manual")
+async def test_tool_with_task(context: Context) -> str:
+    """Ask first, and then go on as a task."""
+    person = await context.elicit("What is your name?", into=Person, key="user_name")
+    await context.start_task()
+    return f"Hello, {person.name if person else 'stranger'}!"
+
+
 # Resources.
 
 
@@ -278,6 +329,9 @@ def static_binary() -> bytes:
 def data(id: str):
     """The data for an id."""
     return {"id": id, "templateTest": True, "data": f"Data for ID: {id}"}
+
+
+server.skills(Path(__file__).with_name("skills"))
 
 
 # Prompts.

@@ -12,15 +12,16 @@ from tests import peers
 from tests.support import eventually
 
 SUITE = peers.node_program("conformance")
-# The server has neither extension.
-LEFT_OUT = ("tasks-", "sep-2640-skills-")
+# It skips all of its checks, whatever the server does.
+LEFT_OUT = "tasks-status-notifications"
 
 
 def runs():
     listing = subprocess.run([*SUITE, "list", "--server"], capture_output=True, text=True, check=True).stdout
-    scenarios = [each for each in re.findall(r"- (\S+) \[(.*)\]", listing) if not each[0].startswith(LEFT_OUT)]
-    assert len(scenarios) == 52
-    return [(name, revision) for name, revisions in scenarios for revision in revisions.split(",")[-2:]]
+    scenarios = [each for each in re.findall(r"- (\S+) \[(.*)\]", listing) if each[0] != LEFT_OUT]
+    found = [(name, revision) for name, revisions in scenarios for revision in revisions.split(",")[-2:]]
+    assert (len(scenarios), len(found)) == (64, 85 + 9)  # the 9 are on 2025-06-18
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +41,8 @@ def url(tmp_path_factory):
 
 @pytest.mark.parametrize(("scenario", "revision"), runs())
 def test_scenario(scenario, revision, url, tmp_path):
-    command = [*SUITE, "server", "--url", url, "--scenario", scenario, "--spec-version", revision]
+    command = [*SUITE, "server", "--url", url, "--scenario", scenario]
+    command += [] if revision == "extension" else ["--spec-version", revision]
     run = subprocess.run([*command, "--output-dir", tmp_path], capture_output=True, text=True, cwd=tmp_path, timeout=90)
     report = run.stdout + run.stderr
     assert run.returncode == 0, report

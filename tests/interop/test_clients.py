@@ -17,6 +17,10 @@ CLIENTS = {
     "python 1.30": [peers.program("mcp1.30"), HERE / "clients/python_sdk.py"],
     "typescript": [*peers.NODE, HERE / "clients/typescript_sdk.mjs", peers.INSTALLED / "node"],
 }
+TASK_CLIENTS = {
+    "python 1.30": [peers.program("mcp1.30"), "-W", "ignore", HERE / "clients/python_tasks.py"],
+    "typescript": [*peers.NODE, HERE / "clients/typescript_tasks.mjs", peers.INSTALLED / "node"],
+}
 
 
 @pytest.fixture
@@ -40,6 +44,7 @@ def expected(version):
         "sum": "5",
         "counts": {"words": 2, "characters": 3},
         "numbers": [1, 2] if version == STATELESS else {"result": [1, 2]},
+        "report": {"name": "Ada"},
         "interview": "1 Ada Hello file:///work Ada",
         "square": "16",
         "role": "user",
@@ -56,6 +61,13 @@ def expected(version):
 def test_an_official_client(address, name, version):
     command = [*CLIENTS[name], "auto" if version == STATELESS else "legacy", *address]
     assert json.loads(subprocess.check_output(command, timeout=60)) == expected(version)
+
+
+@pytest.mark.parametrize("name", TASK_CLIENTS)
+def test_an_official_client_runs_tasks(address, name):
+    """Version 2 of the Python SDK has no tasks."""
+    seen = json.loads(subprocess.check_output([*TASK_CLIENTS[name], *address], timeout=60))
+    assert seen == {"created": "working", "result": {"name": "Ada"}, "message": "Begun", "end": "cancelled"}
 
 
 def test_our_client(connect, target, version):
@@ -76,6 +88,7 @@ def test_our_client(connect, target, version):
         "sum": client.call_tool("add", {"a": 2, "b": 3}).text,
         "counts": client.call_tool("count", {"text": "a b"}).structured_content,
         "numbers": client.call_tool("numbers").structured_content,
+        "report": client.call_tool("report").structured_content,
         "interview": client.call_tool("interview").text,
         "square": client.read_resource("demo://squares/4").text,
         "role": client.get_prompt("review", {"code": "1"}).messages[0].role,

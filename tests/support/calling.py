@@ -54,7 +54,7 @@ def post(url, method, params, *, user=None, capabilities=ALL_INPUTS):
         "Accept": "application/json, text/event-stream",
         "MCP-Protocol-Version": STATELESS,
         "Mcp-Method": method,
-        "Mcp-Name": params.get("name") or params.get("uri", ""),
+        "Mcp-Name": params.get("name") or params.get("uri") or params.get("taskId", ""),
     }
     body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": params | {"_meta": meta}})
     with closing(HTTPConnection(urlsplit(url).netloc, timeout=20)) as connection:

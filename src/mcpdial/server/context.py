@@ -84,14 +84,18 @@ class Context:
 
     def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         """A report that is no further than the last one is not sent. In a task, it becomes the status message."""
-        token = self.meta.get("progressToken")
-        if self._call.is_task:
-            status = message or (f"{progress:g}" if total is None else f"{progress:g} of {total:g}")
-            self._on_loop(partial(self._call.report, str(status)[:MAX_STATUS]))
-        elif type(token) in (str, int) and progress > self._progress:
+        token, params = self.meta.get("progressToken"), None
+        if self._call.is_task and message is not None:
+            message = str(message)[:MAX_STATUS]
+        if type(token) in (str, int) and progress > self._progress:
             self._progress = progress
-            params = {"progressToken": token, "progress": progress, "total": total, "message": message}
-            self._notify(methods.PROGRESS.name, {key: each for key, each in params.items() if each is not None})
+            given = {"progressToken": token, "progress": progress, "total": total, "message": message}
+            params = {key: each for key, each in given.items() if each is not None}
+        if self._call.is_task:
+            status = message or " of ".join(f"{each:.12g}" for each in (progress, total) if each is not None)
+            self._on_loop(partial(self._call.report, status, decode(encode(params))))
+        elif params is not None:
+            self._notify(methods.PROGRESS.name, params)
 
     def log(self, level: LogLevel, data: Any, logger: str | None = None) -> None:
         """Sent if the client has asked for this level."""

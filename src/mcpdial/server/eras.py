@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Collection, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from .._wire import methods, names, versions
@@ -17,6 +18,7 @@ from .questions import digest_of
 from .request import Client, Request
 from .services import Watch
 from .tasks import protocol as tasks
+from .tasks.jobs import tool_of
 from .users import User, has_scopes
 
 # Of what a client makes the server remember.
@@ -40,6 +42,10 @@ async def _introduction(engine: ServerEngine, request: Request) -> Json:
 
 def _has_tasks(engine: ServerEngine) -> bool:
     return names.TASKS_EXTENSION in engine.offerings.capabilities().get("extensions", ())
+
+
+def _answer_for_task(engine: ServerEngine, request: Request) -> Awaitable[Json]:
+    return engine.offerings.around_tool(tool_of(request), partial(tasks.answer, engine.tasks), request, engine.services)
 
 
 def _checked_level(level: Any) -> str:
@@ -121,7 +127,7 @@ class Stateless:
         if request.method == methods.LISTEN.name:
             return self._listen(request)
         if request.method in tasks.METHODS and _has_tasks(self._engine):
-            return tasks.answer_stateless(self._engine.tasks, request)
+            return _answer_for_task(self._engine, request)
         return self._engine.offerings.answer(request, self._engine.services)
 
     async def _discover(self, request: Request) -> Json:
@@ -219,7 +225,7 @@ class Legacy:
             self.owner = digest_of(request.user_id) if request.headers and request.user else None
             return await self._handshake(request)
         if method.name in tasks.METHODS and _has_tasks(engine):
-            return await tasks.answer_legacy(engine.tasks, request)
+            return await _answer_for_task(engine, request)
         if method.instead is None or method.is_notification:
             return await engine.offerings.answer(request, engine.services)
         if method.capability and method.capability.partition(".")[0] not in engine.offerings.capabilities():

@@ -22,6 +22,9 @@ from .errors import RpcError, ToolFailure
 from .request import Request
 from .timeouts import Timeout
 
+# A task's progress is gathered for this long, since each piece of news is a write to the store.
+REPORT_DELAY = 0.1
+
 
 class _Question(NamedTuple):
     """One that has no answer yet."""
@@ -66,7 +69,8 @@ class Call:
         """By key, what the client has sent with no question asked."""
         self.has_news = asyncio.Event()
         self.status: str | None = None
-        """A task's latest progress."""
+        self.progress: Json | None = None
+        """A task's latest progress: as text, and as the parameters of a notification."""
         self.is_task = self.has_begun = self.has_own_timeout = False
         self.adoption: asyncio.Event | None = None
         """The function waits for this once it wants to go on as a task."""
@@ -75,6 +79,7 @@ class Call:
         self._asked: Counter[str] = Counter()
         self._keys: set[str] = set()
         self._pauses = 0
+        self._is_reporting = False
         self._release_thread: Callable[[], None] | None = None
 
     def end(self, *, is_cancelled: bool) -> None:
@@ -109,8 +114,14 @@ class Call:
         assert self.adoption is not None
         self.adoption.set()
 
-    def report(self, status: str) -> None:
-        self.status = status
+    def report(self, status: str, progress: Json | None = None) -> None:
+        self.status, self.progress = status, progress or self.progress
+        if not self._is_reporting:
+            self._is_reporting = True
+            asyncio.get_running_loop().call_later(REPORT_DELAY, self._on_reported)
+
+    def _on_reported(self) -> None:
+        self._is_reporting = False
         self.has_news.set()
 
     def give_answers(self, answers: Json, failures: dict[str, str] | None = None) -> None:

@@ -52,7 +52,7 @@ class Rounds:
     """Holds the calls that are suspended."""
 
     def __init__(self, signer: Signer, limits: Limits, relay: Relay, tasks: Tasks) -> None:
-        self._signer, self._limits, self._relay, self._tasks = signer, limits, relay, tasks
+        self._signer, self._limits, self._relay, self.tasks = signer, limits, relay, tasks
         relay.handlers["round"] = self._on_round
         self._suspended: dict[str, _Suspended] = {}
         self._quota = Quota(limits.suspended_calls, limits.suspended_calls_per_caller)
@@ -136,10 +136,11 @@ class Rounds:
 
     async def _adopt(self, call: Call, task: asyncio.Task[Json]) -> Json:
         try:
-            return await self._tasks.adopt(call, task)
+            return await self.tasks.adopt(call, task)
         except (BusyError, UnavailableError) as error:
             if call.has_begun:  # so the client must not send it again
-                raise RpcError(names.INTERNAL_ERROR, f"The call could not go on as a task: {error.message}") from None
+                text = f"{error.message} The call was stopped, and may have done part of its work."
+                raise RpcError(names.INTERNAL_ERROR, text) from None
             raise
 
     def _verified(self, purpose: bytes, signed: Any) -> Json:

@@ -82,7 +82,7 @@ class Server(TransportFactory):
 
             parse_rates(rate_limit)
         self.name, limits = name, limits or Limits()
-        self._skills: dict[tuple[Path, str], list[Entry]] = {}
+        self._skills: dict[tuple[Path, str], Mapping[str, Entry]] = {}
         self._middleware = list(middleware)
         self._lifespan = lifespan and self._as_lifespan(lifespan)
         self._replay, self._objects_only, self._auth = replay, objects_only, auth
@@ -186,14 +186,14 @@ class Server(TransportFactory):
 
         The options are `scopes` and `visible`.
         """
-        from .functions.skills import SkillEntry, find_skills
+        from .functions.skills import read_skills
 
         path, hints = Path(folder).expanduser().absolute(), _cache_hints(ttl_ms, cache_scope)
-        found = [SkillEntry(each, f"{prefix}/{inner}", dict(options), hints) for each, inner in find_skills(path)]
+        found = read_skills(path, prefix, options, hints)
         if not (found or (path, prefix) in self._skills):
             raise ConfigError(f"There is no SKILL.md in or under {path}.")
-        self._registry.replace(self._skills.get((path, prefix), ()), found)
-        self._skills[path, prefix] = list(found)
+        self._registry.replace(self._skills.get((path, prefix), {}), found)
+        self._skills[path, prefix] = found
 
     def _function(self, function: Any, options: Json, task: Any = False) -> Function:
         """Takes its own options out."""

@@ -12,7 +12,7 @@ from .._logs import logger
 from .._wire.codec import Json
 from .errors import OnCrash
 from .limits import Limits
-from .request import Request
+from .request import Handler, Request
 from .rounds import Rounds
 from .signing import Signer
 from .threads import ThreadPool
@@ -134,6 +134,10 @@ class Offerings(ABC):
     @abstractmethod
     def access_to(self, uri: str) -> Access:
         """Who may hear of a resource's updates."""
+
+    async def around_tool(self, name: str, handler: Handler, request: Request, services: Services) -> Json:
+        """Takes a request about a tool's task through whatever may have said whose the call was."""
+        return await handler(request)
 
     @abstractmethod
     async def answer(self, request: Request, services: Services) -> Json:

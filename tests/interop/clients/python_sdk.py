@@ -72,6 +72,7 @@ async def main(mode, first, *rest):
             "sum": await text("add", {"a": 2, "b": 3}),
             "counts": wire(await client.call_tool("count", {"text": "a b"}))["structuredContent"],
             "numbers": wire(await client.call_tool("numbers"))["structuredContent"],
+            "report": wire(await client.call_tool("report"))["structuredContent"],
             "interview": await text("interview"),
             "square": (await client.read_resource("demo://squares/4")).contents[0].text,
             "role": (await client.get_prompt("review", {"code": "1"})).messages[0].role,
@@ -84,4 +85,5 @@ async def main(mode, first, *rest):
     print(json.dumps(seen))
 
 
-asyncio.run(main(*sys.argv[1:]))
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

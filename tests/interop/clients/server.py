@@ -2,12 +2,14 @@
 
 import asyncio
 import sys
+from pathlib import Path
 
 from mcpdial.server import Context, Server
 from mcpdial.testing.demo import demo
 
 server = Server("interop")
 server.include(demo)
+server.skills(Path(__file__).parents[2] / "conformance/skills")
 runs = []
 
 
@@ -19,6 +21,14 @@ async def interview(context: Context) -> str:
     person, reply, roots = await asyncio.gather(context.elicit("Who?", form), context.sample("Hi"), context.roots())
     again = await context.elicit("Who, again?", form)
     return f"{len(runs)} {person.content['name']} {reply.content.text} {roots[0].uri} {again.content['name']}"
+
+
+@server.tool(task=True)
+async def report(context: Context, seconds: float = 0) -> dict[str, str]:
+    """Ask for a name, as a task."""
+    context.progress(1, 2, "Begun")
+    await asyncio.sleep(seconds)
+    return (await context.elicit("Who?", {"name": {"type": "string"}})).content
 
 
 @server.tool

@@ -34,6 +34,7 @@ const seen = {
   sum: (await call('add', { a: 2, b: 3 })).content[0].text,
   counts: (await call('count', { text: 'a b' })).structuredContent,
   numbers: (await call('numbers')).structuredContent,
+  report: (await call('report')).structuredContent,
   interview: (await call('interview')).content[0].text,
   square: (await client.readResource({ uri: 'demo://squares/4' })).contents[0].text,
   role: (await client.getPrompt({ name: 'review', arguments: { code: '1' } })).messages[0].role,

@@ -8,7 +8,7 @@ from typing import Any
 from ..._wire import methods, names
 from ..._wire.codec import Json
 from ...errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
-from ...types import Task
+from ...types import Progress, Task
 from ..call import Call
 from .requests import Feature
 
@@ -41,8 +41,6 @@ class Tasks(Feature):
     async def wait_or_cancel(self, task: Task, call: Call) -> Any:
         """The result of a task that a call has just made, which is cancelled if the wait is given up."""
         try:
-            if task.status == "working" and "pollIntervalMs" in task._wire:
-                await self._pause(task, call)
             return await self.result(task, call)
         except BaseException as error:
             if isinstance(error, TransportError | RequestTimeoutError):
@@ -69,6 +67,7 @@ class Tasks(Feature):
 
     async def _poll(self, task_id: str, call: Call) -> Any:
         answered: set[str] = set()
+        reports, reported = 0, None
         while True:
             task = await self._get_patiently(task_id, call)
             wire = task._wire
@@ -78,6 +77,10 @@ class Tasks(Feature):
                 return wire.get("result")
             if task.status in ("failed", "cancelled"):
                 raise self._failure(task)
+            if call.on_progress is not None and task.status_message and task.status_message != reported:
+                reports, reported = reports + 1, task.status_message  # the extension has no other form of progress
+                progress = Progress.from_dict({"progress": reports, "message": reported})
+                await self._context.run_handlers([(call.on_progress, (progress,))], call)
             asked = wire.get("inputRequests") or {}
             if isinstance(asked, dict):
                 asked = {key: request for key, request in asked.items() if key not in answered}

@@ -100,7 +100,8 @@ class Function:
                     contexts = dict.fromkeys(self.signature.context_names, context)
                 if not self.signature.is_async and self._run_on != "loop":
                     work = partial(self._call, arguments, read, contexts, is_over)
-                    value = await services.threads.run(work, request.caller, on_main=self._run_on == "main")
+                    threads = services.rounds.tasks.threads if request.may_be_task else services.threads
+                    value = await threads.run(work, request.caller, on_main=self._run_on == "main")
                 elif self._is_quick_to_read(arguments):
                     value = self.function(**read(arguments), **contexts)
                 else:

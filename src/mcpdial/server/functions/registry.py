@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
@@ -77,9 +77,12 @@ class Registry(Offerings):
             self._check_free(entry, key := entry.definition[entry.listing.item_key])
             self._add(entry, key, ())
 
-    def _add(self, entry: Entry, key: str, route: Route) -> None:
+    def _add(self, entry: Entry, key: str, route: Route, old: Entry | None = None) -> None:
+        items = self._items[entry.listing.name]
+        if key in items and items[key].entry is old:  # in one step, so that no request finds it missing
+            items[key] = items[key]._replace(entry=entry)
         # It is there already if it is a resource of a server that is included twice.
-        self._items[entry.listing.name].setdefault(key, _Item(next(self._numbers), entry, route))
+        items.setdefault(key, _Item(next(self._numbers), entry, route))
         if entry.listing is methods.LIST_RESOURCES and as_sent(key) != key:
             self._respelled[as_sent(key)] = key
         uses: Json = {"completions": entry.completers, "logging": entry.signature.context_names}
@@ -88,15 +91,15 @@ class Registry(Offerings):
         self._declared |= {str(entry.listing.capability), *(name for name, used in uses.items() if used)}
         self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
         for parent, prefix in self._parents:
-            parent._add(entry, _prefixed(prefix, entry, key), ((self, key), *route))
+            parent._add(entry, _prefixed(prefix, entry, key), ((self, key), *route), old)
 
-    def _check_free(self, entry: Entry, key: str) -> None:
-        if (item := self._items[entry.listing.name].get(key)) is not None and item.entry is not entry:
+    def _check_free(self, entry: Entry, key: str, old: Entry | None = None) -> None:
+        if (item := self._items[entry.listing.name].get(key)) is not None and item.entry not in (entry, old):
             raise ConfigError(
                 f"There is a {entry.kind} {key!r} already. Give it another name, or remove() that one first."
             )
         for parent, prefix in self._parents:
-            parent._check_free(entry, _prefixed(prefix, entry, key))
+            parent._check_free(entry, _prefixed(prefix, entry, key), old)
 
     def _all(self) -> Iterator[tuple[str, _Item]]:
         return (pair for items in self._items.values() for pair in list(items.items()))
@@ -111,21 +114,15 @@ class Registry(Offerings):
             for key, entry in found:
                 self._remove(entry, key)
 
-    def replace(self, old: Iterable[Entry], new: Sequence[Entry]) -> None:
-        """All of them, or none if a name is taken."""
+    def replace(self, old: Mapping[str, Entry], new: Mapping[str, Entry]) -> None:
+        """Entries by their keys: all of them, or none if a key is taken."""
         with _CHANGING:
-            keys = {each: each.definition[each.listing.item_key] for each in [*old, *new]}
-            gone = {key for each, key in keys.items() if each not in new}
-            for number, each in enumerate(new):
-                if keys[each] in map(keys.get, new[:number]):
-                    raise ConfigError(f"There are two of {keys[each]!r}. Give one of them another name.")
-                if keys[each] not in gone:
-                    self._check_free(each, keys[each])
-            for each, key in keys.items():
-                if each in new:
-                    self._add(each, key, ())
-                else:
-                    self._remove(each, key)
+            for key, entry in new.items():
+                self._check_free(entry, key, old.get(key))
+            for key, entry in new.items():
+                self._add(entry, key, (), old.get(key))
+            for key in old.keys() - new.keys():
+                self._remove(old[key], key)
 
     def _remove(self, entry: Entry, key: str) -> None:
         items = self._items[entry.listing.name]
@@ -196,7 +193,8 @@ class Registry(Offerings):
         entry = item.entry
         if params.get("requestState") is not None and not entry.signature.context_names:
             raise invalid_params("The function that asked has been replaced. Nothing was run again.")
-        if "task" in params and "tasks" in self._declared and not entry.function.task and tasks.asks_for_task(request):
+        is_unfit = "task" in params and method is methods.CALL_TOOL and not entry.function.task
+        if is_unfit and "tasks" in self._declared and tasks.asks_for_task(request):
             raise RpcError(names.METHOD_NOT_FOUND, "This does not run as a task")
         if not item.route:
             return await _run(entry, services, request)
@@ -224,6 +222,13 @@ class Registry(Offerings):
         is_skills = listing is methods.LIST_SKILLS
         items = list(self._items[(methods.LIST_RESOURCES if is_skills else listing).name].items())
         return [(key, item) for key, item in items if _is_shown(item, request) and (item.entry.skill or not is_skills)]
+
+    async def around_tool(self, name: str, handler: Handler, request: Request, services: Services) -> Json:
+        item = self._items[methods.LIST_TOOLS.name].get(name)
+        for registry, _ in reversed(item.route if item else ()):
+            await services.lifespans.value_of(registry._lifespan)
+            handler = wrap(handler, registry._middleware)
+        return await handler(request)
 
     def _named(self, listing: Method, name: Any, request: Request) -> _Item:
         item = self._items[listing.name].get(name) if isinstance(name, str) else None

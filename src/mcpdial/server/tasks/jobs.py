@@ -13,6 +13,7 @@ from collections.abc import Hashable
 from contextlib import suppress
 from contextvars import Context
 from typing import Any
+from urllib.parse import quote, unquote
 
 from msgspec.structs import replace
 
@@ -25,9 +26,9 @@ from ..limits import Limits
 from ..questions import Call
 from ..replicas.relay import Emit, GoneError, Relay, holder_of
 from ..request import NoOutput, Request
+from ..threads import ThreadPool
 
-# The least time between two writes of a task's progress, and the time before a write is tried again.
-WRITE_PAUSE, RETRY_PAUSE = 0.1, 0.5
+RETRY_PAUSE = 0.5
 # What a record counts for, beyond its result.
 RECORD_SIZE = 1024
 _STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
@@ -43,6 +44,8 @@ class _Job:
         self.saved: Json | None = None
         """What the store is known to have."""
         self.saving = asyncio.Lock()
+        self.changed = asyncio.Event()
+        """Wakes those who wait for a new record. It is never left set."""
         self.is_ended_elsewhere = False
         self.supervisor: asyncio.Task[None] | None = None
 
@@ -53,6 +56,10 @@ class _Job:
             self.running.cancel()
         self.call.has_news.set()
 
+    def wake_readers(self) -> None:
+        self.changed.set()
+        self.changed.clear()
+
 
 class Tasks:
     """Those of one replica, and its way to those of the others."""
@@ -60,6 +67,8 @@ class Tasks:
     def __init__(self, relay: Relay, limits: Limits) -> None:
         self._relay, self._store, self._limits = relay, relay.store, limits
         self._task_time, self._keep_time = min(limits.task_time, 1e9), min(limits.task_keep_time, 1e9)
+        self.threads = ThreadPool(limits)
+        """Their own, so that long tasks do not hold up the calls of plain functions."""
         self._jobs: dict[str, _Job] = {}
         self._counts: Counter[Hashable] = Counter()
         self._kept: deque[tuple[float, Hashable, int]] = deque()
@@ -75,7 +84,7 @@ class Tasks:
 
     async def adopt(self, call: Call, running: asyncio.Task[Json]) -> Json:
         """Make a task of a call, which waits until that is stored. Returns it as `read` does."""
-        task_id = f"{self._relay.id}-{secrets.token_urlsafe(24)}"
+        task_id = f"{self._relay.id}-{secrets.token_urlsafe(24)}.{quote(call.request.params['name'], safe='')}"
         job = _Job(_key_of(call.request, task_id), call, running)
         self._check_room(job.caller)
         self._jobs[job.key] = job
@@ -101,9 +110,9 @@ class Tasks:
             self._kept_size -= size
             _count_down(self._kept_sizes, owner, size)
         if self._is_closing or len(self._jobs) >= limits.tasks or self._counts[caller] >= limits.tasks_per_caller:
-            raise BusyError("The server cannot take another task now. It was not started.")
+            raise BusyError("The server cannot take another task now.")
         if self._kept_size >= limits.task_results or self._kept_sizes[caller] >= limits.task_results_per_caller:
-            raise BusyError("Too many results of tasks are being kept. This one was not started.", 60)
+            raise BusyError("The server keeps too many results of tasks to take another now.", 60)
 
     def _forget(self, job: _Job) -> None:
         del self._jobs[job.key]
@@ -125,12 +134,14 @@ class Tasks:
         async with job.saving:
             asked = {key: each.wire for key, each in job.call.open.items()}
             news = {"status": "input_required" if asked else "working", "message": job.call.status, "asked": asked}
+            news["progress"] = None if job.call.request.is_stateless else job.call.progress
             if job.saved is None or any(job.saved[name] != value for name, value in news.items()):
                 expires_at = job.created_at + self._task_time + self._keep_time
                 times = {"created_at": job.created_at, "updated_at": time.time(), "expires_at": expires_at}
                 state, job.saved = news | times | {"scopes": job.call.request.scopes}, None
                 await self._store.put(job.key, {"state": state}, expires_at - time.time())
                 job.saved = state
+                job.wake_readers()
             return job.saved
 
     def _save_all_again(self) -> None:
@@ -158,6 +169,7 @@ class Tasks:
                 await self._put_outcome(job.key, job.saved or await self._save(job), outcome)
                 break
             await asyncio.sleep(RETRY_PAUSE)
+        job.wake_readers()
         await asyncio.wait([job.running], timeout=min(self._limits.shutdown_time, 1e9))  # its clean-up
 
     async def _follow(self, job: _Job) -> None:
@@ -172,7 +184,6 @@ class Tasks:
                 if job.saved is None and "outcome" in await self._store.get(job.key):
                     return self._on_ended({"key": job.key})
                 await self._save(job)
-                await asyncio.wait([running], timeout=WRITE_PAUSE)
             except UnavailableError:
                 call.has_news.set()
                 await asyncio.wait([running], timeout=RETRY_PAUSE)
@@ -195,7 +206,8 @@ class Tasks:
 
     @property
     def running(self) -> list[asyncio.Task[Json]]:
-        return [job.running for job in self._jobs.values()]
+        """Those worth waiting for at the end, when an answer can come only through another replica."""
+        return [job.running for job in self._jobs.values() if self._store.is_shared or not job.call.open]
 
     async def close(self) -> None:
         """Those that still run fail."""
@@ -207,6 +219,7 @@ class Tasks:
             if supervisors:
                 await asyncio.wait(supervisors, timeout=min(self._limits.store_time, 1e9))
         finally:
+            self.threads.close()
             await cancel_all([*supervisors, self._heartbeat])
 
     # For requests, on any replica.
@@ -226,6 +239,13 @@ class Tasks:
             return await self._end(key, task, _failure(names.INTERNAL_ERROR, _STOPPED))
         return task
 
+    async def wait(self, request: Request, task: Json, seconds: float) -> None:
+        """For that long, or until there is news of a task that runs here."""
+        job = self._jobs.get(_key_of(request, task["id"]))
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await (job.changed if job else asyncio.Event()).wait()
+
     async def cancel(self, request: Request, task: Json) -> Json:
         return await self._end(_key_of(request, task["id"]), task, {"status": "cancelled", "message": None})
 
@@ -243,6 +263,11 @@ class Tasks:
             await self._relay.ask(holder_of(task_id), "task.answer", message)
         except (GoneError, RpcError):  # an answer that comes twice is ignored
             raise UnavailableError("The replica that runs the task cannot be reached.") from None
+
+
+def tool_of(request: Request) -> str:
+    """The name of the tool in a request's task id. With another name, the id is that of no task."""
+    return unquote(str(request.params.get("taskId")).partition(".")[2])
 
 
 def _key_of(request: Request, task_id: str) -> str:

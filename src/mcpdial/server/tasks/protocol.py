@@ -2,19 +2,21 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from ..._runtime.cancellation import cancel_all
 from ..._wire import methods, names, versions
-from ..._wire.codec import Json
-from ..._wire.envelope import meta_of
+from ..._wire.codec import Json, dump
+from ..._wire.envelope import meta_of, notification
 from ..errors import RpcError, ToolFailure, UnavailableError, invalid_params, method_not_found
 from ..request import Request
-from .jobs import Tasks
+from .jobs import RETRY_PAUSE, Tasks
 
 METHODS = {each.name for each in (methods.GET_TASK, methods.UPDATE_TASK, methods.CANCEL_TASK, methods.TASK_RESULT)}
 LEGACY_CAPABILITY: Json = {"cancel": {}, "requests": {"tools": {"call": {}}}}
-MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.05, 5
+MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.1, 5
 # For which a `tasks/result` that is waiting rides out an outage of the store.
 PATIENCE = 30
 _RUNNING = ("working", "input_required")
@@ -50,9 +52,13 @@ def takes_task(request: Request, *, is_required: bool) -> bool:
     return asks_for_task(request)
 
 
+def _age(task: Json) -> float:
+    return max(time.time() - float(task["created_at"]), 0)  # another replica's clock may be ahead
+
+
 def _poll_interval(task: Json) -> float:
-    """A tenth of its age, so that a short task is seen to end soon and a long one costs little."""
-    return min(max((time.time() - float(task["created_at"])) / 10, MIN_POLL_INTERVAL), MAX_POLL_INTERVAL)
+    """A fifth of its age, so that a short task is seen to end soon and a long one costs little."""
+    return min(max(_age(task) / 5, MIN_POLL_INTERVAL), MAX_POLL_INTERVAL)
 
 
 def _timestamp(when: float) -> str:
@@ -77,13 +83,26 @@ def created(request: Request, task: Json) -> Json:
     return wire | {"resultType": "task"} if request.is_stateless else {"task": wire}
 
 
-async def answer_stateless(tasks: Tasks, request: Request) -> Json:
+def answer(tasks: Tasks, request: Request) -> Awaitable[Json]:
+    return (_answer_stateless if request.is_stateless else _answer_legacy)(tasks, request)
+
+
+async def _read(tasks: Tasks, request: Request) -> Json:
+    """The poll of a new task waits a moment for news, so that a quick tool is not a poll interval late."""
+    task = await tasks.read(request)
+    if request.method == methods.GET_TASK.name and task["status"] == "working" and _age(task) < MIN_POLL_INTERVAL:
+        await tasks.wait(request, task, MIN_POLL_INTERVAL - _age(task))
+        return await tasks.read(request)
+    return task
+
+
+async def _answer_stateless(tasks: Tasks, request: Request) -> Json:
     if request.method == methods.TASK_RESULT.name:
         raise method_not_found(request.method)
     require_extension(request)
-    task = await tasks.read(request)
+    task = await _read(tasks, request)
     if request.method == methods.GET_TASK.name:
-        result = task.get("result") and {"resultType": "complete"} | task["result"]
+        result = "result" in task and {"resultType": "complete"} | task["result"]
         details = {"inputRequests": task["asked"], "result": result, "error": task.get("error")}
         return _wire(request, task) | {name: value for name, value in details.items() if value}
     if request.method == methods.UPDATE_TASK.name:
@@ -96,10 +115,10 @@ async def answer_stateless(tasks: Tasks, request: Request) -> Json:
     return {}
 
 
-async def answer_legacy(tasks: Tasks, request: Request) -> Json:
+async def _answer_legacy(tasks: Tasks, request: Request) -> Json:
     if request.method == methods.UPDATE_TASK.name or not has_legacy_form(request.protocol_version):
         raise method_not_found(request.method)
-    task = await tasks.read(request)
+    task = await _read(tasks, request)
     if request.method == methods.GET_TASK.name:
         return _wire(request, task)
     if request.method == methods.CANCEL_TASK.name:
@@ -118,29 +137,43 @@ def _related(members: Json, task: Json) -> Json:
 
 
 async def _until_ended(tasks: Tasks, request: Request, task: Json) -> Json:
-    """Meanwhile it puts the task's questions to the client."""
-    asking: dict[str, asyncio.Task[tuple[Json, dict[str, str]]]] = {}
-    read_at = time.monotonic()
-
-    async def ask(key: str, question: Json) -> tuple[Json, dict[str, str]]:
-        assert request.ask_client is not None
-        try:
-            return {key: await request.ask_client(question["method"], _related(question["params"], task))}, {}
-        except ToolFailure as failure:
-            return {}, {key: str(failure)}
-
+    """Meanwhile it gives the client the task's progress and its questions."""
+    asking: dict[str, asyncio.Task[None]] = {}
+    read_at, reported = time.monotonic(), None
     try:
         while task["status"] in _RUNNING:
-            await cancel_all([asking.pop(key) for key in asking.keys() - task["asked"].keys()])
-            asking |= {key: asyncio.Task(ask(key, each)) for key, each in task["asked"].items() if key not in asking}
-            await asyncio.sleep(min(_poll_interval(task), 1))
+            if task["progress"] != reported:
+                _report(request, task, reported := task["progress"])
+            for key in asking.keys() - task["asked"].keys():
+                asking[key].cancel()
+            asking = {key: each for key, each in asking.items() if key in task["asked"] or not each.done()}
+            asking |= {key: asyncio.Task(_ask(tasks, request, task, key)) for key in task["asked"] if key not in asking}
+            await tasks.wait(request, task, min(_poll_interval(task), 1))
             try:
                 task, read_at = await tasks.read(request), time.monotonic()
-                for key in [key for key in task["asked"] if key in asking and asking[key].done()]:
-                    await tasks.answer(request, *asking[key].result())
             except UnavailableError:
                 if time.monotonic() > read_at + PATIENCE:
                     raise
         return task
     finally:
         await cancel_all(asking.values())
+
+
+def _report(request: Request, task: Json, progress: Json) -> None:
+    """Under the call's token, unless this request has its own: it may be from another session."""
+    if type(token := request.meta.get("progressToken")) in (str, int):
+        progress = progress | {"progressToken": token}
+    request.output.send(dump(notification(methods.PROGRESS.name, _related(progress, task))), is_optional=True)
+
+
+async def _ask(tasks: Tasks, request: Request, task: Json, key: str) -> None:
+    assert request.ask_client is not None
+    question, answers, failures = task["asked"][key], {}, {}
+    try:
+        answers[key] = await request.ask_client(question["method"], _related(question["params"], task))
+    except ToolFailure as failure:
+        failures[key] = str(failure)
+    while True:
+        with suppress(UnavailableError):
+            return await tasks.answer(request, answers, failures)
+        await asyncio.sleep(RETRY_PAUSE)
