@@ -77,7 +77,7 @@ class Operation:
     _unicode = functools.partialmethod(_text, "unicode")
 
     def _arguments(self):
-        rows = [{"id": n, "name": f"row {n}", "score": n / 7, "note": None} for n in range(self._size)]
+        rows = [{"id": n, "name": f'The "{n}th"\ncafé', "score": n / 7, "note": None} for n in range(self._size)]
         return self._call("make", n=1, rows=rows), lambda result, n: result.content[0].text == "2"
 
     def _ask(self):

@@ -3,6 +3,7 @@
 import base64
 import functools
 import json
+import random
 import re
 
 ID = re.compile(rb'"id":\s*("[^"]*"|\d+)')
@@ -13,6 +14,9 @@ WISH = re.compile(rb'"(?:arguments":\s*\{"|uri":\s*"bench://|cursor":\s*")([a-z]
 HINTS = {"ttlMs": 0, "cacheScope": "private"}
 CAPABILITIES = {"tools": {}, "resources": {"subscribe": True}, "logging": {}}
 PAGE = 100
+NAME = 'The "{}th"\ncafé'
+# As a log or a source file has them: short lines, quotes, tabs and backslashes.
+TEXT = 'def greet(name):\n\t"""Say hello, as C:\\Users\\notes.txt asks."""\n\treturn f"Hello, {name}!"\n\nAll work and no play.\n'
 
 
 def encoded(value):
@@ -21,6 +25,10 @@ def encoded(value):
 
 def repeated(text, size):
     return (text * (size // len(text) + 1))[:size]
+
+
+def noise(size):
+    return base64.b64encode(random.Random(0).randbytes(size)).decode()
 
 
 def schema(**properties):
@@ -44,7 +52,7 @@ def tools(count):
         limit=number | {"minimum": 1, "maximum": 100},
         order=text | {"enum": ["newest", "oldest", "best"]},
     )
-    about = "Search collection {} for the records that match a query, best first."
+    about = 'Search collection {} for the records that match a query, best first.\n\nPut "quotes" around a phrase.'
     return own + [
         {"name": f"search_{n}", "description": about.format(n), "inputSchema": search} for n in range(count - len(own))
     ]
@@ -98,12 +106,12 @@ class Answers:
                 more = {"nextCursor": f"from-{number + PAGE}"} if number + PAGE < self._listed else {}
                 return {"resources": page} | more | HINTS
             case b"resources/read", _:
-                return {"contents": [{"uri": "bench://blob", "blob": base64.b64encode(bytes(number)).decode()}]} | HINTS
+                return {"contents": [{"uri": "bench://blob", "blob": noise(number)}]} | HINTS
             case _, b"rows":
-                rows = [{"id": n, "name": f"row {n}", "score": n / 7, "active": n % 2 == 0} for n in range(number)]
+                rows = [{"id": n, "name": NAME.format(n), "score": n / 7, "active": n % 2 == 0} for n in range(number)]
                 return {"content": [], "structuredContent": {"rows": rows}}
             case _, b"text":
-                return said(repeated("All work and no play. ", number))
+                return said(repeated(TEXT, number))
             case _, b"unicode":
                 return said(repeated('Größe, "размер"\n大きさ 📏 ', number))
             case _, b"ask":

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import msgspec
 
+from . import memory
+
 Json: TypeAlias = dict[str, Any]
 Frame: TypeAlias = bytes | bytearray
 
@@ -70,7 +72,8 @@ def dump(value: Any) -> bytes:
 def encode(value: Any) -> bytes:
     """Encode a user's value as one line."""
     try:
-        frame = dump(value)
+        if len(frame := dump(value)) > memory.LARGE:
+            memory.expect(len(frame))
         # msgspec writes NaN and infinity as null, so only a frame with a null can hide one.
         if b"null" in frame and _may_hold_nan(value):
             refuse_nan(plain(value))
@@ -99,8 +102,11 @@ def decode(frame: Frame) -> Any:
         raise NotJsonError(_TOO_DEEP) from None
     except ValueError:
         value = _decode_slowly(frame)
-    if len(frame) > 2 * MAX_DEPTH and _is_too_deep(value):
-        raise NotJsonError(_TOO_DEEP)
+    if len(frame) > 2 * MAX_DEPTH:
+        if len(frame) > memory.LARGE:
+            memory.expect(len(frame))
+        if _is_too_deep(value):
+            raise NotJsonError(_TOO_DEEP)
     return value
 
 
