@@ -8,7 +8,7 @@ from pathlib import Path
 from .._files import data_folder, write_whole
 from ..errors import ConfigError
 from ..server import User, Verifier
-from ..server.auth.verifier import MIN_KEY, token_digest
+from ..server.auth.verifier import MIN_KEY, is_key, token_digest
 
 OWNER = User("owner")
 # The file is only the token, for `$(cat ...)` and `Bearer(Path)`, so the format's version is part of that.
@@ -39,7 +39,7 @@ class OwnerToken(Verifier):
             token = self.path.read_text("utf-8-sig", errors="replace").strip()
         except OSError as error:
             raise ConfigError(f"Cannot keep the gateway's token in {self.path}: {error.strerror or error}.") from None
-        if len(token) < MIN_KEY or not (token.isascii() and token.isprintable()) or " " in token:
+        if not is_key(token):
             text = f"one word of at least {MIN_KEY} ASCII characters, saved as UTF-8. Delete it to get a new one"
             raise ConfigError(f"{self.path} must hold {text}.")
         return token

@@ -15,5 +15,6 @@ SUMMARIES = {
     "logout": "Forget the login to a server",
     "trust": "Approve a project's configuration file",
     "completion": "Print the script for shell completion",
+    "gateway": "Serve any servers as one, over stdio or HTTP",
     "serve-demo": "Run the demo server for another client",
 }

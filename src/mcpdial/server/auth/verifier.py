@@ -59,7 +59,7 @@ class KeyVerifier(Verifier):
         self._users: list[tuple[bytes, User]] = []
         for number, (given, user) in enumerate(keys.items(), 1):
             key = given.strip() if isinstance(given, str) else ""  # one from a file ends in a line break
-            if len(key) < MIN_KEY or not (key.isascii() and key.isprintable()) or " " in key:
+            if not is_key(key):
                 text = f"at least {MIN_KEY} ASCII characters with no space, as secrets.token_urlsafe() gives"
                 raise ConfigError(f"KeyVerifier takes {{key: user}}, and key number {number} is not {text}.")
             self._users.append((token_digest(key), user if isinstance(user, User) else User(user)))
@@ -69,6 +69,10 @@ class KeyVerifier(Verifier):
         digest = token_digest(token)
         found = [user for each, user in self._users if hmac.compare_digest(each, digest)]
         return found[0] if found else None
+
+
+def is_key(text: str) -> bool:
+    return len(text) >= MIN_KEY and text.isascii() and text.isprintable() and " " not in text
 
 
 def token_digest(token: str) -> bytes:
