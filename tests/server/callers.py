@@ -178,8 +178,8 @@ class Exchange:
 
 
 class HttpServer(Process):
-    def __init__(self, stack, folder, command=(*RUN, "PORT"), path="/mcp", **settings):
-        self.port, self.path = free_port(), path
+    def __init__(self, stack, folder, command=(*RUN, "PORT"), path="/mcp", port=None, **settings):
+        self.port, self.path = port or free_port(), path
         super().__init__(stack, folder, [self.port if each == "PORT" else each for each in command], **settings)
         eventually(self._is_listening, PATIENCE)
 

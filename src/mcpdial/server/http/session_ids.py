@@ -54,7 +54,9 @@ def _ever_shorter(client: Client) -> Iterator[list[Any]]:
     yield [_names_in(client.capabilities, 2), info]
     parts = {"elicitation": ("form", "url"), "sampling": ("tools", "context"), "roots": ()}
     declared = {kind: each for kind in parts if isinstance(each := client.capabilities.get(kind), dict)}
-    yield [{kind: {part: {} for part in parts[kind] if part in each} for kind, each in declared.items()}, None]
+    needed: Any = {kind: {part: {} for part in parts[kind] if part in each} for kind, each in declared.items()}
+    yield [needed, info]
+    yield [needed, None]
 
 
 def _names_in(value: Any, depth: int) -> Any:

@@ -48,14 +48,24 @@ class _Batch:
 
 
 @dataclass
-class _Exchange:
-    """Either end of an `ask` that is under way."""
+class _Asked:
+    """An `ask` of this replica's."""
 
-    outcome: asyncio.Future[Any]
-    on_item: Emit | None = None
+    outcome: asyncio.Future[Json]
+    on_item: Emit | None
     heard_at: float = field(default_factory=monotonic)
     items: int = 0
-    """Every reply says how many have been sent, so that a lost one ends the exchange."""
+
+
+@dataclass
+class _Answering:
+    """An `ask` of another replica's."""
+
+    task: asyncio.Task[None]
+    expiry: asyncio.TimerHandle
+    """Cancels the task if the asker falls silent."""
+    items: int = 0
+    """Every reply says how many have been sent, so that the asker notices a lost one."""
 
 
 class Relay:
@@ -84,8 +94,8 @@ class Relay:
         self._open_batches: dict[str, _Batch] = {}
         self._queued: Counter[bool] = Counter()
         """The bytes in the outbox, by whether they are for everyone."""
-        self._asked: dict[str, _Exchange] = {}
-        self._answering: dict[str, _Exchange] = {}
+        self._asked: dict[str, _Asked] = {}
+        self._answering: dict[str, _Answering] = {}
         self._starter: asyncio.Task[None] | None = None
         self._writer: asyncio.Task[None] | None = None
         self._has_dropped = False
@@ -111,7 +121,7 @@ class Relay:
     @property
     def running(self) -> list[Any]:
         """The tasks that work for other replicas."""
-        return [each.outcome for each in self._answering.values()]
+        return [each.task for each in self._answering.values()]
 
     # Sending.
 
@@ -161,7 +171,7 @@ class Relay:
             return await self.handlers[kind](params, on_item or id)
         if not is_replica(replica):  # a client may have made the id up
             raise GoneError
-        exchange = self._asked[key := next(self.ids)] = _Exchange(self._loop.create_future(), on_item)
+        exchange = self._asked[key := next(self.ids)] = _Asked(self._loop.create_future(), on_item)
         try:
             if not await self.tell("ask", {"key": key, "kind": kind, "params": params}, replica):
                 raise GoneError
@@ -200,24 +210,17 @@ class Relay:
         key = message["key"]
         if "kind" in message:
             task = asyncio.Task(self._answer(key, message["kind"], message["params"]), context=Context())
-            self._answering[key] = _Exchange(task)
+            self._answering[key] = _Answering(task, self._loop.call_later(self._seconds, task.cancel))
             task.add_done_callback(lambda _: self._on_answered(key, task))
-            self._check_asker(key)
-        elif (exchange := self._answering.get(key)) is not None:
-            exchange.heard_at = monotonic()
-            if "cancel" in message:
-                exchange.outcome.cancel()
-            else:
-                self._reply(key, {})
-        elif "cancel" not in message:  # the question, or the end of its answer, was lost
-            self._reply(key, {"end": _LOST_END})
-
-    def _check_asker(self, key: str) -> None:
-        if (exchange := self._answering.get(key)) is not None:
-            if monotonic() > exchange.heard_at + self._seconds:
-                exchange.outcome.cancel()
-            else:
-                self._loop.call_later(self._seconds / 2, self._check_asker, key)
+        elif (exchange := self._answering.get(key)) is None:
+            if "cancel" not in message:  # the question, or the end of its answer, was lost
+                self._reply(key, {"end": _LOST_END})
+        elif "cancel" in message:
+            exchange.task.cancel()
+        else:
+            exchange.expiry.cancel()
+            exchange.expiry = self._loop.call_later(self._seconds, exchange.task.cancel)
+            self._reply(key, {})
 
     async def _answer(self, key: str, kind: str, params: Json) -> None:
         def emit(item: Any) -> None:
@@ -239,7 +242,7 @@ class Relay:
     def _on_answered(self, key: str, task: asyncio.Task[None]) -> None:
         if task.cancelled() or task.exception() is not None:
             self._reply(key, {"end": _LOST_END})
-        del self._answering[key]
+        self._answering.pop(key).expiry.cancel()
 
     def _reply(self, key: str, reply: Json) -> None:
         items = self._answering[key].items if key in self._answering else 0
@@ -267,8 +270,8 @@ class Relay:
         for exchange in self._asked.values():
             if not exchange.outcome.done():
                 exchange.outcome.set_result(_LOST_END)
-        for exchange in self._answering.values():
-            exchange.outcome.cancel()
+        for task in self.running:
+            task.cancel()
 
     async def on_connected(self, *, is_again: bool) -> None:
         if is_again:

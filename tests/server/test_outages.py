@@ -1,0 +1,209 @@
+"""Replicas whose Redis is down, hangs, or comes back without what it had."""
+
+import signal
+import traceback
+from contextlib import contextmanager
+
+import pytest
+
+from mcpdial import ConfigError
+from mcpdial.server import Server
+from tests.server.callers import PATIENCE, start_fixture, text_of  # noqa: F401
+from tests.server.replicas import Replica, Session, accept, next_uri
+from tests.support import eventually, free_port
+from tests.support.processes import run_program, start_program
+from tests.support.redis import RedisServer, needs_redis, redis_fixture  # noqa: F401
+
+pytestmark = needs_redis
+KIND = Replica
+PASSWORD = "st0re-password"
+QUICK = {"store_time": 1}
+
+
+@contextmanager
+def killed(redis):
+    redis.kill()
+    yield
+    redis.start()
+
+
+def wait_for_store(replicas, state="up"):
+    for each in replicas:
+        each.wait_for_store(state)
+
+
+@pytest.mark.parametrize("outage", [killed, RedisServer.paused])
+def test_calls_go_on_what_needs_the_store_fails_and_all_recovers(redis, start, outage):
+    one, two = pair = [start(store=redis.url, limits=QUICK, rate_limit="1000/minute") for _ in range(2)]
+    session, listener = Session(one), two.listen("note://stateless")
+    session.subscribe(one, "note://legacy")
+    events, asked = session.get(two), one.round({}).answer()["result"]
+    answer = {"id": (asking := session.call(one, "ask")).next()["id"], "result": accept("fig")}
+    (relayed := two.round(held := {"until": "never"}, one.round(held).answer()["result"])).next()
+    with outage(redis):
+        assert two.call("work")["content"][0]["text"] == "ann work"
+        wait_for_store(pair, "down")
+        assert "may have done part" in relayed.answer()["error"]["message"]
+        one.wait_for("never cancelled")
+        assert text_of(Session(one).call(two, "work").answer()) == "ann work"
+        refused = [two.round({}, asked), session.post(two, **answer), session.http(two, "DELETE")]
+        refused.append(session.request(two, "resources/subscribe", uri="note://more"))
+        assert {(each.refusal(), each.response.headers["retry-after"]) for each in refused} == {((503, -31503), "1")}
+    wait_for_store(pair)
+    assert (next_uri(listener), next_uri(events)) == ("note://stateless", "note://legacy")
+    assert text_of(two.round({}, asked).answer()) == "ann ask fig"
+    assert session.post(two, **answer).status == 202 and text_of(asking.answer()) == "ann ask fig"
+    assert all("The store is back" in each.log and "Traceback" not in each.log for each in pair)
+
+
+@pytest.mark.parametrize("outage", [killed, RedisServer.paused])
+def test_replicas_start_without_their_store_and_agree_on_a_secret_later(redis, start, outage):
+    with outage(redis):
+        one, two = pair = [start(store=redis.url, limits=QUICK) for _ in range(2)]
+        session, listener = Session(one), two.listen("note://a")
+        assert one.call("work")["content"][0]["text"] == "ann work"
+    assert next_uri(listener) == "note://a"
+    wait_for_store(pair)
+    eventually(lambda: Session(one).ping(two) == 200, PATIENCE)
+    assert session.ping(one) == 200
+
+
+def test_the_secret_outlives_the_replicas_and_one_that_is_given_is_not_stored(redis, start):
+    session = Session(first := start(store=redis.url))
+    first.kill()
+    assert session.ping(start(store=redis.url)) == 200
+    Session(start(name="bank", store=redis.url, secret="a secret of sixteen bytes"))
+    assert redis.keys() == ["mcpdial:shop:secret"]
+
+
+@pytest.mark.parametrize("has_snapshot", [False, True], ids=["empty", "stale"])
+def test_replicas_put_back_what_the_store_has_lost(redis, start, has_snapshot):
+    one, two = start(store=redis.url), start(store=redis.url)
+    session, ended = Session(one), Session(one)
+    session.subscribe(one, "note://earlier")
+    if has_snapshot:
+        redis.client.save()
+    session.subscribe(one, "note://later")
+    assert ended.delete(one) == 204
+    redis.restart()
+    key = f"mcpdial:shop:session:{session.id.partition('.')[0]}"
+    eventually(lambda: redis.client.hexists(key, "uri:note://later"), PATIENCE)
+    assert ended.ping(two) == 404
+    one.kill()
+    events = session.get(new := start(store=redis.url))
+    for uri in ("note://earlier", "note://later"):
+        new.call("update", uri=uri)
+        assert next_uri(events) == uri
+
+
+def test_the_others_are_told_of_changes_that_one_replica_could_not_send(redis, start):
+    redis.client.execute_command("ACL", "SETUSER", "one", "on", ">word", "~*", "&*", "+@all")
+    one, two = start(store=redis.url.replace("//", "//one:word@")), start(store=redis.url)
+    listener = two.listen("note://a")
+    one.wait_for_store()
+    redis.client.execute_command("ACL", "SETUSER", "one", "off")
+    redis.client.execute_command("CLIENT", "KILL", "USER", "one")
+    one.wait_for_store("down")
+    one.call("update", uri="note://a")
+    redis.client.execute_command("ACL", "SETUSER", "one", "on")
+    assert next_uri(listener) == "note://a"
+
+
+def test_a_store_that_has_become_read_only_is_down(redis, start):
+    (replica := start(store=redis.url)).wait_for_store()
+    redis.client.replicaof("127.0.0.1", free_port())
+    replica.wait_for_store("down")
+    redis.client.replicaof("NO", "ONE")
+    replica.wait_for_store()
+
+
+def test_a_full_store_refuses_writes_and_still_relays(redis, start):
+    one, two = start(store=redis.url), start(store=redis.url)
+    session = Session(one)
+    assert session.ping(two) == 200
+    redis.client.config_set("maxmemory", 1)
+    assert session.request(one, "resources/subscribe", uri="note://private").refusal() == (503, -31503)
+    assert text_of(two.round({}, one.round({}).answer()["result"]).answer()) == "ann ask fig"
+    assert "maxmemory" in one.log and "private" not in one.log
+
+
+def test_cut_connections_are_replaced_and_none_is_left_at_the_end(redis, start):
+    replica = start(store=redis.url)
+    session, listener = Session(replica), replica.listen("note://a")
+    redis.client.client_kill_filter(_type="normal")  # as Redis's `timeout` does
+    session.subscribe(replica, "note://a")
+    counts = []
+    for _ in range(6):
+        redis.client.client_kill_filter(_type="pubsub")
+        assert next_uri(listener) == "note://a"
+        counts.append(replica.objects())
+    assert {name: count for name, count in counts[-1].items() if count >= counts[0].get(name, 0) + 5} == {}
+    assert len(redis.client.client_list()) <= 5
+    replica.popen.send_signal(signal.SIGTERM)
+    assert replica.exit_code() == 0 and "Warning" not in replica.log and "Traceback" not in replica.log
+
+
+def test_a_replica_stops_while_its_store_hangs(redis, start):
+    (replica := start(store=redis.url, limits=QUICK)).wait_for_store()
+    with redis.paused():
+        replica.call("update", uri="note://a")
+        replica.popen.send_signal(signal.SIGTERM)
+        assert replica.exit_code() == 0 and "Warning" not in replica.log and "Traceback" not in replica.log
+
+
+def test_clients_in_the_servers_process_leave_no_connection(redis):
+    program = """
+        import sys, redis
+        from mcpdial import Client
+        from mcpdial.server import Server
+        from tests.support import eventually
+
+        server = Server("shop", store=sys.argv[1])
+        for _ in range(5):
+            with Client(server) as client:
+                server.changed("tools")
+        with redis.Redis.from_url(sys.argv[1], protocol=2) as own:
+            eventually(lambda: len(own.client_list()) == 2)  # with the test's
+        """
+    run_program(program, redis.url)
+
+
+def test_a_script_does_not_wait_for_a_hung_store_at_each_change(redis):
+    program = """
+        import logging, sys
+        from mcpdial.server import Limits, Server
+
+        logging.basicConfig()
+        server = Server("shop", store=sys.argv[1], limits=Limits(store_time=0.2))
+        for n in range(20_000):
+            server.updated(f"note://{n}")
+        """
+    with redis.paused(), start_program(program, redis.url) as script:
+        assert "store has failed" in script.communicate(timeout=PATIENCE)[1] and script.returncode == 0
+
+
+def test_a_wrong_password_is_named_in_the_log_but_not_quoted(tmp_path, start):
+    with RedisServer(tmp_path, password=PASSWORD) as redis:
+        right, wrong = start(store=redis.url), start(store=redis.url.replace(PASSWORD, f"{PASSWORD}-not"))
+        right.wait_for_store(), wrong.wait_for_store("down")
+        refusal = Session(wrong).request(wrong, "resources/subscribe", uri="note://a").json()
+    right.wait_for_store("down")
+    assert "invalid username-password" in wrong.log and PASSWORD not in f"{right.log} {wrong.log} {refusal}"
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "",
+        f":{PASSWORD}@localhost",
+        f"http://:{PASSWORD}@localhost",
+        f"redis://:{PASSWORD}/more@localhost",
+        f"redis://:1234#{PASSWORD}@localhost",
+        f"redis://:{PASSWORD}@localhost:port",
+        f"redis://:{PASSWORD}@localhost?no_such=1",
+    ],
+)
+def test_a_wrong_url_is_refused_without_its_password(url):
+    with pytest.raises(ConfigError, match="store must be a URL") as caught:
+        Server("shop", store=url)
+    assert PASSWORD not in "".join(traceback.format_exception(caught.value))

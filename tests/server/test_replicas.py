@@ -1,0 +1,282 @@
+"""Two replicas on a real Redis that stays up."""
+
+import json
+import signal
+from pathlib import Path
+
+import pytest
+
+from mcpdial import Client, Http
+from tests.server.callers import PATIENCE, start_fixture, starter, text_of  # noqa: F401
+from tests.server.replicas import Replica, Session, accept, bearer, next_uri
+from tests.support import eventually
+from tests.support.processes import run_program
+from tests.support.redis import RedisServer, needs_redis
+
+pytestmark = needs_redis
+KIND = Replica
+LARGE = 3_000_000
+
+
+@pytest.fixture(scope="module")
+def redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as redis:
+        yield redis
+
+
+@pytest.fixture(scope="module")
+def pair(redis, tmp_path_factory):
+    with starter(Replica, tmp_path_factory) as start:
+        yield (pair := [start(store=redis.url, rate_limit="100000/hour") for _ in range(2)])
+        assert ["Traceback" in each.log for each in pair] == [False, False]
+
+
+@pytest.fixture
+def one(pair):
+    return pair[0]
+
+
+@pytest.fixture
+def two(pair):
+    return pair[1]
+
+
+# Changes.
+
+
+def test_a_change_reaches_each_listener_once_and_in_order(pair):
+    listeners = [each.listen("note://a", "note://b") for each in pair]
+    pair[0].call("update", uri="note://a", times=3000)  # more than one batch
+    pair[0].call("update", uri="note://b")
+    for each in listeners:
+        assert [next_uri(each) for _ in range(3001)] == ["note://a"] * 3000 + ["note://b"]
+
+
+def test_listeners_are_told_of_a_flood_that_was_not_passed_on(one, two):
+    listener = two.listen("note://quiet")
+    one.call("update", uri="note://" + "x" * 1000, times=5000)
+    assert next_uri(listener) == "note://quiet"
+
+
+SCRIPTS = {
+    "exits": "server.updated('note://script')",
+    "exits at once": "server.updated('note://script'); os._exit(0)",
+    "on a loop": "async def main(): server.updated('note://script')\nasyncio.run(main())",
+    "forks": "server.updated('note://other')\nif not os.fork(): server.updated('note://script'); os._exit(0)",
+}
+
+
+@pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
+def test_a_script_that_does_not_serve_tells_of_a_change(redis, one, script):
+    listener = one.listen("note://script")
+    start = "import asyncio, os, sys\nfrom mcpdial.server import Server\nserver = Server('shop', store=sys.argv[1])\n"
+    run_program(start + script, redis.url.replace("127.0.0.1", "localhost"))
+    assert next_uri(listener) == "note://script"
+
+
+@pytest.mark.parametrize(("name", "suffix"), [("bank", ""), ("shop", "?prefix=staging"), ("shop", "/1")])
+def test_another_server_on_the_same_redis_shares_nothing(redis, start, one, name, suffix):
+    other = start(name=name, store=redis.url + suffix)
+    assert Session(one).ping(other) == 404
+    listener = other.listen("note://theirs", "note://own")
+    one.call("update", uri="note://theirs")
+    one.round({}).answer()  # time for that to be published
+    other.call("update", uri="note://own")
+    assert next_uri(listener) == "note://own"
+
+
+# Legacy sessions.
+
+
+def test_subscriptions_and_the_log_level_hold_on_every_replica(one, two):
+    session, other = Session(one), Session(one, "bob")
+    events, others = session.get(two), other.get(two)
+    for uri in ("note://dropped", "note://kept"):
+        session.subscribe(one, uri)
+    other.subscribe(one, "note://bob")
+    assert session.request(one, "resources/unsubscribe", uri="note://dropped").status == 200
+    assert session.request(two, "logging/setLevel", level="error").status == 200
+    for uri in ("note://dropped", "note://kept", "note://bob"):
+        one.call("update", uri=uri)
+    assert (next_uri(events), next_uri(others)) == ("note://kept", "note://bob")
+    assert [each["params"]["data"] for each in session.call(one, "say").messages() if "params" in each] == ["error"]
+
+
+def test_a_new_replica_takes_over_a_session_and_says_that_events_may_be_missing(redis, start, one):
+    session = Session(first := start(store=redis.url))
+    session.subscribe(first, "note://followed")
+    (events := session.get(first)).event()
+    first.kill()
+    assert next_uri(session.get(one, events.last_id)) == "note://followed"
+
+
+def test_a_get_stream_ends_the_one_on_another_replica(one, two):
+    earlier = (session := Session(one)).get(one)
+    assert session.get(two).status == 200 and list(earlier.messages()) == []
+
+
+def test_a_delete_ends_the_session_everywhere(redis, start, one, two):
+    session = Session(one)
+    session.subscribe(one, "note://private")
+    events, held = session.get(one), session.call(one, "hold", name="deleted")
+    held.next()
+    assert session.delete(two) == 204
+    assert (list(events.messages()), list(held.messages())) == ([], [])
+    one.wait_for("deleted cancelled")
+    assert [session.ping(each) for each in (one, two, start(store=redis.url))] == [404] * 3
+    assert set(redis.client.hkeys(f"mcpdial:shop:session:{session.id.partition('.')[0]}")) == {b"format", b"has_ended"}
+
+
+def test_a_cancellation_reaches_its_own_call_alone(one, two):
+    sessions = [Session(one), Session(one)]
+    calls = [each.call(one, "hold", name=f"call {n}") for n, each in enumerate(sessions)]
+    calls[0].next(), calls[1].next()
+    assert sessions[0].post(two, method="notifications/cancelled", params={"requestId": 1}).status == 202
+    one.wait_for("call 0 cancelled")
+    one.note("call 1")
+    assert (list(calls[0].messages()), text_of(calls[1].answer())) == ([], "call 1")
+
+
+@pytest.mark.parametrize("size", [1, LARGE])
+def test_an_answer_reaches_the_replica_that_asked_from_its_own_session_alone(one, two, size):
+    session, other = Session(one), Session(one, "bob")
+    question = (asking := session.call(one, "ask")).next()
+    assert other.post(two, id=question["id"], result=accept("bob's")).status == 202
+    assert session.post(two, id=question["id"], result=accept("x" * size)).status == 202
+    assert text_of(asking.answer()) == "ann ask " + "x" * size
+
+
+@pytest.mark.parametrize("size", [1, LARGE])
+@pytest.mark.parametrize("when", ["running", "finished"])
+def test_a_call_is_resumed_on_another_replica(one, two, when, size):
+    session, name = Session(one), when if size == 1 else when[0]
+    (first := session.call(one, "hold", name=name, times=size)).next()
+    first.hang_up()
+    if when == "finished":
+        one.note(name)
+        session.get(one, first.last_id).answer()
+    assert Session(one).get(two, first.last_id).status == 410
+    # Of what was written, only the last event is kept whatever its size.
+    seen = first.last_id[:-1] + "2" if (when, size) == ("finished", LARGE) else first.last_id
+    second = session.get(two, seen)
+    one.note(name)
+    assert text_of(second.answer()) == name * size
+    assert second.last_id == first.last_id[:-1] + "3"
+    assert [session.get(each, second.last_id).status for each in (one, two)] == [204, 204]
+
+
+@pytest.mark.parametrize("last_id", ["all-1-1", "0123456789abcdef-1-1", "é-1-1", "-1", "x-" + "9" * 70])
+def test_a_stream_of_no_replica_cannot_be_resumed(one, last_id):
+    assert Session(one).get(one, last_id).status == 410
+
+
+# Stateless rounds.
+
+
+@pytest.mark.parametrize("times", [1, LARGE])
+def test_a_round_reaches_the_replica_that_holds_its_call_once(one, two, times):
+    arguments = {"name": f"round {times}", "times": times}
+    asked = one.round(arguments).answer()["result"]
+    assert two.round(arguments, asked, user="bob").refusal() == (400, -32602)
+    assert text_of(two.round(arguments, asked).answer()) == f"ann round {times} " + "fig" * times
+    assert two.round(arguments, asked).refusal() == (400, -32602)
+    assert [each.notes.count(f"round {times} started") for each in (one, two)] == [1, 0]
+
+
+def test_hanging_up_on_a_relayed_round_cancels_its_call(one, two):
+    asked = one.round(arguments := {"until": "hung up"}).answer()["result"]
+    relayed = two.round(arguments, asked)
+    assert relayed.next()["params"]["progress"] == 1
+    relayed.hang_up()
+    one.wait_for("hung up cancelled")
+
+
+def test_an_answer_too_deep_to_relay_fails_alone(one, two):
+    deep = []
+    for _ in range(196):
+        deep = [deep]
+    session = Session(one)
+    question = (asking := session.call(one, "ask")).next()
+    assert session.post(two, id=question["id"], result=accept("fig") | {"deep": deep}).status == 502
+    assert session.post(two, id=question["id"], result=accept("fig")).status == 202
+    assert text_of(asking.answer()) == "ann ask fig"
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "stopped"])
+def test_a_round_fails_when_its_replica_falls_silent(redis, start, number):
+    holder, other = [start(store=redis.url, limits={"replica_time": 2}) for _ in range(2)]
+    asked = holder.round(arguments := {"until": "never"}).answer()["result"]
+    (relayed := other.round(arguments, asked)).next()
+    holder.popen.send_signal(number)
+    assert "may have done part" in relayed.answer()["error"]["message"] and other.notes == []
+
+
+def test_a_call_is_cancelled_when_the_replica_that_relays_it_dies(redis, start):
+    holder, other = [start(store=redis.url, limits={"replica_time": 1}) for _ in range(2)]
+    asked = holder.round(arguments := {"until": "orphan"}).answer()["result"]
+    other.round(arguments, asked).next()
+    other.kill()
+    holder.wait_for("orphan cancelled")
+
+
+# The whole.
+
+
+def test_uvicorns_workers_are_replicas(redis, start, version):
+    command = ("-m", "uvicorn", "tests.server.replicated:server", "--workers", "2", "--port", "PORT")
+    workers = start(command, name=version, store=redis.url)
+    eventually(lambda: workers.log.count("startup complete") == 2, PATIENCE)
+    target = Http(f"http://127.0.0.1:{workers.port}/mcp", headers=bearer("ann"))
+    published = redis.client.info("commandstats").get("cmdstat_publish", {}).get("calls", 0)
+    with Client(target, protocol_version=version, on_elicitation=lambda _: accept("fig")) as client:
+
+        def has_crossed():
+            assert client.call_tool("ask").text == "ann ask fig"
+            return redis.client.info("commandstats").get("cmdstat_publish", {}).get("calls", 0) > published + 6
+
+        eventually(has_crossed, PATIENCE)
+        assert client.call_tool("job", {"name": "job", "asks": True}).text == "ann job fig"
+
+
+def test_every_key_expires_and_every_record_has_its_format(redis, one, two):
+    Session(one).subscribe(two, "note://a")
+    two.round(arguments := {"times": LARGE}, one.round(arguments).answer()["result"]).answer()
+    with Client(Http(f"http://127.0.0.1:{one.port}/mcp", headers=bearer("ann"))) as client:
+        client.start_task("job", {"name": "kept", "seconds": 1000})
+    stored = redis.keys()
+    keys = [key for key in stored if key.startswith("mcpdial:shop:")]
+    assert {key.split(":")[2] for key in keys} == {"secret", "session", "message", "task", "replica", "rate"}
+    assert -1 not in map(redis.client.ttl, stored)
+    assert {redis.client.hget(key, "format") for key in keys if redis.client.type(key) == b"hash"} == {b"1"}
+
+
+def test_records_and_messages_of_format_1_are_read(redis, start):
+    stored = json.loads(Path(__file__).with_name("store_format_1.json").read_text())
+    for key, fields in stored["records"].items():
+        redis.client.hset(key, mapping=fields)
+        redis.client.expire(key, 600)
+    replica = start(name="old", store=redis.url)
+    session = Session(replica)
+    session.id = stored["session_id"]
+    events = session.get(replica)
+    assert [each["params"]["data"] for each in session.call(replica, "say").messages() if "params" in each] == ["error"]
+    redis.client.publish("mcpdial:old:0:all", stored["message"])
+    assert next_uri(events) == "note://a"
+    redis.client.publish("mcpdial:old:0:all", "2 of a later release")
+    assert events.next()["method"].endswith("list_changed")
+
+
+def test_nothing_is_left_of_what_was_relayed(redis, one, two):
+    def use(times):
+        for _ in range(times):
+            two.round({}, one.round({}).answer()["result"]).answer()
+            session = Session(one)
+            session.subscribe(two, "note://a")
+            question = (asking := session.call(one, "ask")).next()
+            resumed = session.get(two, asking.last_id)
+            session.post(two, id=question["id"], result=accept("fig")).response.read()
+            assert text_of(resumed.answer()) == "ann ask fig" and session.delete(two) == 204
+        return [each.objects() for each in (one, two)]
+
+    for before, after in zip(use(1), use(40), strict=True):
+        assert {name: count for name, count in after.items() if count >= before.get(name, 0) + 40} == {}
