@@ -8,6 +8,10 @@ META = "io.modelcontextprotocol/"
 CACHEABLE = ("server/discover", "resources/read")
 
 
+def tool(name, **members):
+    return {"name": name, "description": "A tool.", "inputSchema": {"type": "object", "properties": {}}, **members}
+
+
 def decoded(header):
     is_encoded = header and header.startswith("=?base64?")
     return base64.b64decode(header[9:-2]).decode() if is_encoded else header
@@ -21,7 +25,7 @@ class Correct(Scripted):
 
     def __init__(self, transport, version):
         super().__init__(transport, version)
-        self.decode = decoded
+        self.decode, self.tools = decoded, [tool("echo")]
         self._amendments = {}
         self.guards = {"envelope": lambda request: request.message.get("jsonrpc", "2.0") != "2.0" and (-32600,)}
         if self.is_http:

@@ -13,11 +13,12 @@ from tests.support import LEGACY, STATELESS
 LISTS = {"tools/list": "tools", "prompts/list": "prompts", "resources/list": "resources"}
 METHODS = [*LISTS, "server/discover", "initialize", "resources/read", "completion/complete", "prompts/get"]
 MEMBERS = """name uri inputSchema outputSchema arguments type $ref $schema properties x-mcp-header capabilities tools
-    nextCursor resultType ttlMs cacheScope _meta supportedVersions protocolVersion contents code message data"""
+    nextCursor resultType ttlMs cacheScope _meta supportedVersions protocolVersion contents code message data
+    required default enum const items anyOf $defs pattern patternProperties description"""
 
 members = st.sampled_from(MEMBERS.split())
 values = st.recursive(
-    st.sampled_from([None, True, 0, -1, 1.5, 10**30, "", "object", "#", "\ud83d", STATELESS]),
+    st.sampled_from([None, True, 0, -1, 1.5, 10**30, "", "object", "array", "#", "\ud83d", STATELESS]),
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(members, inner, max_size=4),
     max_leaves=8,
 )

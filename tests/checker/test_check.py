@@ -17,8 +17,8 @@ from mcpdial._checker import check, opening
 from mcpdial.auth import MemoryStore, OAuth
 from mcpdial.testing import Server
 from tests.auth.fakes import Person, Protected, Provider
+from tests.checker.correct import tool
 from tests.support import LEGACY, STATELESS, eventually, free_port
-from tests.support.scripted import tool
 from tests.support.sockets import Listener
 
 
@@ -42,7 +42,7 @@ def impatient(monkeypatch):
 def test_the_report_as_json(correct):
     server = correct("json", STATELESS)
     server.amend("prompts/list", resultType=...)
-    server.tools = [tool("two words")]
+    server.tools = [tool("files.read")]
     report = json.loads(json.dumps(check(server.target).to_dict()))
     assert (report["ok"], report["errors"], report["warnings"]) == (False, 1, 1)
     assert (report["server"], report["transport"]) == (server.target, "streamable-http")
@@ -58,9 +58,42 @@ def test_the_report_as_json(correct):
 
 def test_warnings_alone_are_ok(correct):
     server = correct("json", STATELESS)
-    server.tools = [tool("two words")]
+    server.tools = [tool("files.read")]
     report = check(server.target)
     assert report.ok and len(report.warnings) == 1
+    assert not check(server.target, strict=True).ok
+
+
+def test_an_ignored_rule_hides_only_its_own_findings(correct):
+    server = correct("json", STATELESS)
+    server.on("completion/complete", lambda request: request.error(-32601))
+    server.amend("resources/read", resultType=...)  # which only the ignored rule's request brings out
+    report = check(server.target, ignore=["declared-capability", "pagination"])
+    assert [each.rule for each in report.findings] == ["result-type"]
+    assert [outcome(report, rule).status for rule in ("declared-capability", "pagination")] == ["ignored", "passed"]
+
+
+def test_what_a_client_meets_in_ordinary_use_comes_first(correct):
+    server = correct("stdio", LEGACY)
+    del server.guards["envelope"]
+    server.tools = [tool("files.read"), tool("rows", inputSchema={})]
+    server.on("prompts/get", lambda request: request.error(-32603))
+    server.on("prompts/list", lambda request: request.emit(b"listing") or server.default(request))
+    assert [(each.rule, each.severity, each.provoked) for each in check(server.target).findings] == [
+        ("stdout-noise", "error", False),
+        ("tool-schema", "error", False),
+        ("provider-name", "warning", False),
+        ("invalid-request", "error", True),
+        ("unknown-prompt", "warning", True),
+    ]
+
+
+def test_a_tool_that_both_eras_list_is_reported_once(servers):
+    server = Server("both")
+    server.tool(name="bare")(lambda: "")
+    report = check(servers.enter_context(server.serve_http()))
+    assert [(each.rule, each.version) for each in report.findings] == [("tool-description", STATELESS)]
+    assert [each.status for each in report.rules if each.rule == "tool-description"] == ["failed", "failed"]
 
 
 def test_secrets_are_masked_and_control_characters_spelled_out(correct, caplog):
@@ -68,7 +101,7 @@ def test_secrets_are_masked_and_control_characters_spelled_out(correct, caplog):
     server.tools = [tool(f"\x1b[2J\x9b {secret}")]
     server.on("prompts/list", lambda r: r.emit(f"\x1b[2Jkey {secret}".encode()) or server.default(r))
     report = check(Stdio(server.target.command, *server.target.args, env={"API_KEY": secret}))
-    assert {each.rule for each in report.findings} == {"tool-name", "stdout-noise"}
+    assert {each.rule for each in report.findings} == {"tool-name", "provider-name", "stdout-noise"}
     assert all("***" in each.message for each in report.findings)
     everything = "".join(f"{each.text}{each.message}{each.request}" for each in report.findings)
     assert not any(word in everything for word in ("hunter2", "\x1b", "\x9b"))
@@ -97,17 +130,18 @@ def test_no_reference_is_fetched(correct, servers):
     elsewhere = Listener(lambda *_: None)
     servers.callback(elsewhere.close)
     url, server = f"http://127.0.0.1:{elsewhere.port}/schema", correct("json", STATELESS)
-    server.tools = [tool(name.strip("$"), inputSchema={"type": "object", name: url}) for name in ("$ref", "$schema")]
+    plain = {"type": "object", "properties": {"a": {"default": 1}}}
+    server.tools = [tool(name.strip("$"), inputSchema={**plain, name: url}) for name in ("$ref", "$schema")]
     assert {each.rule for each in check(server.target).findings} == {"remote-ref", "schema-dialect"}
     assert elsewhere.connections == []
 
 
 def test_findings_of_one_rule_are_limited(correct):
     server = correct("json", STATELESS)
-    server.tools = [tool(f"tool {number}") for number in range(100)]
+    server.tools = [tool(f"tool.{number}") for number in range(100)]
     report = check(server.target)
     assert len(report.findings) == 25
-    assert outcome(report, "tool-name").reason == "only the first 25 findings are listed"
+    assert outcome(report, "provider-name").reason == "only the first 25 findings are listed"
 
 
 def test_a_long_list_is_no_fault(correct):
@@ -153,7 +187,7 @@ def test_messages_over_several_lines_are_a_finding_though_no_version_works(corre
     server = correct("stdio", LEGACY)
     for method in ("server/discover", "initialize"):
         server.on(method, lambda r: r.emit(json.dumps({"jsonrpc": "2.0", "id": r.id, "result": {}}, indent=1).encode()))
-    report = check(server.target, timeout=0.3)
+    report = check(server.target, timeout=0.3, ignore=["json-rpc", "stdout-noise"])  # even so
     assert report.versions == [] and {each.rule for each in report.errors} == {"json-rpc", "stdout-noise"}
 
 

@@ -12,9 +12,9 @@ from mcpdial import Stdio
 from mcpdial._checker import check
 from mcpdial._checker.rules import RULES
 from mcpdial.testing.demo import demo
-from tests.checker.correct import META
+from tests.checker.correct import META, tool
 from tests.support import LEGACY, STATELESS
-from tests.support.scripted import notification, tool
+from tests.support.scripted import notification
 
 JUNE, MARCH, OLDEST = "2025-06-18", "2025-03-26", "2024-11-05"
 UNKNOWN = "mcpdial/no-such-method"
@@ -53,7 +53,15 @@ def tools(*definitions):
 
 
 def schema(**keywords):
-    return tools(tool("odd", inputSchema={"type": "object", **keywords}))
+    return tools(tool("odd", inputSchema={"type": "object", "properties": {}, **keywords}))
+
+
+def argument(subschema, **keywords):
+    return schema(properties={"a": subschema}, **keywords)
+
+
+def many_tools(count):
+    return tools(*(tool(f"tool{number}") for number in range(count)))
 
 
 def before(method, frame):
@@ -138,9 +146,23 @@ def unknown_version(*refusal):
     return guard("version", lambda request: request.meta[META + "protocolVersion"] != STATELESS and refusal)
 
 
-def silent_on_invalid(server):
-    del server.guards["envelope"]
-    server.on("ping", lambda request: {} if request.message["jsonrpc"] == "2.0" else None)
+def on_invalid(action):
+    """The action comes in place of an answer."""
+
+    def spoil(server):
+        del server.guards["envelope"]
+        server.on("ping", lambda request: {} if request.message["jsonrpc"] == "2.0" else action(request))
+
+    return spoil
+
+
+def same_origin_only(request):
+    origin = request.headers["Origin"]
+    return origin and origin != f"http://{request.headers['Host']}" and (-32600, "origin", None, 403)
+
+
+def own_host_only(request):
+    return not request.headers["Host"].startswith("127.0.0.1:") and (-32600, "host", None, 421)
 
 
 LOG = notification("notifications/message", level="info", data="hello")
@@ -175,7 +197,15 @@ CASES = [
     Case("ping", "error", "not empty", on("ping", {"pong": True}), LEGACY),
     Case("invalid-request", "error", "a result", guard("envelope")),
     Case("invalid-request", "error", "a result", guard("envelope"), *OLD_HTTP),
-    Case("invalid-request", "error", "no answer", silent_on_invalid, LEGACY),
+    Case("invalid-request", "error", "exited with status 3", on_invalid(lambda request: request.cut()), LEGACY),
+    Case("invalid-request", "warning", "no answer", on_invalid(lambda _: None), LEGACY),
+    Case("invalid-request", "warning", "no answer", on_invalid(lambda request: request.http(202)), *OLD_HTTP),
+    Case("invalid-request", "warning", "-32700", on_invalid(lambda request: request.error(-32700)), LEGACY),
+    Case("invalid-request", "warning", "HTTP 400", on_invalid(lambda request: request.http(400)), *OLD_HTTP),
+    Case("log-message", "warning", "declare", both(on_invalid(lambda r: r.emit(LOG) or r.error(-32600)),
+         undeclare("logging")), LEGACY),
+    Case("response-id", "warning", "not its request's", on_invalid(lambda request: request.answer(
+        {"jsonrpc": "2.0", "id": "server-error", "error": {"code": -32600, "message": "?"}})), *OLD_HTTP),
     Case("unknown-method", "error", "-32602", refuse(UNKNOWN, -32602), OLDEST),
     Case("unknown-method", "error", "HTTP 404", refuse(UNKNOWN, -32601), *HTTP),
     Case("unknown-method", "error", "exited with status 3", on(UNKNOWN, lambda request: request.cut()), LEGACY),
@@ -207,8 +237,8 @@ CASES = [
     Case("pagination", "warning", "nothing new", endless, *HTTP),
     Case("invalid-cursor", "warning", "a result", paged({None: page("a", "2")}, lambda _: page("b"))),
     Case("tool-order", "warning", "order", shuffling),
-    Case("tool-name", "warning", "'two words'", tools(tool("two words"))),
-    Case("tool-name", "warning", "128", tools(tool("a" * 129)), LEGACY),
+    Case("tool-name", "warning", "'two words'", tools(tool("two words")), also=("provider-name",)),
+    Case("tool-name", "warning", "128", tools(tool("a" * 129)), LEGACY, also=("provider-name",)),
     Case("tool-name", "warning", "2 tools", tools(tool("twin"), tool("twin"))),
     Case("tool-schema", "error", '"type": "object"', tools(tool("odd", inputSchema={}))),
     Case("tool-schema", "error", "outputSchema", tools(tool("odd", outputSchema={"type": "array"})), LEGACY),
@@ -219,8 +249,26 @@ CASES = [
     Case("schema-dialect", "warning", "2020-12", schema(**{"$schema": "urn:example:dialect"})),
     Case("remote-ref", "warning", "other.json", schema(properties={"a": {"$ref": "other.json"}})),
     Case("x-mcp-header", "error", "not on a string", schema(properties=HEADER)),
+    Case("required-property", "warning", "'ghost' at its root", schema(required=["ghost"])),
+    Case("enum-type", "warning", "/properties/a", argument({"type": "string", "enum": ["1", 2]}), OLDEST),
+    Case("default-value", "warning", "/properties/a", argument({"type": "integer", "default": "ten"})),
+    Case("array-items", "warning", "/properties/a", argument({"type": ["array", "null"]})),
+    Case("boolean-schema", "warning", "true at /properties/a", argument(True)),
+    Case("boolean-schema", "warning", "outputSchema", tools(tool("odd", outputSchema={"properties": {"a": False}}))),
+    Case("tool-description", "warning", "'odd'", tools(tool("odd", description=" "))),
+    Case("provider-name", "warning", "'files.read'", tools(tool("files.read"))),
+    Case("provider-name", "warning", "64", tools(tool("a" * 65)), OLDEST),
+    Case("provider-schema", "warning", "anyOf at its root", argument({}, anyOf=[{"required": ["a"]}])),
+    Case("provider-schema", "warning", "/properties/a/items", argument({"items": [{}]}, **{"$schema": DRAFT_7})),
+    Case("provider-schema", "warning", "2020-12", argument({"items": [{}]}), JUNE),
+    Case("provider-openai", "warning", "no properties", tools(tool("odd", inputSchema={"type": "object"}))),
+    Case("provider-openai", "warning", "Unicode property", argument({"type": "string", "pattern": r"^\p{L}+$"})),
+    Case("provider-openai", "warning", "129 tools", many_tools(129)),
+    Case("provider-anthropic", "warning", "'$filter'", schema(properties={"$filter": {}})),
+    Case("provider-gemini", "warning", "'exclusiveMinimum' at /properties/a", argument({"exclusiveMinimum": 0})),
+    Case("provider-gemini", "warning", "513 tools", many_tools(513), also=("provider-openai",)),
     Case("result-shape", "error", "$.description", tools(tool("odd", description=None))),
-    Case("result-shape", "error", "inputSchema", tools({"name": "odd"}), OLDEST),
+    Case("result-shape", "error", "inputSchema", tools({"name": "odd", "description": "Odd."}), OLDEST),
     Case("result-shape", "error", "serverInfo", amend("initialize", serverInfo=...), LEGACY),
     Case("result-shape", "error", "nextCursor", amend("tools/list", nextCursor=2)),
     Case("result-shape", "error", 'no array "prompts"', amend("prompts/list", prompts=None)),
@@ -241,6 +289,8 @@ CASES = [
     Case("version-header", "error", "with no MCP", ignoring_header("MCP-Protocol-Version"), *HTTP),
     Case("version-header", "error", "HTTP 400", guard("session"), JUNE, "json"),
     Case("origin", "error", "rebinding", guard("origin"), *HTTP),
+    Case("origin", "error", "rebinding", guard("origin", same_origin_only), *OLD_HTTP),
+    Case("origin", "error", "relies on browsers", guard("origin", own_host_only), *HTTP),
     Case("origin", "error", "not 403", guard("origin", lambda r: "Origin" in r.headers and (-32600,)), *OLD_HTTP),
     Case("session", "error", "deleted", on("DELETE", lambda request: request.http(200)), *OLD_HTTP),
     Case("session", "error", "visible ASCII", odd_session_id, *OLD_HTTP),
@@ -254,12 +304,12 @@ CASES = [
 
 # What looks like a fault, and is none in that version.
 ALLOWED = {
-    "an explicit older dialect": (STATELESS, schema(**{"$schema": DRAFT_7}, properties={"a": {"items": [{}]}})),
-    "an older dialect before there was a default": (JUNE, schema(properties={"a": {"items": [{}]}})),
+    "an explicit older dialect": (STATELESS, schema(**{"$schema": DRAFT_7})),
+    "as many tools as any provider takes": (STATELESS, many_tools(128)),
     "an array as output": (STATELESS, tools(tool("rows", outputSchema={"type": "array"}))),
     "a local $ref": (STATELESS, schema(**{"$defs": {"a": {}}}, properties={"a": {"$ref": "#/$defs/a"}})),
-    "a $ref that is data": (STATELESS, schema(properties={"a": {"const": {"$ref": "other.json"}}})),
-    "any tool name before there were rules": (JUNE, tools(tool("two words"))),
+    "a $ref that is data": (STATELESS, schema(properties={"a": {"enum": [{"$ref": "other.json"}]}})),
+    "twin tools before there were rules": (JUNE, tools(tool("twin"), tool("twin"))),
     "x-mcp-header before it had a meaning": (LEGACY, schema(properties=HEADER)),
     "a batch where there are batches": (MARCH, envelope("ping", lambda message: [message])),
     "an empty cursor": (STATELESS, paged({None: page("a", ""), "": page("b")})),
@@ -298,6 +348,13 @@ def test_a_correct_server_has_no_finding(correct, transport, version):
     assert (report.findings, report.versions, report.checked) == ([], [version], [version])
     assert [each.rule for each in report.rules] == [rule.name for rule in RULES]
     assert all(bool(each.reason) == (each.status == "skipped") for each in report.rules)
+
+
+def test_rebinding_is_not_claimed_where_a_foreign_host_is_refused(correct, version):
+    server = correct("json", version)
+    server.guards["origin"] = own_host_only
+    [finding] = check(server.target).findings
+    assert "rebinding" not in finding.text and "HTTP 421" in finding.text
 
 
 LINGERS = """

@@ -197,7 +197,7 @@ class RawConnection(ChannelPeer[Probe]):
             self.transcript.keep(self.transcript.strays, received.frame)
 
     def on_notification(self, received: Received) -> None:
-        self.transcript.add_started(received.message, len(received.frame))
+        self.transcript.add_started(received.message, len(received.frame), self.pending.values())
         if received.message["method"] == methods.ACKNOWLEDGED.name:
             for probe in self.pending.values():
                 if probe.method is methods.LISTEN:

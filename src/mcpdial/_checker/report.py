@@ -23,6 +23,8 @@ class Finding(Struct, frozen=True):
     """What the server was answering."""
     spec: str
     """The place in the specification, as a URL."""
+    provoked: bool
+    """It took a request that is wrong on purpose, so a client would not meet it in ordinary use."""
 
 
 class Outcome(Struct, frozen=True):
@@ -30,9 +32,9 @@ class Outcome(Struct, frozen=True):
 
     rule: str
     version: str
-    status: Literal["passed", "failed", "skipped"]
+    status: Literal["passed", "failed", "skipped", "ignored"]
     reason: str | None = None
-    """Why it was skipped, or why its findings are not all there is."""
+    """Why it was skipped, or why the report does not have all its findings."""
 
 
 class Report(Struct, kw_only=True):
@@ -47,8 +49,10 @@ class Report(Struct, kw_only=True):
     checked: list[str] = []
     """The versions that the rules ran on."""
     exits_when_stdin_closes: bool | None = None
+    strict: bool = False
     rules: list[Outcome] = []
     findings: list[Finding] = []
+    """Those of ordinary use before the provoked ones, and errors before warnings."""
 
     @property
     def eras(self) -> list[str]:
@@ -64,8 +68,8 @@ class Report(Struct, kw_only=True):
 
     @property
     def ok(self) -> bool:
-        """Whether no MUST is broken."""
-        return not self.errors
+        """Whether there is no error and, if strict, no warning."""
+        return not (self.findings if self.strict else self.errors)
 
     def to_dict(self) -> dict[str, Any]:
         counts = {"ok": self.ok, "errors": len(self.errors), "warnings": len(self.warnings)}

@@ -25,6 +25,10 @@ class Violation(NamedTuple):
     message: Any
     """What offends, if that is not the probe's whole answer."""
 
+    @property
+    def is_provoked(self) -> bool:
+        return self.probe is not None and self.probe.is_wrong
+
 
 def must(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Violation:
     return Violation("error", place, text, probe, message)
@@ -32,6 +36,16 @@ def must(place: str, text: str, probe: Probe | None = None, message: Any = None)
 
 def should(place: str, text: str, probe: Probe | None = None, message: Any = None) -> Violation:
     return Violation("warning", place, text, probe, message)
+
+
+def must_if_json_rpc(place: str, text: str, probe: Probe | None, message: Any = None) -> Violation:
+    """How a server turns away what is not JSON-RPC 2.0 is up to its SDK, and harms no client that is in order."""
+    return (must if probe is None or probe.is_json_rpc else should)(place, text, probe, message)
+
+
+def advise(text: str, message: Any) -> Violation:
+    """About a tool that the specification allows, and that models or hosts have trouble with."""
+    return should("server/tools#tool", text, message=message)
 
 
 Violations: TypeAlias = AsyncGenerator[Violation]

@@ -3,6 +3,7 @@
 Connections are made one after another, since a server may hold a lock or a port.
 """
 
+from collections.abc import Collection
 from contextlib import AsyncExitStack, aclosing
 from typing import Any
 from urllib.parse import urljoin
@@ -16,7 +17,7 @@ from ..transports.targets import Stdio
 from .opening import Opener, agreed_version
 from .report import Finding, Outcome, Report
 from .rule import SPECIFICATION, Rule, Violation
-from .rules import AFTER_CLOSING, LEGACY_UNKNOWN, ON_THE_WIRE, PROBING
+from .rules import ADVICE, AFTER_CLOSING, LEGACY_UNKNOWN, ON_THE_WIRE, PROBING
 from .server import ServerUnderTest, SkipError
 from .transcript import Probe, Transcript
 
@@ -27,12 +28,11 @@ MAX_QUOTED = 1000
 class CheckRun:
     """Tries each version, and runs the rules on those that work."""
 
-    def __init__(self, context: ClientContext, only: str | None) -> None:
-        self._context, self._only = context, only
+    def __init__(self, context: ClientContext, only: str | None, ignored: Collection[str], *, strict: bool) -> None:
+        self._context, self._only, self._ignored = context, only, ignored
         self._opener = Opener(context)
-        self._report = Report(
-            server=context.name, transport="stdio" if isinstance(context.target, Stdio) else "streamable-http"
-        )
+        transport: Any = "stdio" if isinstance(context.target, Stdio) else "streamable-http"
+        self._report = Report(server=context.name, transport=transport, strict=strict)
         self._handshakes: dict[str, Probe] = {}
         self._examined: list[ServerUnderTest] = []
         self._unopened: list[ServerUnderTest] = []
@@ -57,7 +57,8 @@ class CheckRun:
         report.exits_when_stdin_closes = all(exits) if exits else None
         report.versions.sort(reverse=True)
         report.refused = {key: text for key, text in report.refused.items() if key not in report.versions}
-        report.findings.sort(key=lambda each: (report.checked.index(each.version), each.severity))
+        on_the_wire = {rule.name for rule in ON_THE_WIRE}  # these stop a client before anything else can
+        report.findings.sort(key=lambda each: (each.provoked, each.severity, each.rule not in on_the_wire))
         report.rules.sort(key=lambda each: report.checked.index(each.version))
         return report
 
@@ -98,6 +99,7 @@ class CheckRun:
         for server in self._unopened:
             if server.transcript.is_garbled and server.opening.response is None:
                 self._report.checked.append(server.version)
+                self._ignored = ()  # or a server that no client can use would pass
                 await self._judge(server, ON_THE_WIRE)
                 return
         errors = [self._error_of(server) for server in self._unopened]
@@ -122,19 +124,28 @@ class CheckRun:
         for rule in rules:
             faults: dict[str, Violation] = {}
             reason = rule.obstacle(server) or await self._collect(rule, server, faults)
-            self._report.findings += [self._finding(rule, server, fault) for fault in faults.values()]
             status: Any = "failed" if faults else "skipped" if reason else "passed"
+            found = [self._finding(rule, server, fault) for fault in faults.values()]
+            if found and rule.name in self._ignored:
+                status, found = "ignored", []
+            elif rule in ADVICE:
+                said = {each.text for each in self._report.findings if each.rule == rule.name}
+                if any(each.text in said for each in found):
+                    reason = reason or f"what it also found in {self._report.checked[0]} is listed once"
+                found = [each for each in found if each.text not in said]
+            self._report.findings += found
             self._report.rules.append(Outcome(rule.name, server.version, status, reason and self._quote(reason)))
 
     @staticmethod
     async def _collect(rule: Rule, server: ServerUnderTest, faults: dict[str, Violation]) -> str | None:
-        """Gather a rule's faults, each once. If it stops early, say why."""
+        """Gather a rule's faults, each once and at its worst. If it stops early, say why."""
         try:
             async with aclosing(rule.judge(server)) as found:
                 async for fault in found:
                     if len(faults) == MAX_FINDINGS_OF_A_RULE and fault.text not in faults:
                         return f"only the first {MAX_FINDINGS_OF_A_RULE} findings are listed"
-                    faults.setdefault(fault.text, fault)
+                    first = faults.get(fault.text, fault)
+                    faults[fault.text] = min(first, fault, key=lambda each: (each.severity, each.is_provoked))
         except (SkipError, McpError) as error:
             return str(error).removeprefix(f"{server.context.name}: ").partition("\n")[0]
         except RecursionError:
@@ -152,6 +163,7 @@ class CheckRun:
             None if message is None else self._quote(message),
             self._quote(probe.message) if probe else None,
             urljoin(f"{SPECIFICATION}/{server.version}/", fault.place),
+            fault.is_provoked,
         )
 
     def _quote(self, value: Any) -> str:

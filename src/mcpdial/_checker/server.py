@@ -78,19 +78,24 @@ class ServerUnderTest:
         return self.connection.draft(method, params, version=version)
 
     async def ask(
-        self, method: Method, params: Json | None = None, *, headers: Mapping[str, str | None] | None = None
+        self,
+        method: Method,
+        params: Json | None = None,
+        *,
+        headers: Mapping[str, str | None] | None = None,
+        is_wrong: bool = False,
     ) -> Probe:
         probe = await self.draft(method, params)
-        probe.header_overrides = headers or {}
+        probe.header_overrides, probe.is_wrong = headers or {}, is_wrong
         if (await self.connection.ask(probe)).failure_kind is FailureKind.EXPIRED and not headers:
             self.connection.give_up()
             raise SkipError("the server ended the session")
         return self._judgeable(probe)
 
-    async def provoke(self, probe: Probe, *, is_owed_time: bool = True) -> Probe:
+    async def provoke(self, probe: Probe, *, is_owed_time: bool = True, is_wrong: bool = False) -> Probe:
         """Send what servers are known to ignore or die of. A harmless request after it shows which."""
         connection, timeout = self.connection, self.context.settings.timeout
-        probe.may_lose_id = True
+        probe.may_lose_id, probe.is_wrong = True, is_wrong
         await connection.wait(GRACE / 4, connection.send(probe))
         follower = await connection.finish(connection.send(connection.draft(self.harmless)), min(timeout, PROBE_WAIT))
         self.transcript.probes.remove(follower)

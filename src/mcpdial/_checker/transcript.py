@@ -1,5 +1,6 @@
 """The evidence: what was sent, and everything that the server said."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +16,12 @@ class Probe(Exchange, eq=False, kw_only=True):
     """A message to the server, and its answer as it came, valid or not."""
 
     head: HttpHead | None = None
+    is_wrong: bool = False
+    """A client that is in order would not send it."""
+
+    @property
+    def is_json_rpc(self) -> bool:
+        return bool(self.message["jsonrpc"] == "2.0")
 
     @property
     def status(self) -> int | None:
@@ -72,6 +79,8 @@ class Transcript:
     """Responses that no request was waiting for."""
     started: dict[str, Json] = field(default_factory=dict)
     """The server's first request or notification of each method."""
+    causes: dict[str, Probe] = field(default_factory=dict)
+    """For those of them that came while a request that is not JSON-RPC 2.0 was waiting, that request."""
     streams: list[HttpHead] = field(default_factory=list)
     """The answers to GET."""
     exits_when_stdin_closes: bool | None = None
@@ -80,10 +89,11 @@ class Transcript:
         if len(self.invalid) < MAX_KEPT:
             self.invalid.append((reason, frame[:MAX_KEPT_SIZE]))
 
-    def add_started(self, message: Json, size: int) -> None:
-        if len(self.started) < MAX_KEPT:
-            kept = message if size <= MAX_KEPT_SIZE else message | {"params": "..."}
-            self.started.setdefault(message["method"], kept)
+    def add_started(self, message: Json, size: int, waiting: Iterable[Probe] = ()) -> None:
+        if len(self.started) < MAX_KEPT and (method := message["method"]) not in self.started:
+            self.started[method] = message if size <= MAX_KEPT_SIZE else message | {"params": "..."}
+            if cause := next((probe for probe in waiting if not probe.is_json_rpc), None):
+                self.causes[method] = cause
 
     @staticmethod
     def keep(frames: list[Frame], frame: Frame) -> None:

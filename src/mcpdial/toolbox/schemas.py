@@ -13,13 +13,13 @@ from .drafts import modernize, types_of
 # Past these, references are no longer written out, and nesting is cut.
 MAX_NODES, MAX_DEPTH = 5000, 40
 
-_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-_ONE |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
-_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
-_TABLES = ("properties", "patternProperties", "dependentSchemas")
-_DROPPED = {"$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor"}
-_DROPPED |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems"}
-_NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
+ONE_SCHEMA = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
+ONE_SCHEMA |= {"unevaluatedProperties", "unevaluatedItems", "contentSchema"}
+SCHEMA_LISTS = ("anyOf", "oneOf", "allOf", "prefixItems")
+SCHEMA_TABLES = ("properties", "patternProperties", "dependentSchemas")
+STRUCTURAL = {"$ref", "$dynamicRef", "$recursiveRef", "$defs", "definitions", "$schema", "$id", "id", "$anchor"}
+STRUCTURAL |= {"$dynamicAnchor", "$recursiveAnchor", "$vocabulary", "additionalItems"}
+NOT_AT_ROOT = ("anyOf", "oneOf", "allOf", "enum", "const", "not")
 # Worth telling the model in words, where the keyword itself is not accepted.
 _PATTERNS = ("pattern", "patternProperties")
 _BOUNDS = ("minLength", "maxLength", "exclusiveMinimum", "exclusiveMaximum")
@@ -60,16 +60,16 @@ class _Inliner:
             return _outline(node)
         written: Json = {}
         for key, value in modernize(node).items():
-            if key in _ONE:
+            if key in ONE_SCHEMA:
                 is_switch = isinstance(value, bool) and key != "items"
                 written[key] = value if is_switch else self.write(value, inside, depth + 1)
-            elif key in _LISTS:
+            elif key in SCHEMA_LISTS:
                 if isinstance(value, list) and value:
                     written[key] = [self.write(each, inside, depth + 1) for each in value]
-            elif key in _TABLES:
+            elif key in SCHEMA_TABLES:
                 named = value.items() if isinstance(value, dict) else ()  # PHP writes an empty object as []
                 written[key] = {name: self.write(each, inside, depth + 1) for name, each in named}
-            elif key not in _DROPPED:
+            elif key not in STRUCTURAL:
                 written[key] = value
         if isinstance(target := self._resolve(node.get("$ref")), dict):
             is_cut = inside.count(id(target)) > 1 or self._room <= 0  # a recursive schema is shown two levels deep
@@ -108,7 +108,7 @@ def _merged(first: Json, second: Json) -> Json:
 
 def _as_object(schema: Json) -> Json:
     """Providers want `type: object` and `properties` at the root, and no choice there."""
-    root = {key: value for key, value in schema.items() if key not in _NOT_AT_ROOT}
+    root = {key: value for key, value in schema.items() if key not in NOT_AT_ROOT}
     for part in schema.get("allOf", ()):
         root = _merged(_as_object(part), root)
     for choice in ("anyOf", "oneOf"):
@@ -184,10 +184,10 @@ def _map_subschemas(node: Json, change: Callable[[Json], Json]) -> Json:
     """Change a schema that has been written out, and then each one inside it."""
     changed = dict(change(node))
     for key, value in changed.items():
-        if key in _LISTS:
+        if key in SCHEMA_LISTS:
             changed[key] = [_map_subschemas(each, change) for each in value]
-        elif key in _TABLES:
+        elif key in SCHEMA_TABLES:
             changed[key] = {name: _map_subschemas(each, change) for name, each in value.items()}
-        elif key in _ONE and isinstance(value, dict):
+        elif key in ONE_SCHEMA and isinstance(value, dict):
             changed[key] = _map_subschemas(value, change)
     return changed

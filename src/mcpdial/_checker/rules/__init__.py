@@ -1,9 +1,24 @@
 """The rules, in the order that they run. docs/check.md has a row for each."""
 
-from . import capabilities, http, lists, messages, requests, results, tools, versions
+from . import capabilities, http, lists, messages, models, providers, requests, results, tools, versions
 from .versions import LEGACY_UNKNOWN
 
-__all__ = ["AFTER_CLOSING", "LEGACY_UNKNOWN", "ON_THE_WIRE", "PROBING", "RULES"]
+__all__ = ["ADVICE", "AFTER_CLOSING", "LEGACY_UNKNOWN", "NAMES", "ON_THE_WIRE", "PROBING", "RULES"]
+
+# These are about models and hosts, so the version makes no difference to what they find.
+ADVICE = (
+    models.required_property,
+    models.enum_type,
+    models.default_value,
+    models.array_items,
+    models.boolean_schema,
+    providers.provider_name,
+    providers.provider_schema,
+    providers.provider_openai,
+    providers.provider_anthropic,
+    providers.provider_gemini,
+    models.tool_description,
+)
 
 # These send requests. Those that a server may not survive come last.
 PROBING = (
@@ -17,6 +32,7 @@ PROBING = (
     tools.schema_dialect,
     tools.remote_ref,
     tools.x_mcp_header,
+    *ADVICE,
     lists.tool_order,
     lists.invalid_cursor,
     requests.unknown_resource,
@@ -53,3 +69,4 @@ AFTER_CLOSING = (
 )
 
 RULES = PROBING + AFTER_CLOSING
+NAMES = tuple(rule.name for rule in RULES)

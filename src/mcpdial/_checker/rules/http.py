@@ -15,7 +15,8 @@ from ..server import ServerUnderTest, SkipError
 from .requests import NO_SUCH_PROMPT, NO_SUCH_RESOURCE
 from .versions import LEGACY_UNKNOWN, STATELESS_UNKNOWN
 
-FOREIGN_ORIGIN = "http://mcpdial-check.invalid"
+FOREIGN_HOST = "mcpdial-check.invalid"
+FOREIGN_ORIGIN = f"http://{FOREIGN_HOST}"
 _STREAM = "text/event-stream"
 
 
@@ -38,7 +39,7 @@ def _spoiled_headers(server: ServerUnderTest) -> Iterator[tuple[Method, Json | N
 async def header_validation(server: ServerUnderTest) -> Violations:
     place = "basic/transports/streamable-http#server-validation"
     for method, params, name, value in _spoiled_headers(server):
-        probe = await server.ask(method, params, headers={name: value})
+        probe = await server.ask(method, params, headers={name: value}, is_wrong=True)
         if problem := refused(probe, names.HEADER_MISMATCH, 400):
             what = f"with no {name} header" if value is None else f"whose {name} header differs from its body"
             yield must(place, f"A request {what} {problem}", probe)
@@ -53,16 +54,16 @@ async def header_validation(server: ServerUnderTest) -> Violations:
 async def version_header(server: ServerUnderTest) -> Violations:
     place = transport_place(server, "streamable-http#protocol-version-header", "protocol-version-header")
     if not server.is_stateless:
-        probe = await server.ask(methods.PING, headers={headers.VERSION: LEGACY_UNKNOWN})
+        probe = await server.ask(methods.PING, headers={headers.VERSION: LEGACY_UNKNOWN}, is_wrong=True)
         if probe.status != 400:
             yield must(place, f"An unknown version in {headers.VERSION} got {probe.outcome()}, not HTTP 400.", probe)
         return
     # The header is the one that is right, or a server of both eras could take the request for a legacy one.
     probe = await server.draft(methods.DISCOVER, version=STATELESS_UNKNOWN)
     probe.header_overrides = {headers.VERSION: server.version}
-    if problem := refused(await server.provoke(probe), names.HEADER_MISMATCH, 400):
+    if problem := refused(await server.provoke(probe, is_wrong=True), names.HEADER_MISMATCH, 400):
         yield must(place, f"A request whose {headers.VERSION} header differs from its body {problem}", probe)
-    probe = await server.ask(methods.DISCOVER, headers={headers.VERSION: None})
+    probe = await server.ask(methods.DISCOVER, headers={headers.VERSION: None}, is_wrong=True)
     problem = refused(probe, names.HEADER_MISMATCH, 400)
     if problem and not await server.accepts_handshake_before(JUNE_2025):  # those clients send no such header
         yield must(place, f"A request with no {headers.VERSION} header {problem}", probe)
@@ -72,25 +73,35 @@ async def version_header(server: ServerUnderTest) -> Violations:
 async def origin(server: ServerUnderTest) -> Violations:
     from ...transports.http.client import is_loopback  # here, since it loads aiohttp
 
-    if not is_loopback(urlsplit(getattr(server.context.target, "url", "")).hostname or ""):
+    url = urlsplit(getattr(server.context.target, "url", ""))
+    if not is_loopback(url.hostname or ""):
         raise SkipError("a server that is not on this machine may allow any origin")
-    probe = await server.ask(server.harmless, headers={"Origin": FOREIGN_ORIGIN})
+    probe = await server.ask(server.harmless, headers={"Origin": FOREIGN_ORIGIN}, is_wrong=True)
     place = transport_place(server, "streamable-http", "security-warning")
     is_old_sse = not server.connection.channel.has_request_streams
     if is_old_sse:
         place = f"../{OLDEST}/basic/transports#security-warning"
     if not probe.is_answered:
         raise SkipError(f"the request got {probe.outcome()}")
-    if (probe.status or 0) < 400:
-        yield must(place, f"The server serves the Origin {FOREIGN_ORIGIN}, which opens it to DNS rebinding.", probe)
-    elif probe.status != 403 and server.version >= NEWEST_LEGACY and not is_old_sse:
+    # A page whose name has been pointed at this machine has that name in both headers.
+    host = FOREIGN_HOST + (f":{url.port}" if url.port else "")
+    rebound = await server.draft(server.harmless)
+    rebound.header_overrides, rebound.is_wrong = {"Host": host, "Origin": f"{url.scheme}://{host}"}, True
+    await server.connection.ask(rebound)
+    if rebound.is_answered and (rebound.status or 0) < 400:
+        text = f"The server serves {FOREIGN_HOST} as Host and Origin, which opens it to DNS rebinding."
+        yield must(place, text, rebound)
+    elif (probe.status or 0) < 400:
+        text = f"The server serves the Origin {FOREIGN_ORIGIN}, so it relies on browsers to keep other sites out."
+        yield must(place, f"{text} With a foreign Host too, the request got {rebound.outcome()}.", probe)
+    if (probe.status or 0) >= 400 and probe.status != 403 and server.version >= NEWEST_LEGACY and not is_old_sse:
         yield must(place, f"A foreign Origin got HTTP {probe.status}, not 403.", probe)
 
 
 @rule(since=STREAMABLE, until=NEWEST_LEGACY, over="Streamable HTTP")
 async def session(server: ServerUnderTest) -> Violations:
     place = "basic/transports#session-management"
-    probe = await server.ask(methods.PING, headers={headers.SESSION: None})
+    probe = await server.ask(methods.PING, headers={headers.SESSION: None}, is_wrong=True)
     handshake = next(each for each in reversed(server.transcript.probes) if agreed_version(each))
     if handshake.head is None or not (session_id := handshake.head.session):
         raise SkipError("the server has no sessions")

@@ -57,7 +57,7 @@ async def invalid_cursor(server: ServerUnderTest) -> Violations:
     if not paged:  # then no client has a cursor to send
         raise SkipError("the server gave out no cursor")
     for listing in paged:
-        probe = await server.ask(listing, {"cursor": "mcpdial: no such cursor"})
+        probe = await server.ask(listing, {"cursor": "mcpdial: no such cursor"}, is_wrong=True)
         if problem := refused(probe, names.INVALID_PARAMS):
             text = f"{listing.name} with an invalid cursor {problem}"
             yield should("server/utilities/pagination#error-handling", text, probe)

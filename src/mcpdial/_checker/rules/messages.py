@@ -2,7 +2,17 @@
 
 from ..._wire import methods, names
 from ...transports.stdio.reaper import EXIT_GRACE
-from ..rule import JUNE_2025, STATELESS, Violations, messages_place, must, rule, should, transport_place
+from ..rule import (
+    JUNE_2025,
+    STATELESS,
+    Violations,
+    messages_place,
+    must,
+    must_if_json_rpc,
+    rule,
+    should,
+    transport_place,
+)
 from ..server import ServerUnderTest, SkipError
 from ..transcript import MAX_KEPT
 
@@ -33,11 +43,11 @@ async def response_id(server: ServerUnderTest) -> Violations:
         if probe.response is None or probe.method.is_notification:
             continue
         echoed = probe.response.get("id")
-        if echoed is None and probe.refusal and (probe.message["jsonrpc"] != "2.0" or (probe.status or 0) >= 400):
+        if echoed is None and probe.refusal and (not probe.is_json_rpc or (probe.status or 0) >= 400):
             continue  # it was turned away unread
         if type(echoed) not in (int, float) or echoed != probe.key:
             kind = "no id" if echoed is None else "an id that is not its request's"
-            yield must(place, f"A response has {kind}.", probe)
+            yield must_if_json_rpc(place, f"A response has {kind}.", probe)
 
 
 @rule()
@@ -57,12 +67,13 @@ async def server_request(server: ServerUnderTest) -> Violations:
 @rule()
 async def log_message(server: ServerUnderTest) -> Violations:
     if message := server.transcript.started.get(methods.LOG.name):
+        cause = server.transcript.causes.get(methods.LOG.name)
         if not server.declares("logging"):
             text = "The server sent a log message, and does not declare the logging capability."
-            yield must("server/utilities/logging#capabilities", text, message=message)
+            yield must_if_json_rpc("server/utilities/logging#capabilities", text, cause, message)
         if server.is_stateless:
             text = "The server sent a log message, and no request had asked for a log level."
-            yield must("server/utilities/logging#per-request-log-level", text, message=message)
+            yield must_if_json_rpc("server/utilities/logging#per-request-log-level", text, cause, message)
 
 
 @rule(since=STATELESS)

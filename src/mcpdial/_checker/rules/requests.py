@@ -22,8 +22,11 @@ async def ping(server: ServerUnderTest) -> Violations:
 async def invalid_request(server: ServerUnderTest) -> Violations:
     probe = await server.draft(server.harmless)
     probe.message["jsonrpc"] = "1.0"
-    if problem := refused(await server.provoke(probe, is_owed_time=False), names.INVALID_REQUEST):
-        yield must(messages_place(server), f'A request with "jsonrpc": "1.0" {problem}', probe)
+    if problem := refused(await server.provoke(probe, is_owed_time=False, is_wrong=True), names.INVALID_REQUEST):
+        is_served = "result" in (probe.response or {}) and not probe.refusal
+        has_died = getattr(probe.error, "exit_code", None) is not None
+        severity = must if is_served or has_died else should
+        yield severity(messages_place(server), f'A request with "jsonrpc": "1.0" {problem}', probe)
 
 
 @rule()
@@ -39,14 +42,14 @@ async def unknown_method(server: ServerUnderTest) -> Violations:
 async def required_meta(server: ServerUnderTest) -> Violations:
     probe = await server.draft(methods.LIST_TOOLS if server.declares("tools") else methods.DISCOVER)
     del probe.message["params"]["_meta"][names.CLIENT_CAPABILITIES]
-    if problem := refused(await server.provoke(probe), names.INVALID_PARAMS, 400):
+    if problem := refused(await server.provoke(probe, is_wrong=True), names.INVALID_PARAMS, 400):
         yield must("basic#meta", f"A request with no {names.CLIENT_CAPABILITIES} {problem}", probe)
 
 
 @rule()
 async def unknown_resource(server: ServerUnderTest) -> Violations:
     server.need("resources")
-    probe = await server.ask(methods.READ_RESOURCE, {"uri": NO_SUCH_RESOURCE})
+    probe = await server.ask(methods.READ_RESOURCE, {"uri": NO_SUCH_RESOURCE}, is_wrong=True)
     if probe.value is not None and probe.value.get("contents") != []:
         raise SkipError("the server has something for a made-up URI")
     severity, code = (must, names.INVALID_PARAMS) if server.is_stateless else (should, names.LEGACY_RESOURCE_NOT_FOUND)
@@ -57,6 +60,6 @@ async def unknown_resource(server: ServerUnderTest) -> Violations:
 @rule()
 async def unknown_prompt(server: ServerUnderTest) -> Violations:
     server.need("prompts")
-    probe = await server.ask(methods.GET_PROMPT, {"name": NO_SUCH_PROMPT})
+    probe = await server.ask(methods.GET_PROMPT, {"name": NO_SUCH_PROMPT}, is_wrong=True)
     if problem := refused(probe, names.INVALID_PARAMS):
         yield should("server/prompts#error-handling", f"Getting a prompt that does not exist {problem}", probe)
