@@ -16,7 +16,7 @@ CAPABILITIES = {"tools": {}, "resources": {"subscribe": True}, "logging": {}}
 PAGE = 100
 NAME = 'The "{}th"\ncafé'
 # As a log or a source file has them: short lines, quotes, tabs and backslashes.
-TEXT = 'def greet(name):\n\t"""Say hello, as C:\\Users\\notes.txt asks."""\n\treturn f"Hello, {name}!"\n\nAll work and no play.\n'
+TEXT = 'def greet(name):\n\t"""Say hello, as C:\\Users\\notes.txt asks."""\n\treturn f"Hello, {name}!"\n\nAll work.\n'
 
 
 def encoded(value):
