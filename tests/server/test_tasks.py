@@ -3,7 +3,9 @@
 import asyncio
 import gc
 import hashlib
+import io
 import json
+import os
 import threading
 import time
 import tracemalloc
@@ -440,6 +442,21 @@ def test_an_in_process_task_ends_with_its_client(version):
     assert shop.events == ["start", "cancelled"]
     with Client(shop, protocol_version=version) as client:
         assert "stopped before the task had finished" in refusal(client.task_result, task)[1]
+
+
+def test_a_stdio_task_ends_with_the_input():
+    shop, (source, sink) = workshop(shutdown_time=1000), os.pipe()
+    with ThreadPoolExecutor(1) as pool, open(source, "rb") as reader:
+        serving = pool.submit(shop.run_stdio, reader, io.BytesIO())
+        with open(sink, "wb", buffering=0) as writer:
+            for message in (initialize(), request("tools/call", meta={}, name="hold", task={})):
+                writer.write(encoded(message) + b"\n")
+            eventually(lambda: shop.events)
+        try:
+            serving.result(20)
+        finally:
+            shop.gate.set()
+    assert shop.events == ["start", "cancelled"]
 
 
 def test_shutdown_waits_for_work_but_not_for_answers_that_cannot_come():

@@ -209,6 +209,8 @@ async def serve(
             starting.result()
         connection.reader.close()
         await connection.peer.finish()
+        if not engine.settings.is_shared:  # nobody can collect them, and a client soon kills a server that lingers
+            await engine.tasks.close()
     finally:
         await cancel_all([starting, *waits])
         connection.peer.session.stop_listening(listener)
