@@ -2,12 +2,13 @@
 import { pathToFileURL } from 'node:url';
 
 const [modules, port, settings] = process.argv.slice(2);
-const { life, clients, needsNonce } = JSON.parse(settings);
+const { life, clients, needsNonce, scopes = ['tools'], format = 'opaque', jwks } = JSON.parse(settings);
 const { default: Provider } = await import(pathToFileURL(`${modules}/oidc-provider/lib/index.js`));
 
 new Provider(`http://127.0.0.1:${port}`, {
   clients,
-  scopes: ['openid', 'offline_access', 'tools'],
+  jwks,
+  scopes: ['openid', 'offline_access', ...scopes],
   rotateRefreshToken: true,
   features: {
     registration: { enabled: true },
@@ -17,7 +18,9 @@ new Provider(`http://127.0.0.1:${port}`, {
     dPoP: { enabled: true, nonceSecret: Buffer.alloc(32, 1), requireNonce: () => needsNonce },
     resourceIndicators: {
       enabled: true,
-      getResourceServerInfo: (context, audience) => ({ scope: 'tools', audience, accessTokenTTL: life }),
+      getResourceServerInfo: (context, audience) => ({
+        scope: scopes.join(' '), audience, accessTokenTTL: life, accessTokenFormat: format,
+      }),
     },
   },
 }).listen(Number(port), '127.0.0.1');
