@@ -3,11 +3,13 @@
 import asyncio
 import statistics
 import subprocess
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from time import perf_counter
 
-from mcpdial import AsyncClient, Stdio
+from mcpdial import AsyncClient, Http, Stdio
+from mcpdial.auth import Bearer
 from tests.interop.servers import listening
+from tests.server.logins import Issuer, key, signed
 from tests.support import LEGACY, STATELESS, free_port
 
 from .measure import HERE, PYTHONS
@@ -41,6 +43,25 @@ async def connect(stack, framework, transport, version):
     return await stack.enter_async_context(AsyncClient(target, protocol_version=version))
 
 
+async def connect_with_jwt(stack, framework, *, reuses):
+    issuer, port, signing_key = stack.enter_context(closing(Issuer())), free_port(), key("bench", "RSA", 2048)
+    issuer.keys, url = [signing_key.as_dict(private=False)], f"http://127.0.0.1:{port}/mcp"
+    command = [PYTHONS[framework], str(HERE / "tools.py"), framework, str(port), issuer.url]
+    stack.enter_context(listening(command, port, stderr=subprocess.DEVNULL))
+
+    def new_token():
+        return signed(issuer.claims(url, jti=str(perf_counter())), signing_key, "RS256")
+
+    auth = Bearer(new_token()) if reuses else Bearer(new_token, user="ann")
+    return await stack.enter_async_context(AsyncClient(Http(url, auth=auth), protocol_version=STATELESS))
+
+
+async def compare(name, clients, call):
+    rounds = [[await microseconds(each, *call) for each in clients] for _ in range(ROUNDS + 1)]
+    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))  # the first warms up
+    print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {theirs / ours:.1f}x |", flush=True)
+
+
 async def main():
     print("| The server's CPU for a call | mcpdial | mcp | Against mcp |\n| --- | --- | --- | --- |")
     for transport in ("stdio", "HTTP"):
@@ -48,10 +69,12 @@ async def main():
             async with AsyncExitStack() as stack:
                 clients = [await connect(stack, each, transport, version) for each in FRAMEWORKS]
                 for title in titles:
-                    rounds = [[await microseconds(each, *CALLS[title]) for each in clients] for _ in range(ROUNDS + 1)]
-                    ours, theirs = map(statistics.median, zip(*rounds[1:], strict=True))  # the first warms up
                     name = f"{title}, {transport}{', legacy' if version == LEGACY else ''}"
-                    print(f"| {name} | {ours:,.0f} µs | {theirs:,.0f} µs | {theirs / ours:.1f}x |", flush=True)
+                    await compare(name, clients, CALLS[title])
+    for title, reuses in (("with a JWT", True), ("with a new JWT each time", False)):
+        async with AsyncExitStack() as stack:
+            clients = [await connect_with_jwt(stack, each, reuses=reuses) for each in FRAMEWORKS]
+            await compare(f"Small call, HTTP, {title}", clients, CALLS["Small call"])
 
 
 if __name__ == "__main__":

@@ -1,18 +1,38 @@
-"""The same tools on either framework, with its defaults: python tools.py mcpdial|mcp [PORT]"""
+"""The same tools on either framework, with its defaults: python tools.py mcpdial|mcp [PORT [ISSUER]]"""
 
 import sys
 import time
 from dataclasses import dataclass
 
 framework, port = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else None
-if framework == "mcpdial":
-    from mcpdial.server import Server
+issuer, url = sys.argv[3] if sys.argv[3:] else None, f"http://127.0.0.1:{port}/mcp"
 
-    server = Server("tools")
+
+def sdk_auth():
+    """The SDK has no verifier, so this is the usual one: PyJWT, which keeps the keys and checks each request."""
+    import jwt
+    from mcp.server.auth.provider import AccessToken
+    from mcp.server.auth.settings import AuthSettings
+
+    keys = jwt.PyJWKClient(f"{issuer}/keys", cache_keys=True)
+
+    class Verifier:
+        async def verify_token(self, token):
+            claims = jwt.decode(token, keys.get_signing_key_from_jwt(token), ["RS256"], audience=url, issuer=issuer)
+            return AccessToken(token=token, client_id="bench", subject=claims["sub"], scopes=[], resource=url)
+
+    settings = AuthSettings(issuer_url=issuer, resource_server_url=url, validate_token_resource=True)
+    return {"auth": settings, "token_verifier": Verifier()}
+
+
+if framework == "mcpdial":
+    from mcpdial.server import JwtVerifier, Server
+
+    server = Server("tools", **{"url": url, "auth": JwtVerifier(issuer)} if issuer else {})
 else:
     from mcp.server.mcpserver import MCPServer
 
-    server = MCPServer("tools", log_level="WARNING")
+    server = MCPServer("tools", log_level="WARNING", **sdk_auth() if issuer else {})
 
 
 @dataclass

@@ -37,7 +37,8 @@ with Client(Http(sys.argv[1], auth=OAuth()), protocol_version=sys.argv[2]) as cl
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr; events {{}}
 http {{
-    access_log off; client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
+    access_log off;
+    client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
     server {{
         listen 127.0.0.1:{port};
         location /shop/ {{ proxy_pass {origin}/; proxy_set_header Host $http_host; }}

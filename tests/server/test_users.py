@@ -1,6 +1,7 @@
 """Challenges, scopes, hidden items, and what belongs to one user."""
 
 import asyncio
+import re
 import time
 
 import pytest
@@ -10,8 +11,9 @@ from mcpdial import AuthError, Client, ConfigError, Http, ServerError
 from mcpdial.auth import Bearer
 from mcpdial.server import Context, Limits, Server, User, Verifier
 from tests.support import STATELESS, eventually
+from tests.support.processes import ROOT
 
-from .callers import META, PREFIX, call, listen, request, text_of
+from .callers import META, PREFIX, call, listen, request, start_fixture, text_of  # noqa: F401
 from .logins import WELL_KNOWN, bearer, by_name, challenge, served_fixture  # noqa: F401
 
 ISSUER = "https://login.example"
@@ -149,6 +151,24 @@ def test_under_a_path(served, path, around):
     assert shop.http("GET", path=address.removeprefix(shop.origin)).json()["resource"] == shop.url
     assert shop.http("GET", path=path.rstrip("/") + "/health").status == 200
     assert shop.who("ann") == "ann"
+
+
+SHOP = f"""
+from mcpdial.server import Server, Verifier
+server = Server("shop", url="http://127.0.0.1/mcp", auth=Verifier(lambda token: None, issuer={ISSUER!r}))
+"""
+
+
+def test_the_manuals_recipe_for_django(start, tmp_path):
+    recipe = re.search(r"# asgi.py\n(.*?)```", (ROOT / "docs/server/serving.md").read_text(), re.DOTALL)[1]
+    settings = "SECRET_KEY, ROOT_URLCONF, ALLOWED_HOSTS, urlpatterns = 'key', 'settings', ['127.0.0.1'], []"
+    for name, source in {"asgi": recipe, "shop": SHOP, "settings": settings}.items():
+        (tmp_path / f"{name}.py").write_text(source)
+    site = start(["-m", "uvicorn", "asgi:application", "--app-dir", tmp_path, "--port", "PORT"])
+    named = challenge(site.post(call("any")))["resource_metadata"].removeprefix("http://127.0.0.1")
+    assert [site.http("GET", path=each).status for each in (named, f"{WELL_KNOWN}/mcp", "/mcp/health")] == [200] * 3
+    for path in ("/health", "/mcp-prices"):
+        assert site.http("GET", path=path).response.headers["content-type"].startswith("text/html")
 
 
 # Scopes.
