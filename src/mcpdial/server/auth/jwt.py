@@ -15,7 +15,7 @@ from ..._wire.codec import Json, NotJsonError, decode
 from ...errors import ConfigError
 from ..errors import ProviderError
 from .issuer import IssuerVerifier, ToUser
-from .verifier import InvalidTokenError
+from .verifier import MAX_TOKEN, InvalidTokenError
 
 # Each needs a private key to sign, so the published key cannot make a token.
 ALGORITHMS = (*(f"{kind}{bits}" for kind in ("RS", "PS", "ES") for bits in (256, 384, 512)), "EdDSA", "Ed25519")
@@ -24,8 +24,6 @@ CACHE_TIME = 60
 KEYS_FRESH_FOR, KEYS_USABLE_FOR = 600, 86400
 # Between two fetches for tokens that no known key has signed, and after one that has failed.
 PAUSE = 5
-# With room for a chain of certificates.
-MAX_HEADER = 16 << 10
 
 
 class JwtVerifier(IssuerVerifier):
@@ -59,7 +57,8 @@ class JwtVerifier(IssuerVerifier):
             raise ConfigError(f"algorithms must be some of {', '.join(ALGORITHMS)}.")
         # Entra, for one, adds members of its own to the header.
         self._registry = jws.JWSRegistry(algorithms=self._algorithms, strict_check_header=False)
-        self._registry.max_header_length = MAX_HEADER
+        # The library's own limits are too low for a chain of certificates, or a user with many groups.
+        self._registry.max_header_length = self._registry.max_payload_length = MAX_TOKEN
         self._jwks_url = None if jwks_url is None else checked_address(jwks_url, "jwks_url")
         self._keys: list[Any] = []
         self._failure: str | None = None

@@ -12,7 +12,7 @@ from ..users import User, checked_scopes, checked_user
 
 VerifyFunction: TypeAlias = Callable[[str], User | Awaitable[User | None] | None]
 InThread: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]
-MIN_KEY = 16
+MIN_KEY, MAX_TOKEN = 16, 32768
 
 
 class InvalidTokenError(Exception):

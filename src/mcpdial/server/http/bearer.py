@@ -12,7 +12,7 @@ from urllib.parse import quote, urlsplit
 from ..._logs import logger
 from ..._wire import names
 from ..._wire.codec import dump
-from ..auth.verifier import InvalidTokenError, Verifier
+from ..auth.verifier import MAX_TOKEN, InvalidTokenError, Verifier
 from ..engine import ServerEngine
 from ..errors import ProviderError, ScopeError, log_crash
 from ..timeouts import Timeout
@@ -20,7 +20,7 @@ from ..users import User, has_scopes
 from .asgi import RETRY_AFTER, Headers, HttpError
 
 WELL_KNOWN = "/.well-known/oauth-protected-resource"
-_BEARER = re.compile(r"bearer +([!-~]{1,32768}) *", re.IGNORECASE)
+_BEARER = re.compile(rf"bearer +([!-~]{{1,{MAX_TOKEN}}}) *", re.IGNORECASE)
 # Between two lines in the log about an outage.
 LOG_PAUSE = 5
 
