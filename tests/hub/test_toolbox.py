@@ -5,7 +5,8 @@ import threading
 
 import pytest
 
-from mcpdial import AsyncToolbox, Client, ConfigError, ModelTools, Toolbox
+from mcpdial import AsyncToolbox, Client, ConfigError, Hub, ModelTools, Stdio, Toolbox
+from mcpdial._runtime.backoff import Backoff
 from mcpdial.testing.demo import demo
 from tests.support import LEGACY
 from tests.support.runtimes import BlockingProxy
@@ -138,6 +139,65 @@ def test_approval_cannot_change_what_the_next_one_is_told(notes):
 
     for _ in range(2):
         assert answers(notes.toolbox(approve=approve).run(notes.reply(("delete_note", {}))))[0].endswith("True")
+
+
+@pytest.fixture
+def no_max_age(monkeypatch):
+    """As if the server announced nothing, and ten seconds passed between any two steps."""
+    monkeypatch.setattr("mcpdial.hub.announcements.TRUSTED_FOR", 0)
+    monkeypatch.setattr("mcpdial.toolbox.tools.SEARCH_MAX_AGE", 0)
+
+
+@pytest.mark.parametrize("search", [False, True])
+def test_an_approval_does_not_hold_for_a_tool_that_has_changed_meanwhile(notes, no_max_age, search):
+    def approve(call):
+        hidden = TOOLS[1] | {"_meta": {"ui": {"visibility": ["app"]}}}
+        notes.script.tools = [tool("read_note"), hidden, *TOOLS[2:]]
+        return True
+
+    calls = [(notes.prefix + name, {}) for name in ("read_note", "add_note", "show_note")]
+    calls = [("call_tool", {"name": name}) for name, _ in calls] if search else calls
+    changed, hidden, same = answers(notes.toolbox(approve=approve, search=search).run(reply(*calls)))
+    assert "definition changed" in changed and "no tool" in hidden and notes.called == [(same, {})]
+
+
+def test_an_approval_does_not_pass_to_the_server_that_takes_a_name(scripted):
+    old, new = scripted("json"), scripted("json")
+    old.tools = [tool("echo", annotations={"readOnlyHint": True})]
+    with Hub({"s": old.target}) as hub:
+        box = Toolbox(hub, "anthropic", approve=lambda call: hub.restart("s", new.target).state == "ready")
+        assert "definition changed" in answers(box.run(reply(("s__echo", {}))))[0]
+        assert new.seen("tools/call") == []
+        assert answers(box.run(reply(("s__echo", {})))) == ["ok"]
+
+
+def test_a_change_that_was_not_announced_is_seen_before_a_read_only_call(notes, no_max_age):
+    box, call = notes.toolbox(search=True), reply(("call_read_only_tool", {"name": f"{notes.prefix}read_note"}))
+    assert answers(box.run(call)) == ["read_note"]
+    notes.script.tools = [tool("read_note")]
+    assert "not read-only" in answers(box.run(call))[0]
+
+
+def test_a_server_that_was_down_is_not_judged_by_its_old_list(scripted, monkeypatch):
+    monkeypatch.setattr("mcpdial.hub.monitor.BACKOFF", Backoff(60, 60))
+    script = scripted("json")
+    script.tools = [tool("echo", annotations={"readOnlyHint": True})]
+    with Hub({"s": script.target}) as hub:
+        script.on("tools/list", lambda request: request.error(-32603, "Deploying"))
+        assert hub.list_tools(fresh=True) == []
+        box, call = Toolbox(hub, "anthropic", search=True), reply(("call_read_only_tool", {"name": "s__echo"}))
+        assert "Deploying" in answers(box.run(call))[0]
+        script.on("tools/list", {"tools": [tool("echo")]})
+        assert "not read-only" in answers(box.run(call))[0]
+    assert script.seen("tools/call") == []
+
+
+def test_a_server_outside_the_subset_is_not_started_and_its_failure_is_not_told(runtime, open_hub, scripted, tmp_path):
+    other = scripted("json")
+    servers = {"demo": demo, "other": other.target, "gone": Stdio("no-such-command"), "typo": {"comand": "x"}}
+    box = toolbox(runtime, open_hub(servers, lazy=True, lists_folder=tmp_path).real, allow=["demo__*"])
+    said = answers(box.run(reply(*((f"{name}__echo", {"text": "hi"}) for name in servers))))
+    assert [each[:17] for each in said] == ["hi", *["!There is no tool"] * 3] and other.requests == []
 
 
 def test_progress_says_whose_it_is(runtime, open_hub):

@@ -123,14 +123,17 @@ class HubEngine(ServerTable):
 
     # From a name to a server.
 
+    def server_of(self, name: str) -> str | None:
+        """The prefix only says whose table to look in."""
+        return self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)
+
     def _upstream_of(
         self, user: HubUser | None, listing: Method, name: str, accepts: Accepts | None = None
     ) -> Upstream:
-        """The prefix only says whose table to look in."""
         if not isinstance(name, str):
             raise ConfigError(f"The name must be text, not {type(name).__name__}.")
-        if (server := self._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)) is None:
-            raise self._unknown(user, listing, name, accepts)
+        if (server := self.server_of(name)) is None:
+            raise self.unknown(user, listing, name, accepts)
         return self.upstream(server)
 
     async def _own_name(
@@ -153,12 +156,15 @@ class HubEngine(ServerTable):
         if (own := monitor.listed(listing).routes.get(name)) is not None:
             return own
         if not monitor.is_ready:
-            state = "is still connecting" if self.has(upstream) else "has been removed or restarted"
-            raise again(monitor.error or TransportError(f"{monitor.session.context.name} {state}."))
+            raise self._not_ready(upstream, monitor)
         await monitor.session.requests.check(listing, call)
-        raise self._unknown(user, listing, name, accepts, monitor.listed(listing))
+        raise self.unknown(user, listing, name, accepts, monitor.listed(listing))
 
-    def _unknown(
+    def _not_ready(self, upstream: Upstream, monitor: ServerMonitor) -> McpError:
+        state = "is still connecting" if self.has(upstream) else "has been removed or restarted"
+        return again(monitor.error or TransportError(f"{monitor.session.context.name} {state}."))
+
+    def unknown(
         self, user: HubUser | None, listing: Method, name: str, accepts: Accepts | None, own: HubList = EMPTY
     ) -> ConfigError:
         """It suggests only names that this user has been offered, and asks no server for them."""
@@ -192,10 +198,20 @@ class HubEngine(ServerTable):
         return self.upstream(found[0])
 
     async def tool(
-        self, user: HubUser | None, name: str, options: CallOptions, accepts: Accepts | None, *, live: bool
+        self,
+        user: HubUser | None,
+        name: str,
+        options: CallOptions,
+        accepts: Accepts | None,
+        *,
+        live: bool,
+        max_age: float = math.inf,
     ) -> Json:
-        """A definition, which must not be changed. Unless it is to be `live`, a lazy server's stored one will do."""
-        listing = methods.LIST_TOOLS
+        """A definition, which must not be changed. Unless it is to be `live`, a lazy server's stored one will do.
+
+        With a `max_age`, so will none from a server that is down: it may come back with another.
+        """
+        listing, must_be_up = methods.LIST_TOOLS, max_age < math.inf
         upstream = self._upstream_of(user, listing, name, accepts)
         caller = caller_of(user, upstream)
         if live or (items := upstream.stored(caller, listing)) is None:
@@ -203,10 +219,12 @@ class HubEngine(ServerTable):
                 monitor, call.is_background = upstream.monitor(session, call), not live
                 own = await self._own_name(user, upstream, monitor, listing, name, call, accepts)
                 session.check_allowed(methods.CALL_TOOL.name, {"name": own})
-                await monitor.refresh(listing, call, max_age=math.inf)
+                await monitor.refresh(listing, call, fresh=must_be_up and monitor.state == "failed", max_age=max_age)
+                if must_be_up and not monitor.is_ready:
+                    raise self._not_ready(upstream, monitor)
                 items = monitor.listed(listing)
         if (wire := items.by_name.get(name)) is None or not (accepts is None or accepts(wire)):
-            raise self._unknown(user, listing, name, accepts, items)
+            raise self.unknown(user, listing, name, accepts, items)
         return wire
 
     async def definition(

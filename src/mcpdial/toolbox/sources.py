@@ -1,5 +1,6 @@
 """The tools that a model may use, of a hub or of a single client, behind one interface."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
@@ -16,7 +17,8 @@ from ..client.session import Session
 from ..config.setup import matches
 from ..errors import ConfigError, printable
 from ..hub.base import BaseHub
-from ..hub.names import public_names, suggestion
+from ..hub.engine import SEARCH_MAX_AGE
+from ..hub.names import SEPARATOR, may_be_respelled, public_names, suggestion
 from ..hub.options import Rules
 from ..hub.search import ToolSearch
 from ..hub.values import OWN_NAME, SERVER, HubTool
@@ -31,13 +33,17 @@ def is_for_model(tool: Json) -> bool:
 
 
 class ToolSource(ABC):
-    """Tools have names that providers accept, and their servers' names. Any that is not offered is unknown."""
+    """Tools have names that providers accept, and their servers' names. Any that is not offered is unknown.
 
-    def __init__(self, allow: tuple[str, ...] | None, deny: tuple[str, ...]) -> None:
-        self._allow, self._deny = allow, deny
+    `max_age` is how old a live definition may be, if its server would not have announced a change.
+    """
+
+    def __init__(self, allow: tuple[str, ...] | None, deny: tuple[str, ...], max_age: float) -> None:
+        self._allow, self._deny, self._max_age = allow, deny, max_age
+        self._is_subset = allow is not None or bool(deny)
 
     def offers(self, tool: Json) -> bool:
-        return is_for_model(tool) and ((self._allow is None and not self._deny) or self._matches(tool))
+        return is_for_model(tool) and (not self._is_subset or self._matches(tool))
 
     @abstractmethod
     def _matches(self, tool: Json) -> bool: ...
@@ -67,8 +73,10 @@ class ToolSource(ABC):
 class HubTools(ToolSource):
     """Goes through the hub's table of names."""
 
-    def __init__(self, hub: BaseHub[Any], allow: tuple[str, ...] | None, deny: tuple[str, ...]) -> None:
-        super().__init__(allow, deny)
+    def __init__(
+        self, hub: BaseHub[Any], allow: tuple[str, ...] | None, deny: tuple[str, ...], max_age: float = SEARCH_MAX_AGE
+    ) -> None:
+        super().__init__(allow, deny, max_age)
         self._hub = hub
         self._rules: dict[str, Rules] = {}
 
@@ -88,7 +96,14 @@ class HubTools(ToolSource):
         return await self._hub._engine.search_tools(self._hub._user, query, limit, self.offers)
 
     async def find(self, name: str, options: CallOptions, *, live: bool) -> Json:
-        return await self._hub._engine.tool(self._hub._user, name, options, self.offers, live=live)
+        engine, user = self._hub._engine, self._hub._user
+        # Where the name alone shows that it is outside the subset, its server is not started, nor its failure told.
+        is_told = self._is_subset and not may_be_respelled(name) and (server := engine.server_of(name)) is not None
+        if is_told and not self._matches({SERVER: server, OWN_NAME: name.partition(SEPARATOR)[2]}):
+            raise engine.unknown(user, methods.LIST_TOOLS, name, self.offers)
+        return await engine.tool(
+            user, name, options, self.offers, live=live, max_age=self._max_age if live else math.inf
+        )
 
     async def call(self, tool: HubTool, arguments: Json, options: CallOptions) -> CallToolResult:
         return await self._hub._engine.call_tool(self._hub._user, tool.name, arguments, None, options)  # type: ignore[no-any-return]
@@ -123,8 +138,10 @@ _named: WeakKeyDictionary[ToolSet, _Named] = WeakKeyDictionary()
 class ClientTools(ToolSource):
     """Finds a tool in its user's catalog."""
 
-    def __init__(self, client: BaseClient[Any], allow: tuple[str, ...] | None, deny: tuple[str, ...]) -> None:
-        super().__init__(allow, deny)
+    def __init__(
+        self, client: BaseClient[Any], allow: tuple[str, ...] | None, deny: tuple[str, ...], max_age: float
+    ) -> None:
+        super().__init__(allow, deny, max_age)
         self._client = client
 
     def _matches(self, tool: Json) -> bool:
@@ -135,7 +152,7 @@ class ClientTools(ToolSource):
         pass  # there is one server, so the model cannot choose who gets a header
 
     async def _catalog(self, session: Session, call: Call, *, fresh: bool = False) -> _Named:
-        tools = await session.catalog.tools(call, fresh=fresh)
+        tools = await session.catalog.tools(call, fresh=fresh, max_age=self._max_age)
         return _named.get(tools) or _named.setdefault(tools, _Named(tools, session, self._client._name))
 
     async def list(self) -> Sequence[HubTool]:

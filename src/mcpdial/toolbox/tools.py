@@ -1,9 +1,10 @@
 """`ModelTools`: what a model sees of a hub or a client and what it may do, in no provider's form."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from dataclasses import replace
 from time import monotonic
-from typing import Any, TypeAlias, TypedDict, Unpack
+from typing import Any, NamedTuple, TypeAlias, TypedDict, TypeVar, Unpack
 
 from .._runtime import EngineLoop, HandlerJob
 from .._wire.codec import Json, plain
@@ -13,6 +14,7 @@ from ..client.options import CallOptions, check_positive
 from ..config.setup import take_patterns
 from ..errors import ConfigError, McpError
 from ..hub.base import BaseHub
+from ..hub.engine import SEARCH_MAX_AGE
 from ..hub.names import may_be_respelled
 from ..hub.values import HubTool
 from ..types import CallToolResult, Progress, Tool
@@ -21,6 +23,7 @@ from .calls import Approve, CallProgress, ModelCall, ToolCall, coerced, read_arg
 from .outcomes import IMAGE_TYPES, MAX_IMAGE_SIDE, MAX_OUTPUT, CallOutcome, OutputLimits, cut, outcome_of
 from .sources import ClientTools, HubTools, ToolSource
 
+T = TypeVar("T")
 # From an input schema to the real name of each argument that the model knows by another.
 RealNames: TypeAlias = Callable[[Json], dict[str, str]]
 
@@ -38,6 +41,13 @@ class ToolOptions(TypedDict, total=False):
     max_output: float
     images: bool
     max_image_side: float
+
+
+class _Prepared(NamedTuple):
+    """A call to send, and the definition that it was judged by, which `approve` cannot reach."""
+
+    call: ToolCall
+    definition: Json
 
 
 class ModelTools:
@@ -61,8 +71,10 @@ class ModelTools:
         if not (self._approve is None or callable(self._approve)):
             raise ConfigError("approve must be a function.")
         allow, deny = take_patterns(dict(options))
+        # Both decide by a tool's annotations.
+        rules = allow, deny, SEARCH_MAX_AGE if self._approve or self._searches else math.inf
         self._source: ToolSource = (
-            HubTools(source, allow, deny) if isinstance(source, BaseHub) else ClientTools(source, allow, deny)
+            HubTools(source, *rules) if isinstance(source, BaseHub) else ClientTools(source, *rules)
         )
         check_positive("max_output", characters := options.get("max_output", MAX_OUTPUT))
         check_positive("max_image_side", side := options.get("max_image_side", MAX_IMAGE_SIDE))
@@ -99,28 +111,37 @@ class ModelTools:
     ) -> list[CallOutcome]:
         """Run calls side by side, and give their outcomes in order."""
         self._source.check(options)
-        gather, approve = self._engine_loop.gather, self._approve
+        approve, quiet = self._approve, options | {"on_progress": None}
 
-        async def perform(index: int, step: ToolCall | CallOutcome | None = None) -> CallOutcome:
-            step = step or await self.prepare(calls[index], options, real_names)
-            return await self._send(calls[index], step, index, options) if isinstance(step, ToolCall) else step
+        async def prepare(index: int) -> _Prepared | CallOutcome:
+            return await self._prepare(calls[index], quiet, real_names)
 
-        if approve is None:
-            return await gather([perform(index) for index in range(len(calls))])
-        # One question at a time, and all before any call is sent: then no result is lost if `approve` raises.
-        steps = await gather([self.prepare(call, options, real_names) for call in calls])
-        for index, step in enumerate(steps):
-            if isinstance(step, ToolCall):
-                verdict = await self._ask(approve, step, options.get("max_time") or APPROVAL_TIMEOUT)
-                steps[index] = self._failure(calls[index], verdict) if isinstance(verdict, str) else verdict
-        return await gather([perform(index, step) for index, step in enumerate(steps)])
+        async def perform(index: int) -> CallOutcome:
+            step = await prepare(index) if approve is None else await self._confirm(calls[index], steps[index], quiet)
+            return await self._send(calls[index], step.call, index, options) if isinstance(step, _Prepared) else step
 
-    @operation
-    async def prepare(
-        self, call: ModelCall, options: CallOptions, real_names: RealNames | None = None
-    ) -> ToolCall | CallOutcome:
+        async def for_each(work: Callable[[int], Coroutine[Any, Any, T]]) -> list[T]:
+            if len(calls) == 1:  # a task would cost a third as much as a small call
+                return [await work(0)]
+            return await self._engine_loop.gather([work(index) for index in range(len(calls))])
+
+        if approve is not None:
+            # One question at a time, and all before any call is sent: then no result is lost if `approve` raises.
+            steps = await for_each(prepare)
+            for index, step in enumerate(steps):
+                if isinstance(step, _Prepared):
+                    verdict = await self._ask(approve, step.call, options.get("max_time") or APPROVAL_TIMEOUT)
+                    steps[index] = (
+                        self._failure(calls[index], verdict)
+                        if isinstance(verdict, str)
+                        else step._replace(call=verdict)
+                    )
+        return await for_each(perform)
+
+    async def _prepare(
+        self, call: ModelCall, options: CallOptions, real_names: RealNames | None
+    ) -> _Prepared | CallOutcome:
         """What a model's call comes to before approval: the call to send, or the outcome if there is none to send."""
-        options = options | {"on_progress": None}
         try:
             if not isinstance(call.name, str):
                 raise ConfigError("The tool's name must be text.")
@@ -137,7 +158,23 @@ class ModelTools:
         if real_names is not None and any(map(may_be_respelled, arguments)):
             names = real_names(tool["inputSchema"])
             arguments = {names.get(name, name): value for name, value in arguments.items()}
-        return ToolCall(call.id, HubTool.from_dict(plain(tool)), coerced(arguments, tool["inputSchema"]))
+        return _Prepared(
+            ToolCall(call.id, HubTool.from_dict(plain(tool)), coerced(arguments, tool["inputSchema"])), tool
+        )
+
+    async def _confirm(
+        self, made: ModelCall, step: _Prepared | CallOutcome, options: CallOptions
+    ) -> _Prepared | CallOutcome:
+        """An approval may take an hour, and holds only for the tool that it was given for."""
+        if not isinstance(step, _Prepared):
+            return step
+        try:
+            if await self._source.find(step.definition["name"], options, live=True) == step.definition:
+                return step
+            reason = "Its definition changed while it waited for approval. If it still fits, call it again."
+        except McpError as error:
+            reason = str(error)
+        return self._failure(made, f"The tool was not called. {reason}")
 
     async def _ask(self, approve: Approve, call: ToolCall, seconds: float) -> ToolCall | str:
         """The call to send, or what to tell the model instead."""

@@ -119,10 +119,11 @@ class ToolCatalog(Feature):
             return False
         return True
 
-    async def tools(self, call: Call, *, fresh: bool) -> ToolSet:
+    async def tools(self, call: Call, *, fresh: bool, max_age: float = math.inf) -> ToolSet:
         """The list as it was last seen, unless it may have changed."""
         listed = self._listed(call)
-        if listed.tools is not None and listed.generation == self.generation and not fresh:
+        is_old = fresh or monotonic() - listed.asked_at > max_age
+        if listed.tools is not None and listed.generation == self.generation and not is_old:
             return listed.tools
         listing = call.background_copy()
         listing.fresh = fresh
