@@ -117,6 +117,15 @@ def test_indexes_are_kept_apart_and_within_a_limit(monkeypatch):
     assert len(search._indexes) == 2
 
 
+def test_the_limit_holds_while_embedding_fails(monkeypatch):
+    monkeypatch.setattr(module, "MAX_INDEXES", 2)
+    search = ToolSearch(lambda texts: 1 / 0)
+    for name in ("ann", "bob", "cy"):
+        with pytest.raises(ZeroDivisionError):
+            run(search, frames([tool(name)]), name)
+    assert len(search._indexes) == 2
+
+
 class Embedder:
     """Texts that end in the same number mean the same."""
 

@@ -219,11 +219,13 @@ class ToolSearch:
         if type(limit) is not int or limit < 1:
             raise ConfigError(f"limit must be a whole number from 1 up, not {limit!r:.40}.")
         query, index, vector = query[:MAX_QUERY], await self._index_of(frames), None
-        if self._embed is not None and index.tools and query.strip():
-            async with index.embedding:
-                index.meanings = index.meanings or await self._embed_tools(engine_loop, index.tools)
-            [vector] = await self._embed_texts(engine_loop, [query])
-        self._drop_old_indexes()
+        try:
+            if self._embed is not None and index.tools and query.strip():
+                async with index.embedding:
+                    index.meanings = index.meanings or await self._embed_tools(engine_loop, index.tools)
+                [vector] = await self._embed_texts(engine_loop, [query])
+        finally:
+            self._drop_old_indexes()  # only now, since they may hold vectors that the new one needs
         return index.best(query, vector, min(limit, len(index.tools)), accepts)
 
     async def _index_of(self, frames: tuple[bytes, ...]) -> _Index:
