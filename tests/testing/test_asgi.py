@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import gc
+import signal
 import socket
 import threading
 from contextlib import asynccontextmanager
@@ -155,6 +156,17 @@ def test_under_asyncio_it_runs_on_the_callers_loop_and_ends_with_that(server):
     for _ in range(2):
         asyncio.run(main())
     assert server.events == ["up", "up"]  # cancelled, as every task is at the end of a loop
+
+
+@pytest.mark.parametrize("wrap", [Asgi, site])
+def test_the_programs_signal_handlers_are_left_alone(server, wrap):
+    async def main():
+        own = signal.getsignal(signal.SIGINT)
+        async with AsyncClient(wrap(server)) as client:
+            await client.list_tools()
+            assert signal.getsignal(signal.SIGINT) is own
+
+    asyncio.run(main())
 
 
 def test_a_client_that_is_dropped_ends_the_lifespan(server):

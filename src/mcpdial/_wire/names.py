@@ -9,6 +9,8 @@ SUBSCRIPTION_ID = "io.modelcontextprotocol/subscriptionId"
 RELATED_TASK = "io.modelcontextprotocol/related-task"
 TASKS_EXTENSION = "io.modelcontextprotocol/tasks"
 SKILLS_EXTENSION = "io.modelcontextprotocol/skills"
+# mcpdial's own ASGI extension: a client in this process runs the application, and not a server that signals end.
+IN_PROCESS = "mcpdial.in_process"
 
 USER_REJECTED = -1
 PARSE_ERROR = -32700

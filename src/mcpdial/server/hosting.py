@@ -18,6 +18,7 @@ from typing import Any, TypeAlias
 
 from .._runtime.cancellation import cancel_all
 from .._wire.codec import Json
+from .._wire.names import IN_PROCESS
 from .engine import ServerEngine, ServerSettings
 from .limits import Limits
 from .replicas.publisher import Publisher
@@ -160,7 +161,8 @@ class Host:
             from .http.endpoint import Endpoint
 
             hosted.endpoint = Endpoint(hosted.engine)
-            self._close_on_signal(hosted)
+            if IN_PROCESS not in (scope.get("extensions") or ()):
+                self._close_on_signal(hosted)
         return hosted.endpoint.serve(scope, receive, send)
 
     async def _run_lifespan(self, receive: Any, send: Any) -> None:

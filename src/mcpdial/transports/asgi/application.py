@@ -20,6 +20,7 @@ from ..._runtime.facade import AsyncFacade, BlockingFacade, Facade
 from ..._runtime.loop import is_private_thread
 from ..._runtime.runtimes import new_loop
 from ..._secrets import Secrets
+from ..._wire.names import IN_PROCESS
 from ...errors import TransportError
 from . import AsgiApp
 from .lifespan import SHUTDOWN_TIMEOUT, Lifespan, StartupError
@@ -73,7 +74,7 @@ class Application:
         if previous is not None:  # two lifespans of one application must not overlap
             await _wait(previous.stopped, STOP_TIMEOUT)
         self._config = uvicorn.Config(
-            self._app,
+            self._handle,
             interface="asgi3",
             http=HttpToolsProtocol,
             ws="none",
@@ -93,6 +94,10 @@ class Application:
             self.is_stopping = True
             await self._end_requests()
             await self._lifespan.end()
+
+    async def _handle(self, scope: Any, receive: Any, send: Any) -> None:
+        scope.setdefault("extensions", {})[IN_PROCESS] = {}
+        await self._app(scope, receive, send)
 
     async def _end_requests(self) -> None:
         for connection in list(self._server_state.connections):
