@@ -139,6 +139,53 @@ def test_an_issued_key_can_be_passed_back_and_fits_its_schema(connect, server, p
     assert program(replay(path)) == {"api_key": "__SECRET_1__", "stage": "production"}
 
 
+class Code(TypedDict):
+    otp: Annotated[int, msgspec.Meta(ge=100_000)]
+    account: int
+
+
+def test_numbers_are_masked_and_replayed_as_numbers(connect, server, path):
+    @server.tool
+    async def unlock(pin: int, account: int) -> Code:
+        return {"otp": 731_905, "account": account}
+
+    @server.tool
+    async def confirm(code: int) -> str:
+        return f"Took {code}."
+
+    def program(target, pin, account):
+        client = connect(target)
+        result = client.call_tool("unlock", {"pin": pin, "account": account})
+        given = result.structured_content
+        assert given == json.loads(result.text) and (given["account"], type(given["otp"])) == (account, int)
+        assert client.call_tool("confirm", {"code": given["otp"]}).text == f"Took {given['otp']}."
+        return client
+
+    with record(server, path, secrets=["55556666"]) as target:
+        program(target, 4821, 55556666)
+    assert not re.search("4821|731905|55556666", path.read_text())
+    client = program(replay(path), 1234, 77778888)
+    with pytest.raises(NotRecordedError, match=r"differ in: params\.arguments\.account") as info:
+        client.call_tool("unlock", {"pin": 1234, "account": 99990000})
+    assert not re.search("1234|99990000", str(info.value))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"env": [{"name": "DB_PASSWORD", "value": "tiger-1984"}]},
+        {"headers": [{"key": "X-Api-Key", "value": "tiger-1984"}]},
+        {"set-cookie": ["sid=tiger-1984; Path=/"]},
+        {"api_keys": ["tiger-1984"]},
+        {"password": 19840000.0},
+        '{"user": "ann", "pin": 1984}',
+    ],
+    ids=str,
+)
+def test_credentials_are_found_in_pairs_lists_and_numbers(value):
+    assert "1984" not in str(Masker([value], [], []).mask(value))
+
+
 def test_answers_and_sealed_state(connect, server, path):
     def log_in(target, password):
         def answer(params):
@@ -202,6 +249,7 @@ def test_credentials_are_found_in_text(before, secret, after):
         "The token: expired. Use Bearer authentication.",
         "task-sk-this-is-a-long-name-of-a-branch",
         {"token": "ETH", "key": "PROJ-12345", "max_tokens": 100, "token_type": "refresh_token", "password": ""},
+        {"tokens": ["tokenization", "matters"], "secrets": ["DB_PASSWORD"], "pin": 13, "max_tokens": 10_000_000},
         {"properties": {"password": {"type": "string", "description": "The password"}}},
     ],
     ids=lambda value: str(value)[:20],

@@ -12,6 +12,7 @@ _PASSWORD = r"passw(?:or)?d|passphrase|secret"
 _OTHER = r"token|(?:api|access|secret|private|auth|signing|license)[-_]?key|authorization|cookie|credentials?"
 _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD}|[-_]pwd)$", re.IGNORECASE)
 _NAME = re.compile(rf"(?:{_PASSWORD}|{_OTHER}|(?<![a-z])(?:pat|pass|auth|jwt))$", re.IGNORECASE)
+_CODE_NAME = re.compile(r"(?<![a-z])(?:pin|otp|passcode)$", re.IGNORECASE)
 
 # Searched for in lower case, which is several times as fast as ignoring the case.
 _ASSIGNMENT = re.compile(
@@ -27,10 +28,17 @@ _SHAPE = re.compile(
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
 
+def digits_of(value: Any) -> str | None:
+    """Of a whole number that is long enough to be a secret."""
+    return str(int(value)) if type(value) in (int, float) and value >= 1000 and value == int(value) else None
+
+
 def is_credential(name: str, value: Any) -> bool:
     """`token` may also be a word or a ticker, so there a plain value does not count."""
     if not (isinstance(value, str) and value.strip()):
         return False
+    if len(value) >= 4 and value.isdigit() and _CODE_NAME.search(name[-20:]):
+        return True
     return bool(_PASSWORD_NAME.search(name[-20:]) or (_NAME.search(name[-20:]) and not is_plain(value)))
 
 
@@ -40,9 +48,8 @@ def looks_random(text: str) -> bool:
 
 def credentials_in(value: Any) -> Iterator[str]:
     if isinstance(value, dict):
+        yield from (text for name, item in _named(value) if is_credential(name, text := digits_of(item) or item))
         for name, item in value.items():
-            if is_credential(name, item):
-                yield item
             yield from _in_text(name)
             if not is_base64(value, name):
                 yield from credentials_in(item)
@@ -54,6 +61,17 @@ def credentials_in(value: Any) -> Iterator[str]:
         if value.lstrip()[:1] in ("{", "["):
             with suppress(NotJsonError):
                 yield from credentials_in(decode(value.encode(errors="replace")))
+
+
+def _named(holder: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Values with their names: members, the items of a list, and pairs as headers and variables often come."""
+    for name, item in holder.items():
+        yield name, item
+        if isinstance(item, list) and _NAME.search(singular := name[-20:].removesuffix("s")):
+            # With no digit, they are more likely the names of secrets, or the tokens of a sentence.
+            yield from ((singular, each) for each in item if isinstance(each, str) and re.search(r"\d", each))
+    if "value" in holder and isinstance(label := holder.get("name", holder.get("key")), str):
+        yield label, holder["value"]
 
 
 def is_base64(holder: dict[str, Any], name: str) -> bool:

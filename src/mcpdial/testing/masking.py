@@ -16,15 +16,16 @@ from .._secrets import Secrets, is_plain, spellings
 from .._wire import methods
 from .._wire.codec import Json, dump
 from ..transports.targets import Http, Stdio
-from .credentials import credentials_in, is_base64, is_credential, looks_random
+from .credentials import credentials_in, digits_of, is_base64, is_credential, looks_random
 from .recording import Recorded, Recording
 
-PLACEHOLDER = re.compile(r"(__SECRET_\d+__)")
+# With `_NUMBER` where the secret stood as one, which is then what a replay must give.
+PLACEHOLDER = re.compile(r"(__SECRET_\d+(?:_NUMBER)?__)")
 _DATA = {"arguments", "structuredContent", "data", "default", "examples"}
 _PROSE = {"description", "title"}
 _KEYWORDS = {"method", "type", "role", "status", "resultType", "action", "level", "mode", "mimeType", "name"}
 _WORDS = re.compile(r"[A-Za-z_-]+")
-_CONSTRAINT = re.compile(rb'"(?:pattern\w*|format|m..Length|enum|const)"')
+_CONSTRAINT = re.compile(rb'"(?:pattern\w*|format|m..Length|\w*[Mm]..imum|multipleOf|enum|const)"')
 # Shorter credentials are masked only where their name gives them away.
 MIN_LENGTH = 4
 
@@ -61,16 +62,18 @@ class Masker:
             may_be_word = not looks_random(text) and (text not in sure or _WORDS.fullmatch(text))
             return len(text) >= MIN_LENGTH and text not in keep and not (may_be_word and text in vocabulary)
 
-        masked = list(filter(is_masked, sure | possible))
-        self._pattern = re.compile(_any_of(masked) if masked else "(?!)")
+        self._masked = set(filter(is_masked, sure | possible))
+        self._pattern = re.compile(_any_of(list(self._masked)) if self._masked else "(?!)")
 
-    def _placeholder(self, secret: str) -> str:
-        return f"__SECRET_{self._numbers.setdefault(secret, len(self._numbers) + 1)}__"
+    def _placeholder(self, secret: str, *, is_number: bool = False) -> str:
+        return f"__SECRET_{self._numbers.setdefault(secret, len(self._numbers) + 1)}{'_NUMBER' * is_number}__"
 
     def _replace(self, found: re.Match[str]) -> str:
         text, start, end = found.string, *found.span()
         is_in_word = text[start - 1 : start].isalnum() or text[end : end + 1].isalnum()
-        return found[0] if is_in_word and is_plain(found[0]) else self._placeholder(found[0])
+        if is_in_word and is_plain(found[0]):
+            return found[0]
+        return self._placeholder(found[0], is_number=found[0].isdigit() and found[0] != text)  # the text may be JSON
 
     def mask(self, value: Any) -> Any:
         if isinstance(value, str):
@@ -79,7 +82,11 @@ class Masker:
             return [self.mask(item) for item in value]
         if isinstance(value, dict):
             return {self.mask(name): self._mask_member(value, name) for name in value}
-        return value
+        return (
+            self._placeholder(digits, is_number=True)
+            if (digits := digits_of(value)) and digits in self._masked
+            else value
+        )
 
     def _mask_member(self, holder: Json, name: str) -> Any:
         value = holder[name]

@@ -9,12 +9,13 @@ from typing import Any
 
 from .._secrets import MASK
 from .._wire import methods
-from .._wire.codec import Json
+from .._wire.codec import Json, dump
 from ..errors import McpError, printable
 from .masking import PLACEHOLDER, Masker
 from .recording import LISTENING, Recorded
 
 MAX_SHOWN = 600
+_NUMBER = re.compile(r"__SECRET_(\d+)_NUMBER__")
 Bindings = dict[str, Any]
 
 
@@ -47,6 +48,7 @@ class Matcher:
         self._public: dict[str, int] = {}
         self._bound: Bindings = {}
         """What the program has sent in the place of each placeholder."""
+        self._has_numbers = b"_NUMBER__" in dump(requests)
         # For each request: 0 if it changes nothing, 1 if it may and has not been replayed, 2 if it has.
         self._changes = bytearray(not _is_repeatable(each.method) for each in requests)
         for place, each in enumerate(requests):
@@ -149,16 +151,21 @@ class Matcher:
 
     def unmasked(self, value: Any) -> Any:
         """With the program's own values for the placeholders, where it has sent some."""
-        if not self._bound:
+        if not (self._bound or self._has_numbers):
             return value
         if isinstance(value, dict):
             return {self.unmasked(name): self.unmasked(item) for name, item in value.items()}
         if isinstance(value, list):
             return [self.unmasked(item) for item in value]
-        return PLACEHOLDER.sub(self._bound_text, value) if isinstance(value, str) else value
+        if not isinstance(value, str):
+            return value
+        text = PLACEHOLDER.sub(self._bound_text, value)
+        if _NUMBER.fullmatch(value):
+            return int(text if re.fullmatch(r"-?[0-9]{1,100}", text) else _unbound(value))
+        return text
 
     def _bound_text(self, found: re.Match[str]) -> str:
-        return text if isinstance(text := self._bound.get(found[0]), str) else found[0]
+        return text if isinstance(text := self._bound.get(_secret_of(found[0])), str) else _unbound(found[0])
 
     def not_recorded(self, name: str, request: Recorded, secrets: Iterable[str]) -> NotRecordedError:
         asked = self._pattern(request)
@@ -184,8 +191,8 @@ class Matcher:
         ours, theirs = dict(_leaves(asked)), dict(_leaves(nearest))
         hidden = [value for value in self._bound.values() if isinstance(value, str)]
         for path, value in ours.items():
-            if isinstance(value, str) and PLACEHOLDER.search(str(theirs.get(path))):
-                hidden.append(value)
+            if type(value) in (str, int) and PLACEHOLDER.search(str(theirs.get(path))):
+                hidden.append(str(value))
         masked = Masker([asked], secrets, hidden).mask(asked)
         error.with_details(f"Asked:   {PLACEHOLDER.sub(MASK, _line(masked))}")
         if nearest is not None:
@@ -197,6 +204,16 @@ class Matcher:
             ]
             error.with_details(f"They differ in: {printable(', '.join(paths), MAX_SHOWN)}")
         return error
+
+
+def _secret_of(placeholder: str) -> str:
+    """A secret is the same as a number and as text."""
+    return placeholder.replace("_NUMBER", "")
+
+
+def _unbound(placeholder: str) -> str:
+    """What a replay gives for it until the program has sent a value."""
+    return _NUMBER.sub(r"\1", placeholder)
 
 
 def _key(pattern: Json) -> str:
@@ -230,7 +247,9 @@ def _likeness(ours: Json, theirs: Json) -> float:
 def _fits(pattern: Any, value: Any, bound: Bindings, added: Bindings) -> bool:
     """A placeholder stands for any value, but for the same one wherever it is. New ones go into `added`."""
     if isinstance(pattern, str) and len(parts := PLACEHOLDER.split(pattern)) > 1:
-        return _fits_text(parts, value, bound, added)
+        return _fits_text(
+            parts, str(value) if type(value) is int and _NUMBER.fullmatch(pattern) else value, bound, added
+        )
     if type(pattern) is not type(value):
         return False
     if isinstance(pattern, list):
@@ -251,8 +270,8 @@ def _fits_text(parts: list[str], value: Any, bound: Bindings, added: Bindings) -
     """`parts` has plain text and placeholders by turns."""
 
     def agrees(placeholder: str, given: Any) -> bool:
-        known = bound if placeholder in bound else added
-        return bool(given == placeholder or given == known.setdefault(placeholder, given))
+        known = bound if (secret := _secret_of(placeholder)) in bound else added
+        return bool(given == _unbound(placeholder) or given == known.setdefault(secret, given))
 
     if len(parts) == 3 and not (parts[0] or parts[2]):
         return agrees(parts[1], value)  # a program that lacks the secret may even send null
@@ -260,7 +279,7 @@ def _fits_text(parts: list[str], value: Any, bound: Bindings, added: Bindings) -
         return False
     at, stop = len(parts[0]), len(value) - len(parts[-1])
     for n in range(1, len(parts), 2):
-        known = bound.get(parts[n], added.get(parts[n]))
+        known = bound.get(secret := _secret_of(parts[n]), added.get(secret))
         skip = len(known) if isinstance(known, str) and value.startswith(known, at) else 0
         end = stop if n == len(parts) - 2 else value.find(parts[n + 1], at + skip, stop)
         if end < at or not agrees(parts[n], value[at:end]):
