@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
 from langchain_core.messages import SystemMessage
@@ -50,6 +52,7 @@ def test_beside_other_tools(client):
         calls = [("own", {}), ("add", {"a": 1}), ("echo", {"text": "Hi."}), ("press", {})]
         *found, unknown = LANGCHAIN.run_blocking([own], calls, middleware=both).results
         assert ([each.text for each in found], unknown.failed) == (["Mine.", "1", "Hi."], True)
+        assert {"own", "add", "echo"} <= set(re.findall(r"\w+", unknown.text.partition("try one of")[2]))
         with pytest.raises(ConfigError, match="already has a tool called 'add'"):
             LANGCHAIN.run_blocking(load_tools(second), middleware=both[:1])
 

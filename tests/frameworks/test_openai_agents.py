@@ -1,5 +1,5 @@
 import pytest
-from agents import Runner
+from agents import RunConfig, Runner
 
 from mcpdial import AsyncHub
 from mcpdial.adapters.openai_agents import McpServer
@@ -17,6 +17,13 @@ async def test_its_own_approval(client, runs):
     (state := paused.to_state()).approve(paused.interruptions[0])
     await Runner.run(agent, state)
     assert (run.results[0].text, runs()) == ("Bought tea.", ["tea"])
+
+
+async def test_a_wrong_name_can_go_back_to_the_model(client, runs):
+    run = Run([[("buy", {"item": "tea"})], [("call_tool", {"name": "buy", "arguments": {"item": "tea"}})]])
+    config = RunConfig(tool_not_found_behavior="return_error_to_model")
+    await Runner.run(OPENAI_AGENTS.agent(McpServer(client, search=True), run), "Go.", run_config=config)
+    assert (run.results[1].text, runs()) == ("Bought tea.", ["tea"])
 
 
 async def test_meta_and_structured_results_reach_its_hooks(client):

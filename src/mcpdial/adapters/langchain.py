@@ -1,11 +1,12 @@
 """For LangChain and LangGraph: `create_agent(model, middleware=[McpMiddleware(hub)])`, or `load_tools(hub)`."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, Unpack
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse, ToolCallRequest
-from langchain_core.messages import SystemMessage
+from langchain_core.messages import SystemMessage, ToolMessage
 from langchain_core.tools import BaseTool, ToolException
 from langgraph.errors import GraphBubbleUp
 
@@ -22,6 +23,7 @@ from ._common import AdapterOptions, Source, check_blocking, model_tools, parame
 __all__ = ["McpMiddleware", "aload_tools", "load_tools"]
 
 _ANNOTATIONS = ("title", "read_only_hint", "destructive_hint", "idempotent_hint", "open_world_hint")
+_UNKNOWN_TOOL = re.compile(r"(.* try one of \[)(.*)\]\.")
 
 
 def load_tools(source: Source, **options: Unpack[AdapterOptions]) -> list[BaseTool]:
@@ -68,12 +70,14 @@ class McpMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         check_blocking(self._source, "ainvoke() or astream()")
-        return handler(self._source._engine_loop.run(self._routed(request)))
+        request = self._source._engine_loop.run(self._routed(request))
+        return self._with_names(request, handler(request))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        return await handler(await self._routed(request))
+        request = await self._routed(request)
+        return self._with_names(request, await handler(request))
 
     async def _list(self) -> dict[str, BaseTool]:
         self._offered = offered = {tool.name: tool for tool in await self._adapter.load()}
@@ -96,6 +100,13 @@ class McpMiddleware(AgentMiddleware[Any, Any, Any]):
         # A run that resumes from a checkpoint has had no turn here yet.
         tool = self._offered.get(name) or (await self._list()).get(name)
         return request if tool is None else request.override(tool=tool)
+
+    def _with_names(self, request: ToolCallRequest, result: Any) -> Any:
+        """For a wrong name LangChain lists only the agent's own tools, so the model would read that it has none."""
+        is_error = request.tool is None and isinstance(result, ToolMessage) and result.status == "error"
+        if is_error and (said := _UNKNOWN_TOOL.fullmatch(result.text)):
+            result.content = f"{said[1]}{', '.join(filter(None, [said[2], *self._offered]))}]."
+        return result
 
 
 def _with_text(message: SystemMessage | None, text: str) -> SystemMessage:
