@@ -71,8 +71,8 @@ class ModelTools:
         if not (self._approve is None or callable(self._approve)):
             raise ConfigError("approve must be a function.")
         allow, deny = take_patterns(dict(options))
-        # Both decide by a tool's annotations.
-        rules = allow, deny, SEARCH_MAX_AGE if self._approve or self._searches else math.inf
+        reads_annotations = self._approve is not None or self._searches
+        rules = allow, deny, SEARCH_MAX_AGE if reads_annotations else math.inf
         self._source: ToolSource = (
             HubTools(source, *rules) if isinstance(source, BaseHub) else ClientTools(source, *rules)
         )
@@ -121,7 +121,7 @@ class ModelTools:
             return await self._send(calls[index], step.call, index, options) if isinstance(step, _Prepared) else step
 
         async def for_each(work: Callable[[int], Coroutine[Any, Any, T]]) -> list[T]:
-            if len(calls) == 1:  # a task would cost a third as much as a small call
+            if len(calls) == 1:  # the usual reply, which needs no task
                 return [await work(0)]
             return await self._engine_loop.gather([work(index) for index in range(len(calls))])
 
