@@ -124,7 +124,7 @@ def test_a_full_store_refuses_writes_and_still_relays(redis, start):
     redis.client.config_set("maxmemory", 1)
     assert session.request(one, "resources/subscribe", uri="note://private").refusal() == (503, -31503)
     assert text_of(two.round({}, one.round({}).answer()["result"]).answer()) == "ann ask fig"
-    assert "maxmemory" in one.log and "private" not in one.log
+    assert "OutOfMemory" in one.log and "private" not in one.log
 
 
 def test_cut_connections_are_replaced_and_none_is_left_at_the_end(redis, start):

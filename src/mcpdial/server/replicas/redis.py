@@ -201,4 +201,5 @@ class RedisStore(Store):
 
 def _cause(error: Exception) -> str:
     """redis-py quotes a transaction's command, with what was to be stored, and Redis one that it does not know."""
-    return str(error).rpartition("caused error: ")[2].partition(", with args")[0][:300] or "no answer in time"
+    text = str(error).rpartition("caused error: ")[2].partition(", with args")[0][:300]
+    return f"{type(error).__name__}: {text or 'no answer in time'}"
