@@ -121,8 +121,8 @@ class Run:
 
 
 def do_harm(redis, replicas, restart):
-    """Each replica alone, Redis alone, Redis with a replica, and two replicas."""
-    for victims in ([0], [1], [redis], [2], [redis, 0], [1, 2]):
+    """Redis goes last and alone, so that no broken stream tells the listeners what the replicas must."""
+    for victims in ([0], [1], [redis, 0], [2], [1, 2], [redis]):
         time.sleep(1.5)
         for each in victims:
             (redis if each is redis else replicas[each]).kill()

@@ -28,6 +28,8 @@ class RedisServer:
         self._process = None
 
     def __enter__(self):
+        if not shutil.which(PROGRAM):
+            pytest.skip(needs_redis.kwargs["reason"])
         self.start()
         return self
 
@@ -74,7 +76,5 @@ needs_redis = pytest.mark.skipif(not shutil.which(PROGRAM), reason="needs redis-
 @pytest.fixture(name="redis")
 def redis_fixture(tmp_path_factory):
     """Ask for it before the fixtures that start servers, so that it outlives them."""
-    if not shutil.which(PROGRAM):
-        pytest.skip(needs_redis.kwargs["reason"])
     with RedisServer(tmp_path_factory.mktemp("redis")) as server:
         yield server
