@@ -3,8 +3,9 @@
 import json
 from contextlib import suppress
 
+from mcpdial import Client, Http
 from tests.server.callers import META, PATIENCE, PREFIX, HttpServer, call, encoded, initialize, listen, request
-from tests.support import LEGACY, eventually
+from tests.support import LEGACY, STATELESS, eventually
 
 RUN = ("-W", "error", "-m", "tests.server.replicated", "PORT")
 ASKING = META | {f"{PREFIX}clientCapabilities": {"elicitation": {}}}
@@ -41,6 +42,10 @@ class Replica(HttpServer):
             answers = dict.fromkeys(asked["inputRequests"], answer or accept("fig"))
             params |= {"requestState": asked["requestState"], "inputResponses": answers}
         return self.send(request("tools/call", meta=ASKING | {"progressToken": 1}, **params), user)
+
+    def client(self, version=STATELESS, user="ann"):
+        target = Http(f"http://127.0.0.1:{self.port}/mcp", headers=bearer(user))
+        return Client(target, protocol_version=version, on_elicitation=lambda _: accept("fig"))
 
     def wait_for_store(self, state="up"):
         def has_it():

@@ -46,9 +46,9 @@ async def work(context: Context, name: str = "work", seconds: float = 0) -> str:
 
 
 @server.tool(task=True)
-async def job(context: Context, name: str, seconds: float = 0, asks: bool = False) -> str:
+async def job(context: Context, name: str, seconds: float = 0, asks: bool = False, until: str = "") -> str:
     said = started(context, name)
-    await asyncio.sleep(seconds)
+    await (hold(context, until) if until else asyncio.sleep(seconds))
     return f"{said} {(await context.elicit(said, into=Word)).word}" if asks else said
 
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from mcpdial import ConfigError
+from mcpdial import ConfigError, McpError
 from mcpdial.server import Server
 from tests.server.callers import PATIENCE, start_fixture, text_of  # noqa: F401
 from tests.server.replicas import Replica, Session, accept, next_uri
@@ -94,6 +94,21 @@ def test_replicas_put_back_what_the_store_has_lost(redis, start, has_snapshot):
     for uri in ("note://earlier", "note://later"):
         new.call("update", uri=uri)
         assert next_uri(events) == uri
+
+
+def test_tasks_go_on_through_an_outage_that_empties_the_store(redis, start):
+    one, two = pair = [start(store=redis.url) for _ in range(2)]
+    with one.client() as here, two.client() as there:
+        tasks = {name: here.start_task("job", {"name": name, "until": name}) for name in ("during", "after")}
+        with killed(redis):
+            wait_for_store(pair, "down")
+            with pytest.raises(McpError, match="store is unavailable"):
+                here.start_task("job", {"name": "refused"})
+            one.note("during")
+        eventually(lambda: " ".join(redis.keys()).count(":task:") == 2, PATIENCE)
+        one.note("after")
+        assert [there.task_result(task).text for task in tasks.values()] == ["ann during", "ann after"]
+    assert [note for note in one.notes + two.notes if "started" in note] == ["during started", "after started"]
 
 
 def test_the_others_are_told_of_changes_that_one_replica_could_not_send(redis, start):

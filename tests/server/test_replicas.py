@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from mcpdial import Client, Http
+from mcpdial import ServerError
 from tests.server.callers import PATIENCE, start_fixture, starter, text_of  # noqa: F401
-from tests.server.replicas import Replica, Session, accept, bearer, next_uri
+from tests.server.replicas import Replica, Session, accept, next_uri
 from tests.support import eventually
 from tests.support.processes import run_program
 from tests.support.redis import RedisServer, needs_redis
@@ -219,6 +219,33 @@ def test_a_call_is_cancelled_when_the_replica_that_relays_it_dies(redis, start):
     holder.wait_for("orphan cancelled")
 
 
+# Tasks.
+
+
+def test_a_task_is_read_answered_and_cancelled_on_another_replica_by_its_user_alone(one, two, version):
+    with one.client(version) as here, two.client(version) as there, two.client(version, "bob") as bob:
+        asking = here.start_task("job", {"name": "asking", "asks": True})
+        held = here.start_task("job", {"name": "held", "until": f"task {version}"})
+        for operation in (bob.get_task, bob.cancel_task):
+            with pytest.raises(ServerError, match="Unknown task"):
+                operation(held.task_id)
+        assert there.task_result(asking).text == "ann asking fig"
+        there.cancel_task(held)
+        one.wait_for(f"task {version} cancelled")
+        assert here.get_task(held).status == "cancelled"
+
+
+def test_a_dead_replicas_running_tasks_fail_and_its_results_stay(redis, start, two):
+    holder = start(store=redis.url, limits={"replica_time": 1})
+    with holder.client() as here, two.client() as there:
+        assert here.task_result(done := here.start_task("job", {"name": "done"})).text == "ann done"
+        running = here.start_task("job", {"name": "orphan", "until": "never"})
+        holder.kill()
+        with pytest.raises(ServerError, match="is not run again"):
+            there.task_result(running)
+        assert there.task_result(done).text == "ann done" and "orphan started" not in two.notes
+
+
 # The whole.
 
 
@@ -226,9 +253,8 @@ def test_uvicorns_workers_are_replicas(redis, start, version):
     command = ("-m", "uvicorn", "tests.server.replicated:server", "--workers", "2", "--port", "PORT")
     workers = start(command, name=version, store=redis.url)
     eventually(lambda: workers.log.count("startup complete") == 2, PATIENCE)
-    target = Http(f"http://127.0.0.1:{workers.port}/mcp", headers=bearer("ann"))
     published = redis.client.info("commandstats").get("cmdstat_publish", {}).get("calls", 0)
-    with Client(target, protocol_version=version, on_elicitation=lambda _: accept("fig")) as client:
+    with workers.client(version) as client:
 
         def has_crossed():
             assert client.call_tool("ask").text == "ann ask fig"
@@ -241,7 +267,7 @@ def test_uvicorns_workers_are_replicas(redis, start, version):
 def test_every_key_expires_and_every_record_has_its_format(redis, one, two):
     Session(one).subscribe(two, "note://a")
     two.round(arguments := {"times": LARGE}, one.round(arguments).answer()["result"]).answer()
-    with Client(Http(f"http://127.0.0.1:{one.port}/mcp", headers=bearer("ann"))) as client:
+    with one.client() as client:
         client.start_task("job", {"name": "kept", "seconds": 1000})
     stored = redis.keys()
     keys = [key for key in stored if key.startswith("mcpdial:shop:")]
