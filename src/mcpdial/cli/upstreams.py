@@ -3,48 +3,70 @@
 import os
 import re
 from dataclasses import replace
-from pathlib import PurePath
-from typing import Any
+from functools import partial
+from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
-from .. import ConfigError, Http, ServerSetup, Stdio, read_config
+from .. import ConfigError, ConfigFile, Http, ServerSetup, Stdio, read_config
 from ..auth import OAuth
+from ..gateway.files import FollowedFile, Sources
+from ..gateway.loops import LEADS_BACK
+from .configs import config_files, find_entry
 from .options import Options
-from .server import SelectedServer, adjusted, configured, find_server, is_name
+from .server import adjusted, configured, find_server, is_name
 
 _LABELLED = re.compile(r"([^=:/\s]+)=(.+)", re.DOTALL)
-_RUNNERS = re.compile(r"-.*|npx|bunx?|pnpm|dlx|exec|node|deno|uvx?|tool|pipx|run|py|python[\d.]*|env|cmd|/c|.*=.*")
+_RUNNERS = re.compile(
+    r"-[ymuqP]|--yes|npx|bunx?|pnpm|dlx|exec|node|deno|uvx?|tool|pipx|run|py|python[\d.]*|env|cmd|/c|.*=.*"
+)
 
 
-def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bool) -> dict[str, Any]:
+def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bool) -> Sources:
+    """With no arguments, all of the --config file."""
     options = replace(options, header=tuple(map(_expanded, options.header)))
     if len(arguments) != 1:
         for flag in [name for name in ("header", "env", "cert", "key") if getattr(options, name)]:
             raise ConfigError(f"--{flag} is for one SERVER. To give several their own, put them in a --config file.")
 
-    def setup(server: SelectedServer, of: ServerSetup | None = None) -> ServerSetup:
+    def adjust(setup: ServerSetup) -> ServerSetup:
+        server = adjusted(configured(setup), options)
         if isinstance(server.target, Http) and isinstance(server.target.auth, OAuth):
             server.target.auth = replace(server.target.auth, interactive=may_log_in)
-        return ServerSetup(server.target, server.options, *((of.allow, of.deny) if of else ()))
+        return replace(setup, target=server.target, options=server.options)
 
-    def of_entry(resolved: ServerSetup) -> ServerSetup:
-        return setup(adjusted(configured(resolved), options), resolved)
+    def follow(config: ConfigFile, names: dict[str, str] | None) -> FollowedFile:
+        return FollowedFile(config, partial(_read_again, config.path, options.config), names, adjust=adjust)
+
+    def follow_named(name: str, own: str) -> FollowedFile:
+        """A host's file may have this very gateway under that name. Then the next file's server is meant."""
+        first = find_entry(own, options.config, may_ask=False)
+        for config in [each for each in config_files(options.config) if own in each.entries]:
+            if (file := follow(config, {name: own})).servers:
+                return file
+        raise ConfigError(f"{LEADS_BACK.format(own)} In {first.path}, give it a URL, a command or another name.")
 
     if not arguments:
-        entries = read_config(options.config or "").entries
-        return {name: of_entry(each.resolve()) for name, each in entries.items() if not each.is_disabled}
-    found: dict[str, Any] = {}
+        return Sources({}, [follow(read_config(options.config or ""), None)])
+    servers: dict[str, ServerSetup] = {}
+    files, taken = [], set[str]()
     for argument in arguments:
         label, text = pair.groups() if (pair := _LABELLED.fullmatch(argument)) else (None, argument)
-        server = find_server(text, options, may_ask=False)
-        name = label or (text if is_name(text) else _name_for(server.target))
-        if is_name(text) and text != "demo":
-            from .configs import find_entry
-
-            found[name] = of_entry(find_entry(text, options.config, may_ask=False).resolve())
+        is_demo = text == "demo" and not (options.config and text in read_config(options.config).entries)
+        target = None if is_name(text) and not is_demo else find_server(text, options, with_login=False).target
+        name = label or (text if target is None or is_name(text) else _name_for(target))
+        if name in taken:
+            raise ConfigError(f"Two servers would be called {name!r}. Give each a name of its own, as NAME=SERVER.")
+        taken.add(name)
+        if target is None:
+            files.append(follow_named(name, text))
         else:
-            found[name] = setup(server)
-    return found
+            servers[name] = adjust(ServerSetup(target))
+    return Sources(servers, files)
+
+
+def _read_again(path: Path, named: str | None) -> ConfigFile:
+    """As it was found at first, which decides its dialect and whether it needs an approval."""
+    return next((each for each in config_files(named) if each.path == path), None) or read_config(path)
 
 
 def _expanded(header: str) -> str:
@@ -61,8 +83,9 @@ def _expanded(header: str) -> str:
 def _name_for(target: Stdio | Http) -> str:
     """The domain, or the program. It goes into tools' names, so it is never from a path, a query or a flag's value."""
     if isinstance(target, Http):
-        labels = (urlsplit(target.url).hostname or "").split(".")
-        return "server" if re.fullmatch(r"\d+|.*:.*", labels[-1]) else labels[-2:][0]
-    words = [PurePath(re.sub(r"(?<=.)@.*", "", word)).stem for word in (target.command, *target.args[:3])]
+        labels = ((url := urlsplit(target.url)).hostname or "").split(".")
+        is_address = re.fullmatch(r"\d+|.*:.*|localhost", labels[-1])
+        return f"server{url.port or ''}" if is_address else labels[-2:][0]
+    words = [PurePath(re.sub(r"(?<=.)@.*", "", word)).stem for word in (target.command, *target.args)]
     program = next((word for word in words if not _RUNNERS.fullmatch(word)), "")
-    return re.sub(r"^(mcp[-_])?(server[-_])?|[-_]mcp([-_]server)?$", "", target.secrets().mask(program)) or "server"
+    return re.sub(r"^-.*|^(mcp[-_])?(server[-_])?|[-_]mcp([-_]server)?$", "", program) or "server"

@@ -46,6 +46,8 @@ class ClientContext:
         self.name, self.secrets = (parent.name, Secrets(parent=parent.secrets)) if parent else describe(target)
         self.shared_pool: SharedPool = parent.shared_pool if parent else SharedPool()
         self.request_ids: Iterator[int] = parent.request_ids if parent else itertools.count(1)
+        self.taps: list[Callable[[str, Any, str | None], None]] = parent.taps if parent else []
+        """Each sees every message at once and unmasked, with its direction and the name of its call's user."""
         self.is_shared = False
         """Other users than its own have made calls on its connection."""
         self.token_replaced: Callable[..., None] = lambda old, new: None

@@ -28,7 +28,9 @@ class Restrictions:
         self._path, self._dialect = path, dialect
         self._settings: dict[Path, dict[str, Any]] = {}
         others = [expand_path(each, project=where) for each in dialect.settings for where in project_folders(folder)]
-        for each in dict.fromkeys([*others, path]):
+        self.paths = list(dict.fromkeys([*others, path]))
+        """The files that count, whether they exist or not."""
+        for each in self.paths:
             try:
                 if each == path or os.path.isfile(each):
                     settings = document if each == path else parse(read_bytes(each), each)

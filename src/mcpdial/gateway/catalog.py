@@ -53,6 +53,7 @@ class Catalog:
         self, upstreams: Upstreams, hub: AsyncHub, options: CallOptions, tables: OrderedDict[Any, Uris]
     ) -> None:
         self.hub, self.options, self.only = hub, options, upstreams.only
+        self._former = upstreams.former
         self._engine, self._user, self._settings, self._tables = hub._engine, hub._user, upstreams.settings, tables
 
     @property
@@ -67,6 +68,8 @@ class Catalog:
         if self.only in described:
             wire = described[self.only]
             declared = {name: each for name, each in wire.get("capabilities", {}).items() if name != "tasks"}
+            if self._settings.files:  # which may come to name other servers
+                declared |= {name: declared.get(name, {}) | each for name, each in ANY.items()}
             info = wire.get("serverInfo") or wire.get("_meta", {}).get(names.SERVER_INFO)
             said = {"instructions": wire.get("instructions"), "serverInfo": info}
         else:
@@ -108,6 +111,8 @@ class Catalog:
     async def named(self, listing: Method, name: Any) -> tuple[str, str, Json | None]:
         """The server of a tool or a prompt, its own name there, and its definition if it is listed."""
         unknown = invalid_params(f"Unknown {listing.items.removesuffix('s')}: {printable(str(name), 200)}")
+        if isinstance(name, str) and self._former is not None and self._server_of(name) is None:
+            name = public_names(prefix_of(self._former), [name])[name]
         if not isinstance(name, str) or (server := self._server_of(name)) is None:
             raise unknown
         public = name if self.only is None else public_names(prefix_of(server), [name])[name]

@@ -59,8 +59,8 @@ class Running:
 class GatewayOfferings(Offerings):
     """`own` has the functions that the author has added."""
 
-    def __init__(self, settings: GatewaySettings, own: Registry) -> None:
-        self._settings, self._own = settings, own
+    def __init__(self, settings: GatewaySettings, own: Registry, on_start: Callable[[], None]) -> None:
+        self._settings, self._own, self._on_start = settings, own, on_start
         self.running: dict[asyncio.AbstractEventLoop, Running] = {}
 
     def capabilities(self) -> Json:
@@ -79,6 +79,7 @@ class GatewayOfferings(Offerings):
     async def _lifespan(self) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
         try:
+            self._on_start()
             yield
         finally:
             if (running := self.running.pop(loop, None)) is not None:

@@ -2,33 +2,49 @@
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Mapping
+from contextvars import Context
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
+from .._logs import logger
 from .._runtime.cancellation import cancel_all
 from .._wire import names
 from .._wire.codec import Json
-from ..client.options import UserOptions
-from ..errors import ConfigError, ServerError
+from ..client.options import ClientSettings, UserOptions
+from ..errors import ConfigError, McpError, ServerError
 from ..hub import AsyncHub
 from ..hub.engine import HubEngine
+from ..hub.options import with_auth
 from ..hub.upstream import Upstream
 from ..server import User
 from ..server.services import Services
+from ..transports.auth import Auth
+from ..transports.targets import Http, Stdio
+from . import loops
+from .files import FollowedFile
 from .token import OWNER
+
+if TYPE_CHECKING:
+    from .log import MessageLog
 
 PerServer: TypeAlias = Mapping[str, UserOptions] | None
 Credentials: TypeAlias = Callable[[User], PerServer | Awaitable[PerServer]]
 EVERYTHING: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}, "roots": {}}
+# For upstreams to be ready, before the gateway answers without them. Hosts give up on a handshake after 10 s or more.
+PATIENCE = 8
+POLL_INTERVAL = 0.5
+# For the calls under way, when a file has changed or removed their upstream.
+GRACE = 10
 
 
 @dataclass(kw_only=True, repr=False)
 class GatewaySettings:
     """A gateway's own options, and those of its hub."""
 
-    servers: Mapping[str, Any]
+    fixed: Mapping[str, Any]
+    files: list[FollowedFile]
     hub: dict[str, Any]
     shared: Collection[str]
     credentials: Credentials | None
@@ -38,7 +54,28 @@ class GatewaySettings:
     page_size: int
     keeps_identity: bool
     """The author has given it no name of its own."""
+    url: str | None
+    log: "MessageLog | None"
     has_one_client: bool = False
+    listening: tuple[str, int] | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {**self.fixed, **{name: each for file in self.files for name, each in file.servers.items()}}
+
+    @property
+    def servers(self) -> dict[str, Any]:
+        """As the files were last read, and without the gateway itself."""
+        return {name: each for name, each in self.given.items() if not loops.is_at(each, self.listening, self.url)}
+
+    def patience(self, servers: Mapping[str, Any]) -> float:
+        """A lone process has as long as a direct connection gives it: nothing else could be served meanwhile."""
+        if "patience" in self.hub:
+            return float(self.hub["patience"])
+        if len(servers) == 1 and isinstance(getattr(lone := next(iter(servers.values())), "target", None), Stdio):
+            own = self.hub["per_server"].get(next(iter(servers)), {})
+            return float((self.hub | lone.options | own).get("connect_timeout", ClientSettings().connect_timeout))
+        return PATIENCE
 
 
 def handlers_for(capabilities: Json, **handlers: Callable[..., Any]) -> dict[str, Any]:
@@ -59,35 +96,103 @@ def _refuse(_: object) -> NoReturn:
     raise ServerError(names.USER_REJECTED, "The gateway has no call under way whose caller it could ask")
 
 
+def _in_background(auth: Auth) -> Auth:
+    from .logins import in_background
+
+    return in_background(auth)
+
+
 class Upstreams:
     """One loop's. A legacy upstream hears only once what may be asked, so with many clients it is told everything."""
 
     def __init__(self, settings: GatewaySettings) -> None:
         self.settings = settings
         self._hub: AsyncHub | None = None
-        self._opening: asyncio.Task[None] | None = None
+        self._servers: dict[str, Any] = {}
+        self._tasks: set[asyncio.Task[Any]] = set()
         self._is_closed = False
+        self._has_grown = False
+        self.former: str | None = None
+        """The server that was passed through until a file added another. Callers may still use its own names."""
 
     def open(self, capabilities: Json) -> AsyncHub:
         """The upstreams connect in the background."""
         if self._is_closed:
             raise ConfigError("The gateway has stopped.")
         if self._hub is None:
+            settings = self.settings
+            for file in settings.files:  # the gateway may have been made long ago
+                file.poll(waits=False)
             handlers = handlers_for(capabilities, elicitation=_refuse, sampling=_refuse, roots=list)
-            hub = AsyncHub(self.settings.servers, **handlers | self.settings.hub)
+            self._servers = servers = settings.servers
+            options: Any = handlers | settings.hub | {"patience": settings.patience(servers), "per_server": {}}
+            options["auth"] = options.get("auth") and _in_background(options["auth"])
+            hub = AsyncHub({name: self._prepared(each) for name, each in servers.items()}, **options)
+            hub._settings.per_server = settings.hub["per_server"]  # also of those that a file lacks for now
             hub._ensure_engine(blocking=False)
             if hub._engine_loop.loop is not asyncio.get_running_loop():
                 hub._start_closing()
                 raise ConfigError("This event loop cannot start processes. Serve the gateway with its run().")
-            hub._engine.watchers.add(self._mark_shared)
+            hub._engine.watchers.add(self._on_upstream)
             for each in hub._engine.upstreams:
-                self._mark_shared(each.name, each)
-            self._hub, self._opening = hub, asyncio.Task(hub._engine.open())
+                self._on_upstream(each.name, each)
+            self._hub, self._has_grown = hub, len(servers) > 1
+            self._spawn(hub._engine.open())
+            self._spawn(self._follow_logins(hub))
+            if settings.files:
+                self._spawn(self._follow_files(hub))
         return self._hub
 
-    def _mark_shared(self, name: str, upstream: Upstream | None) -> None:
+    def _spawn(self, work: Coroutine[Any, Any, Any]) -> None:
+        self._tasks.add(task := asyncio.Task(work, context=Context()))
+        task.add_done_callback(self._on_done)
+
+    def _on_done(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not (task.cancelled() or self._is_closed) and (error := task.exception()):
+            logger.warning("%s", error, exc_info=None if isinstance(error, McpError) else error)
+
+    def _prepared(self, server: Any) -> Any:
+        server = loops.marked(server, serves_http=not self.settings.has_one_client)
+        if isinstance(target := getattr(server, "target", None), Http) and target.auth is not None:
+            server = replace(server, target=with_auth(target, _in_background(target.auth)))
+        return server
+
+    def _on_upstream(self, name: str, upstream: Upstream | None) -> None:
         if upstream is not None and name in self.settings.shared:
             upstream.engine.is_shared = True
+        if upstream is not None and self.settings.log is not None:
+            self.settings.log.follow(upstream)
+
+    async def _follow_logins(self, hub: AsyncHub) -> None:
+        """A host that has been offered no tools will not ask again until it is told of some."""
+        while True:
+            await asyncio.sleep(2 * POLL_INTERVAL)
+            for upstream in hub._engine.upstreams:
+                if (monitor := upstream.monitor_of(upstream.engine.caller)) is not None:
+                    await monitor.retry_if_renewed()
+
+    async def _follow_files(self, hub: AsyncHub) -> None:
+        while True:
+            await asyncio.sleep(POLL_INTERVAL)
+            for file in self.settings.files:
+                await asyncio.to_thread(file.poll)
+            if (servers := self.settings.servers) != self._servers:
+                self._change(hub, servers)
+
+    def _change(self, hub: AsyncHub, servers: dict[str, Any]) -> None:
+        earlier, self._servers = self._servers, servers
+        if len(servers) > 1 and not self._has_grown:
+            self.former, self._has_grown = self.only, True
+        hub._settings.patience = self.settings.patience(servers)
+        hub._engine.set_patience(hub._settings.patience)
+        for name in hub._servers.keys() - servers.keys():
+            self._spawn(hub.remove(name, grace=GRACE))
+        for name, server in servers.items():
+            if name not in hub._servers:
+                self._spawn(hub.add(name, self._prepared(server)))
+            elif server is not earlier.get(name):
+                self._spawn(hub.restart(name, self._prepared(server), grace=GRACE))
 
     @property
     def engine(self) -> HubEngine:
@@ -95,11 +200,9 @@ class Upstreams:
 
     @property
     def only(self) -> str | None:
-        """The server that is passed through, if there is just one."""
+        """The server that is passed through. Once there have been several, the last keeps the names that it had."""
         servers = self.engine._servers
-        if len(servers) > 1:
-            servers = {name: each for name, each in servers.items() if getattr(each, "state", None) != "disabled"}
-        return next(iter(servers)) if len(servers) == 1 else None
+        return next(iter(servers)) if len(servers) == 1 and not self._has_grown else None
 
     async def view(self, user: User | None, services: Services) -> AsyncHub:
         """The owner, and a caller whom nothing has named, use the hub itself."""
@@ -121,7 +224,7 @@ class Upstreams:
     async def close(self) -> None:
         self._is_closed = True
         if self._hub is not None:
-            await cancel_all([self._opening])
+            await cancel_all(self._tasks)
             await self._hub.aclose()
 
 

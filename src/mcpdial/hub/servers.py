@@ -43,6 +43,11 @@ class ServerTable(Engine):
         self.upstreams = [each for each in servers.values() if isinstance(each, Upstream)]
         self._by_prefix = {prefix_of(name): name for name in servers}
 
+    def set_patience(self, patience: float) -> None:
+        self.patience = patience
+        for each in self.upstreams:
+            each.set_patience(patience)
+
     def status(self, user: HubUser | None) -> dict[str, ServerStatus]:
         return {name: _status(each, user) for name, each in self._servers.items()}
 

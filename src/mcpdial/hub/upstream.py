@@ -64,6 +64,12 @@ class Upstream:
         if self.is_lazy:
             self.engine.on_begin = self.monitor  # for calls through `hub[name]`
 
+    def set_patience(self, patience: float) -> None:
+        self._settings = self._settings._replace(patience=patience)
+        for monitors in self._monitors.values():
+            for each in monitors.values():
+                each._patience = patience
+
     # Monitors.
 
     def monitor(self, session: Session, call: Call) -> ServerMonitor:

@@ -8,7 +8,7 @@ from functools import partial
 from .._runtime import telemetry
 from .._runtime.cancellation import cancel_all
 from .._wire import methods
-from .._wire.codec import Json
+from .._wire.codec import Frame, Json
 from .auth.verifier import Verifier
 from .errors import BusyError, OnCrash, RpcError, ToolFailure
 from .limits import Limits
@@ -47,6 +47,8 @@ class ServerSettings:
     log_arguments: bool
     on_crash: OnCrash | None
     on_message: Callable[[object], object] | None
+    tap: Callable[[str | None], Callable[[str, Frame], None]] | None = None
+    """For a user's id, gives the function that sees each frame as it is "received" or "sent"."""
 
 
 class ServerEngine:

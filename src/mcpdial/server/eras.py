@@ -298,15 +298,21 @@ class Legacy:
 
     def listen(self, send: Callable[[bytes], None]) -> Callable[[str, Json], None]:
         """Tell the client of changes, until what this returns is given to `stop_listening`."""
+        tap = self._engine.settings.tap and self._engine.settings.tap(self.subscriber.id if self.subscriber else None)
+
+        def tell(frame: bytes) -> None:
+            if tap is not None:
+                tap("sent", frame)
+            send(frame)
 
         def on_change(method: str, params: Json) -> None:
             if self.client is None:
                 return
             if method == methods.LOG.name and self.client.takes_log(params["level"]):
-                send(dump(notification(method, params)))
+                tell(dump(notification(method, params)))
             lists = [each.name for each in _changing_lists(self._engine)] if method == MISSED else [method]
             for name, told in _news(self._engine, self.subscriber, lists, self._subscribed, method, params):
-                send(dump(notification(name, told)))
+                tell(dump(notification(name, told)))
 
         self._engine.listeners.add(on_change)
         self._watch = self._engine.offerings.watch(on_change, self._engine.services)

@@ -1,7 +1,7 @@
 """The server's end of one connection, session or stateless POST. This is the only place that decides the era."""
 
 import asyncio
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -58,8 +58,29 @@ class Delivery(Struct, eq=False):
         self.settle(dump(error_response(request_id, code, message, data)), code)
 
 
-def read(engine: ServerEngine, frame: Frame) -> Any:
+class _Tapped:
+    """An output whose frames are also shown to the server's `tap`."""
+
+    def __init__(self, output: Output, tap: Callable[[str, Frame], None]) -> None:
+        self._output, self._tap = output, tap
+
+    def send(self, frame: bytes, *, is_optional: bool = False) -> None:
+        self._tap("sent", frame)
+        self._output.send(frame, is_optional=is_optional)
+
+    def finish(self, frame: bytes | None, error_code: int | None = None) -> None:
+        if frame is not None:
+            self._tap("sent", frame)
+        self._output.finish(frame, error_code)
+
+    def disconnect(self) -> None:
+        self._output.disconnect()
+
+
+def read(engine: ServerEngine, frame: Frame, user_id: str | None = None) -> Any:
     """A frame's value, or the error that says why it has none."""
+    if engine.settings.tap is not None:
+        engine.settings.tap(user_id)("received", frame)
     try:
         value = decode(frame)
     except NotJsonError as error:
@@ -90,6 +111,8 @@ class ServerPeer(Peer[PendingRequest]):
 
     def take(self, value: Any, delivery: Delivery) -> None:
         """`value` is from `read`. The delivery's output is finished once all that it holds is answered."""
+        if (tap := self._engine.settings.tap) is not None:
+            delivery.output = _Tapped(delivery.output, tap(delivery.user.id if delivery.user else None))
         client = self.session.client
         self.accepts_batches = client is not None and client.version == versions.WITH_BATCHES
         if isinstance(value, NotJsonError):

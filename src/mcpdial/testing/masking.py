@@ -105,6 +105,10 @@ def _blob_text(holder: Json, name: str) -> str | None:
     return None
 
 
+def blob_texts(value: Any) -> list[str | None]:
+    return [_blob_text(each, "blob") for each in _holders(value) if "blob" in each and is_base64(each, "blob")]
+
+
 def _any_of(texts: list[str], depth: int = 0) -> str:
     """A pattern that prefers the longest. It branches by character, so thousands cost little more than ten."""
     if len(texts) < 8 or depth > 20:
@@ -150,8 +154,7 @@ def mask_recording(
         *((each, name) for each in messages for name in ("params", "answer")),
     ]
     payloads = [getattr(*field) for field in fields]
-    blobs = [_blob_text(each, "blob") for each in _holders(payloads) if "blob" in each and is_base64(each, "blob")]
-    masker = Masker([payloads, blobs], configured, certain, keep)
+    masker = Masker([payloads, blob_texts(payloads)], configured, certain, keep)
     for field, payload in zip(fields, payloads, strict=True):
         setattr(*field, masker.mask(payload))
     _loosen_schemas(requests)

@@ -4,6 +4,7 @@ from typing import Any
 import click
 
 from ...gateway import Gateway
+from ...server import Limits
 from ..callers import verifier
 from ..options import SECONDS, TLS, Options, with_options
 from ..upstreams import upstreams_of
@@ -17,6 +18,7 @@ _FILE = click.Path(dir_okay=False)
 @with_options("config", "header", "env", "protocol_version", *TLS, *_LIMITS, "log_level")
 @click.argument("servers", metavar="[[NAME=]SERVER]...", nargs=-1)
 @click.option("--http", "port", type=click.IntRange(0, 65535), metavar="PORT", help="Serve over HTTP, not stdio.")
+@click.option("--log", type=_FILE, metavar="FILE", help="Write the messages of both sides here.")
 @click.option("--allow", metavar="PATTERN", multiple=True, help="Offer only these tools. Repeatable.")
 @click.option("--deny", metavar="PATTERN", multiple=True, help="Never offer these tools. Repeatable.")
 @click.option("--read-only", is_flag=True, help="Offer only tools that say they change nothing.")
@@ -56,11 +58,15 @@ def command(options: Options, servers: tuple[str, ...], port: int | None, **give
     if given["issuer"] and not given["url"]:
         raise click.UsageError("--issuer needs --url, the gateway's public address.")
     auth = verifier(**{name: given[name] for name in _CALLERS})
-    settings = {name: given[name] for name in ("token_file", "read_only", "search", "url", "rate_limit", "shared")}
+    settings = {
+        name: given[name] for name in ("token_file", "read_only", "search", "url", "rate_limit", "shared", "log")
+    }
     settings |= {"auth": auth, "origins": given["origin"], "forward_headers": given["forward_header"]}
     settings |= {"allow": given["allow"] or None, "deny": given["deny"]}
     settings |= {"lazy": True} if given["lazy"] else {}
     settings |= {"lazy": True, "stop_idle": given["stop_idle"]} if given["stop_idle"] else {}
+    if options.max_message_size:
+        settings["limits"] = Limits(message_size=options.max_message_size << 20)
     if port is not None:
         settings["store"] = given["store"] or os.environ.get("MCPDIAL_STORE") or None
         settings["secret"] = os.environ.get("MCPDIAL_SECRET") or None

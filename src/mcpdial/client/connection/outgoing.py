@@ -106,6 +106,7 @@ class Sender(ChannelPeer[ClientRequest]):
         if due < self._timer_at:
             self._set_timer(due)
         self.is_traced = self.context.settings.on_message is not None or wire_logger.isEnabledFor(logging.DEBUG)
+        self.is_traced |= bool(self.context.taps)
         if self.is_traced:
             with suppress(NotJsonError):  # the user's arguments may be nested past what can be read back
                 self.trace(
@@ -259,6 +260,8 @@ class Sender(ChannelPeer[ClientRequest]):
     def trace(self, received: Received, request: ClientRequest | None, direction: Any = "received") -> None:
         if type(received.message) is not dict:
             return
+        for tap in self.context.taps:
+            tap(direction, received.message, request.call.caller.user.name if request else None)
         masked = self.secrets.mask_json(received.message)
         if wire_logger.isEnabledFor(logging.DEBUG):
             wire_logger.debug("%s: %s %s", self.name, direction, self.secrets.quote(dump(masked), 100_000))

@@ -76,6 +76,8 @@ class Endpoint:
                 status, extra = status_of(error.code, error, is_legacy=True)
                 error = HttpError(502 if status == 200 else status, error.message, error.code, headers=extra)
             request_log.log_refusal(error.code, exchange.user, address, error.status, error.message)
+            if self._engine.settings.tap is not None:
+                self._engine.settings.tap(exchange.user_id)("sent", error.body)
             await respond(send, error.status, error.body, error.headers)
 
     async def _health(self, send: Send) -> None:
@@ -89,7 +91,7 @@ class Endpoint:
         engine, given = self._engine, exchange.headers
         if (body := await self._bodies.read(exchange.receive, given, exchange.caller)) is None:
             return await respond(exchange.send, HUNG_UP)
-        message, stream = read(engine, body), Stream(engine.limits)
+        message, stream = read(engine, body, exchange.user_id), Stream(engine.limits)
         delivery = Delivery(stream, exchange.address, given, exchange.user)
         is_valid = envelope.fault(message) is None
         is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
