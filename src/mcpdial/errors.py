@@ -100,6 +100,9 @@ class CapabilityError(ProtocolError):
 class ServerError(McpError):
     """The server answered with a JSON-RPC error. `status` is set when that came with an HTTP error."""
 
+    stderr: str | None = None
+    """The last lines of a process that is the caller's alone. They are no part of the text."""
+
     def __init__(
         self, code: int, message: str, data: Any = None, *, context: str = "", status: int | None = None
     ) -> None:

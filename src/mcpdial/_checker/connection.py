@@ -165,6 +165,7 @@ class RawConnection(ChannelPeer[Probe]):
             self.transcript.add_invalid(received.fault, received.frame)
 
     def _tell(self, direction: Literal["sent", "received"], message: Json, size: int) -> None:
+        self.log_message(direction, message)
         if hook := self.context.settings.on_message:
             seen = WireMessage(direction, self.secrets.mask_json(message), monotonic())
             self.context.queue_handler((hook, (seen,)), size)

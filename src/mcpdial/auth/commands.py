@@ -59,6 +59,23 @@ def _report(had_login: bool, problems: list[AuthError]) -> bool:
     return had_login
 
 
+def has_login(server: str | Http) -> bool:
+    """Whether one is stored. Nothing is sent."""
+    target, auth = _resolve(server)
+    engine_loop = EngineLoop(str(target), blocking=True)
+
+    async def look() -> bool:
+        try:
+            return bool(await auth.repository(ClientContext(target, ClientSettings(), engine_loop), target.url).load())
+        finally:
+            engine_loop.stop()
+
+    try:
+        return engine_loop.run(look())
+    finally:
+        engine_loop.join()
+
+
 def end_login(server: str | Http, *, revoke: bool) -> tuple[bool, list[AuthError]]:
     """As `logout`, but also returns what was not revoked and why, in place of logging it."""
     target, auth = _resolve(server)

@@ -22,6 +22,7 @@ from .._version import __version__
 from .._wire.codec import Json, NotJsonError, decode
 from ..errors import AuthError, Option
 from ..transports.auth import AuthContext
+from ..transports.http.causes import cause_of
 from ..transports.http.client import (
     MAX_REDIRECTS,
     NETWORK_ERRORS,
@@ -140,8 +141,8 @@ class Network:
             ):
                 content = await read_all(response, MAX_ANSWER)
         except NETWORK_ERRORS as error:
-            cause = f"no answer in {REQUEST_TIMEOUT:g} s" if limit.expired() else str(error) or type(error).__name__
-            raise self.error(f"cannot reach {shown(url)}: {public_url(cause)}") from None
+            cause = f"no answer in {REQUEST_TIMEOUT:g} s" if limit.expired() else cause_of(error)
+            raise self.error(f"cannot reach {shown(url)}: {cause}") from None
         if content is None:
             raise self.error(f"{shown(url)} sent more than {MAX_ANSWER:,} bytes.")
         return Answer(url, response.status, response.headers, read_members(bytes(content)))

@@ -55,6 +55,7 @@ class ClientOptions(HandlerOptions, total=False):
     validate_output: bool
     check_capabilities: bool
     restart: bool
+    renew_session: bool
     max_users: int | None
     max_idle: float
     on_message: Callable[[types.WireMessage], object] | None
@@ -75,6 +76,7 @@ class ClientSettings(Struct, kw_only=True):
     validate_output: bool = True
     check_capabilities: bool = True
     restart: bool = True
+    renew_session: bool = True
     max_users: int | None = None
     max_idle: float = 900
     on_elicitation: Callable[..., Any] | None = None

@@ -5,16 +5,18 @@ frames to its peer, and fails the exchanges that it cannot carry.
 """
 
 import asyncio
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping
 from copy import copy
 from enum import Enum, auto
 from typing import Any, NamedTuple, TypeVar
 
+from .._logs import wire_logger
 from .._rpc import Peer, PendingRequest, Received
 from .._runtime.cancellation import cancel_all
 from .._secrets import Secrets
-from .._wire.codec import Frame
+from .._wire.codec import Frame, Json, dump
 from ..errors import McpError, Option, ServerError, TransportError
 from .auth import Identity
 
@@ -114,6 +116,13 @@ class ChannelPeer(Peer[E]):
     def on_stream_refused(self) -> None:
         """The server will not open that stream."""
 
+    def log_message(self, direction: str, message: Json) -> None:
+        """The record also has the whole message, for a handler that shows it in its own way."""
+        if wire_logger.isEnabledFor(logging.DEBUG):
+            masked = self.secrets.mask_json(message)
+            text = self.secrets.quote(dump(masked), 100_000)
+            wire_logger.debug("%s: %s %s", self.name, direction, text, extra={"direction": direction, "wire": masked})
+
     def server_error(self, method: str, error: Any, status: int | None = None) -> ServerError:
         """Tolerant of the error's shape, since a user's transport or a task may have built it."""
         error = self.secrets.mask_json(error if isinstance(error, dict) else {"message": error})
@@ -163,6 +172,10 @@ class Channel(ABC):
     def diagnostics(self) -> str:
         """What the server said outside the protocol, as details for an error."""
         return ""
+
+    def last_stderr(self) -> str | None:
+        """None unless the server is a process."""
+        return None
 
     def as_crash(self, error: McpError) -> TransportError | None:
         """What a failure to open amounts to if the server is a process, which then has to be started again."""

@@ -14,9 +14,9 @@ from ..._logs import logger, wire_logger
 from ..._rpc import Received
 from ..._runtime import closed_error
 from ..._wire import envelope, versions
-from ..._wire.codec import Frame, Json, NotJsonError, decode, dump, encode
+from ..._wire.codec import Frame, Json, NotJsonError, decode, encode
 from ..._wire.methods import CANCELLED, DISCOVER, INITIALIZE, RESPONSE, Method
-from ...errors import ConfigError, InvalidMessageError, McpError, TransportError
+from ...errors import ConfigError, InvalidMessageError, McpError, ServerError, TransportError
 from ...transports import new_channel
 from ...transports.auth import Identity
 from ...transports.channel import ChannelPeer, FailureKind
@@ -135,6 +135,9 @@ class Sender(ChannelPeer[ClientRequest]):
                 self._cancel(request, "The caller stopped waiting")
             elif request.error is not None:
                 self.channel.abandon(request)
+                # Not as the answer is read: what was written before it, on the other pipe, may be read just after.
+                if isinstance(request.error, ServerError) and not self.context.is_shared:
+                    request.error.stderr = self.channel.last_stderr()
             else:
                 self.channel.on_answered(request)
             for ask in request.questions or ():
@@ -262,10 +265,9 @@ class Sender(ChannelPeer[ClientRequest]):
             return
         for tap in self.context.taps:
             tap(direction, received.message, request.call.caller.user.name if request else None)
-        masked = self.secrets.mask_json(received.message)
-        if wire_logger.isEnabledFor(logging.DEBUG):
-            wire_logger.debug("%s: %s %s", self.name, direction, self.secrets.quote(dump(masked), 100_000))
+        self.log_message(direction, received.message)
         if hook := self.context.settings.on_message:
+            masked = self.secrets.mask_json(received.message)
             self.queue_handler(request, hook, WireMessage(direction, masked, monotonic()), received.size)
 
     def queue_handler(self, request: ClientRequest | None, handler: Callable[..., Any], value: Any, size: int) -> None:

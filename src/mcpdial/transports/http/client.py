@@ -3,6 +3,7 @@
 import asyncio
 import io
 import ipaddress
+import logging
 import time
 import urllib.request
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from aiohttp import ClientResponse
 from multidict import CIMultiDict
 from yarl import URL
 
+from ..._logs import http_logger
 from ..._secrets import Secrets, public_url
 from ..._version import __version__
 from ..._wire.headers import SESSION
@@ -23,7 +25,9 @@ from ...errors import AuthError, ConfigError, Option, TransportError
 from ..auth import REFUSALS
 from ..channel import ChannelPeer, Exchange, HttpHead, SharedPool
 from ..targets import Asgi, Http
+from .causes import cause_of
 from .sockets import new_session, session_over, tls_for
+from .tracing import log_request, log_response
 
 NETWORK_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError, aiohttp.InvalidURL)
@@ -160,9 +164,13 @@ class HttpClient:
                     merged.extend({} if value is None else {name: value})
                 if method == "POST":
                     body, exchange.sent = _payload(exchange.frame), True
+            if is_logged := http_logger.isEnabledFor(logging.DEBUG):
+                log_request(self._peer, method, url, merged)
             response = await pool.session.request(
                 method, url, data=body, headers=merged, allow_redirects=False, proxy=pool.proxy
             )
+            if is_logged:
+                log_response(self._peer, response)
             status, pool.answered_at = response.status, time.monotonic()
             is_redirect = status in (301, 302, 307, 308) and "Location" in response.headers
             if not (is_redirect or (authorizer.is_challenge(response) if authorizer else status in REFUSALS)):
@@ -226,13 +234,11 @@ class HttpClient:
 
     def network_error(self, error: BaseException) -> TransportError:
         name = self._peer.name
-        detail = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-        detail = detail.partition("\n\n")[0]  # the parser goes on to quote bytes, in a form that cannot be masked
-        cause = self._peer.secrets.quote(public_url(detail) or type(error).__name__, 300)
+        cause = self._peer.secrets.quote(cause_of(error), 300)
         if isinstance(error, aiohttp.ClientHttpProxyError):
             return TransportError(f"{name}: the proxy answered HTTP {error.status} {cause}.", status=error.status)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            untrusted = TransportError(f"{name}: the certificate is not trusted: {error.certificate_error}.")
+            untrusted = TransportError(f"{name}: the certificate is not trusted: {cause}.")
             return untrusted.with_hint(
                 "For a private CA, pass ", Option("verify", in_python="Http(url, verify=path)"), "."
             )

@@ -12,7 +12,7 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from ..._logs import stderr_logger
+from ..._logs import stderr_logger, stdout_logger
 from ..._rpc import Received
 from ..._runtime.cancellation import uninterrupted
 from ..._wire import envelope
@@ -162,6 +162,8 @@ class StdioChannel(Channel):
             frame = parts[0]
         if frame.strip():
             self._noise.append(frame[:STDERR_LINE_BYTES])
+            if stdout_logger.isEnabledFor(logging.DEBUG):
+                stdout_logger.debug("%s: %s", self.peer.name, self._quote(frame, 2000))
         return frame
 
     def _hold_glued(self, frame: Frame) -> bool:
@@ -221,7 +223,7 @@ class StdioChannel(Channel):
             what = f"was killed by signal {-code} ({signal.strsignal(-code)})"
         else:
             what = f"exited with status {code}"
-        error = TransportError(f"{self.peer.name}: the server {what}.", exit_code=code, stderr=self._last_stderr())
+        error = TransportError(f"{self.peer.name}: the server {what}.", exit_code=code, stderr=self.last_stderr())
         self.lose(error.with_details(self.diagnostics()), FailureKind.EXITED)
 
     def _read_unfinished_lines(self) -> None:
@@ -235,10 +237,10 @@ class StdioChannel(Channel):
         rest = self._lines.unfinished
         # Half an answer is no noise, and may be another caller's.
         noise = self._quote_all(self._noise, b"" if rest.startswith(b"{") else rest)
-        sections = {"Other output on stdout": noise, "Its last lines on stderr": self._last_stderr()}
+        sections = {"Other output on stdout": noise, "Its last lines on stderr": self.last_stderr()}
         return "\n".join(f"{title}:\n{lines}" for title, lines in sections.items() if lines)
 
-    def _last_stderr(self) -> str:
+    def last_stderr(self) -> str:
         return self._quote_all(self._stderr_tail, self._stderr_lines.unfinished)
 
     def _quote_all(self, lines: deque[Frame], unfinished: Frame) -> str:
@@ -248,7 +250,8 @@ class StdioChannel(Channel):
     def _quote(self, line: Frame, limit: int) -> str:
         if type(line) is Overlong:  # whole words only, since half of a secret would not be masked
             line = line[: envelope.EDGE].rpartition(b" ")[0] + b" ..."
-        return self.peer.secrets.quote(line, limit)
+        indent = line[:80].removesuffix(line[:80].lstrip(b" \t"))  # a traceback needs it, and quoting trims
+        return (indent.decode() + self.peer.secrets.quote(line, limit)).rstrip()
 
     async def close(self) -> None:
         self.is_lost = True
@@ -270,6 +273,8 @@ class StdioChannel(Channel):
             await gone.wait()
         finally:
             self._release(tree)
+        if self._stderr_lines.unfinished:
+            self._on_stderr(b"\n")
         await asyncio.sleep(0)  # pipe transports close on the loop's next turn
 
     def _close_stdin(self, tree: ProcessTree) -> None:
