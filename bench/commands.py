@@ -88,6 +88,30 @@ def large(environment, rounds):
         print(f"| {label} | {piped:,.0f} | {shown:,.0f} |", flush=True)
 
 
+def daily(environment, rounds):
+    """Each run gets the same home, so only the round that warms up starts the servers for `search`."""
+    home = Path(environment["HOME"])
+    words = shlex.split(SERVER)
+    servers = {f"s{n}": {"command": words[0], "args": [*words[1:], "--tools", str(100 + n)]} for n in range(10)}
+    (home / "servers.json").write_text(json.dumps({"mcpServers": servers}))
+    (home / "script").write_text("call double n=2\n" * 1000)
+    big, saved = f"stdio:{SERVER} --tools 5000", str(home / "saved.json")
+    subprocess.run([MCPDIAL, "diff", big, saved, "--save"], env=environment, check=True, capture_output=True)
+    shell = shlex.join([MCPDIAL, "shell", f"stdio:{SERVER}"]) + ' < "$HOME/script"'
+    cases = {
+        "`--help`": ([MCPDIAL, "--help"], lambda output: b"Usage:" in output),
+        "`search` of 10 servers with 1,045 tools, after the first": (
+            [MCPDIAL, "search", "double", "--config", str(home / "servers.json")],
+            lambda output: output.count(b" double(") == 10,
+        ),
+        "`shell` with 1,000 calls": (["sh", "-c", shell], lambda output: output == b"4\n" * 1000),
+        "`diff` of 5,000 tools": ([MCPDIAL, "diff", big, saved], lambda output: output == b"No changes.\n"),
+    }
+    print("\n| Command | ms |\n| --- | --- |")
+    for label, took in zip(cases, medians([(*each, environment) for each in cases.values()], rounds), strict=True):
+        print(f"| {label} | {took:,.0f} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--rounds", type=int, default=9)
@@ -96,6 +120,7 @@ def main():
         environment = {"PATH": os.environ["PATH"], "HOME": folder, "LANG": "C.UTF-8", "TERM": "xterm", "COLUMNS": "80"}
         environment["FASTMCP_CHECK_FOR_UPDATES"] = "off"
         gather(environment, rounds)
+        daily(environment, max(1, rounds // 3))
         large(environment, max(1, rounds // 3))
 
 

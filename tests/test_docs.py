@@ -112,7 +112,7 @@ def test_console_examples(page, monkeypatch):
         follow(page)
         return
     for command, expected in commands(page):
-        if re.match(r"mcpdial .*\bdemo\b", command) and "serve-demo" not in command:
+        if re.match(r"(printf .*)?mcpdial .*\bdemo\b", command) and "serve-demo" not in command:
             assert run(command).stdout.strip() == expected.strip(), command
 
 

@@ -3,12 +3,14 @@
 import json
 from contextlib import suppress
 
+import jsonschema_rs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mcpdial import ConfigError
 from mcpdial.cli.arguments import GivenArguments
+from mcpdial.cli.examples import example_words
 from mcpdial.cli.output import as_json, escape_controls
 from mcpdial.cli.schemas import Schema, signature
 
@@ -80,6 +82,58 @@ def test_a_schema_may_take_names_that_it_does_not_list(schema, value):
     assert GivenArguments(["k=1"]).fit("tool", Schema(schema)) == {"k": value}
 
 
+def needing(**properties):
+    return {"type": "object", "properties": properties, "required": [*properties]}
+
+
+def many(items, **more):
+    return {"type": "array", "items": items, **more}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        needing(files=many(needing(patches=many(needing(text=STRING))))),
+        needing(a=many(STRING, minItems=3), b=many(INTEGER, minItems=2, uniqueItems=True), c=many(STRING, maxItems=0)),
+        needing(long=STRING | {"minLength": 12}, country=STRING | {"maxLength": 2}),
+        needing(a=STRING | {"pattern": "^[a-z]+$"}, b=STRING | {"pattern": r"^\d{5}$"}, c={"pattern": "^cus_[a-z]+$"}),
+        needing(a=INTEGER | {"exclusiveMinimum": 1}, b=INTEGER | {"multipleOf": 5, "minimum": 7}),
+        needing(a={"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}),
+        needing(a=INTEGER | {"examples": ["ten"], "default": "ten"}, b=STRING | {"enum": [1, "x"]}),
+        needing(pair={"type": "array", "prefixItems": [INTEGER, STRING], "minItems": 2}),
+        needing(one={"oneOf": [needing(kind={"const": "a"}, n=INTEGER), needing(kind={"const": "b"})]}),
+        needing(tags={"type": "object", "minProperties": 1}),
+        needing(**{"a=b": STRING, "c:": INTEGER, "": STRING}),
+        needing(text={"enum": ["two\nlines\x1b"]}),
+        {"properties": {"a": STRING, "b": INTEGER}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]},
+    ],
+)
+def test_an_example_is_one_that_call_takes(schema):
+    _, *words = example_words("tool", Schema(schema))
+    given = GivenArguments((), whole=words[1]) if words[0] == "--args" else GivenArguments(words)
+    assert jsonschema_rs.is_valid(schema, given.fit("tool", Schema(schema)))
+    assert all(word.isprintable() for word in words)
+
+
+@pytest.mark.parametrize("schema", [needing(a=STRING | {"pattern": "^x-[b-d]q$"}), needing(a={"$ref": "#"})])
+def test_no_example_is_better_than_a_wrong_one(schema):
+    with pytest.raises(ConfigError):
+        example_words("tool", Schema(schema))
+
+
+def test_a_required_property_gets_its_default_at_any_depth():
+    scale = needing(scale=STRING | {"default": "css"}, note={"default": None})
+    cases = [needing(kind={"const": kind}, n=INTEGER | {"default": n}) for n, kind in enumerate("ab")]
+    schema = needing(
+        top=INTEGER | {"default": 1}, each=many(scale), maybe={"anyOf": [scale, NULL]}, case={"oneOf": cases}
+    )
+    schema["properties"]["optional"] = INTEGER | {"default": 2}
+    given = GivenArguments(['each=[{}, {"scale": "x"}]', "maybe={}", 'case={"kind": "b"}'])
+    filled = {"scale": "css", "note": None}
+    expected = {"top": 1, "each": [filled, filled | {"scale": "x"}], "maybe": filled, "case": {"kind": "b", "n": 1}}
+    assert given.fit("tool", Schema(schema)) == expected
+
+
 @given(st.text())
 def test_a_string_is_sent_as_it_was_typed(text):
     assert GivenArguments([f"k={text}"]).fit("tool", of(STRING)) == {"k": text}
@@ -89,7 +143,8 @@ def test_a_string_is_sent_as_it_was_typed(text):
 def test_any_schema_gives_a_signature_and_a_value_or_a_clear_error(member, text):
     for schema in (of(member), Schema(member)):
         assert signature("tool", schema)[0][0] == "tool"
-        json.dumps(schema.member("k").example("k"))
+        with suppress(ConfigError):
+            assert "tool" in example_words("tool", schema)
         with suppress(ConfigError):
             assert list(GivenArguments([f"k={text}"]).fit("tool", schema)) == ["k"]
 

@@ -10,7 +10,7 @@ import trustme
 from mcpdial import Stdio
 from mcpdial.cli import failures
 from mcpdial.errors import McpError, Option
-from tests.support import STATELESS
+from tests.support import LEGACY, STATELESS, free_port
 from tests.support.scripted import notification, text
 from tests.support.tls import secure
 
@@ -45,6 +45,10 @@ def test_exit_statuses(mcpdial, scripted, status, kind, handler):
     [
         (["lsit", "demo"], "Did you mean 'list'?"),
         (["--trace", "list", "demo"], "The command comes first"),
+        (["call", "demo", "add", '{"a": "x=hunter2"}'], "put --args before it"),
+        (["call", "demo", "add", "--first", "2"], "NAME=VALUE"),
+        (["call", "demo", "greet", "--answer", "hunter2"], "--answer takes"),
+        (["list", "demo", "--root", "missing"], "does not exist"),
         (["call", "demo"], "Missing argument 'TOOL'"),
         (["list", "dmeo"], "Did you mean 'demo'?"),
         (["list", "python server.py --token hunter2"], "There is no server 'python'."),
@@ -131,7 +135,7 @@ def test_a_full_disk(mcpdial):
 def test_off_a_terminal_a_question_is_not_waited_on(mcpdial, version):
     run = mcpdial.start("call", "demo", "greet", "--protocol-version", version, stdin=-1)
     assert run.wait(60) == 4
-    assert b"only on a terminal" in run.stderr.read()
+    assert b"--answer" in run.stderr.read()
 
 
 def test_headers_are_sent_and_masked_in_the_trace(mcpdial, scripted):
@@ -140,7 +144,8 @@ def test_headers_are_sent_and_masked_in_the_trace(mcpdial, scripted):
     run = mcpdial("call", server, "echo", "-H", "X-Key: open:sesame1", "--trace")
     assert run.out == "open:sesame1" and "sesame" not in run.err
     lines = run.err.splitlines()
-    assert len(lines) == 2 * len(server.requests) == 6
+    assert [line.split()[1] for line in lines] == [*">><<"] * len(server.requests)
+    assert "> POST http" in lines[-3] and "[X-Key: ***]" in lines[-3] and "< HTTP 200 to POST" in lines[-2]
     assert re.fullmatch(r'\d+\.\d{3} < \(\d+\.\d ms\) \{"jsonrpc".*"text":"\*\*\*".*', lines[-1])
 
 
@@ -149,6 +154,77 @@ def test_trace_as_json(mcpdial):
     asked, answered = sorted(traced, key=lambda each: each["seconds"])[-2:]
     assert (asked["direction"], asked["message"]["method"]) == ("sent", "tools/list")
     assert answered["tookSeconds"] == pytest.approx(answered["seconds"] - asked["seconds"], abs=1e-5)
+
+
+def test_the_trace_has_each_http_status_and_no_credential(mcpdial, scripted):
+    server = scripted("json", LEGACY)
+    refusal = {"WWW-Authenticate": 'Bearer error="invalid_token"', "Set-Cookie": "a=sesame2", "X-Token": "sesame3"}
+    server.on("tools/call", lambda request: request.http(401, b"", refusal))
+    words = ("-H", "Authorization: Bearer sesame1", "-H", "X-Pin: 4711", "--trace", "--json")
+    run = mcpdial("call", server.target + "?key=sesame4", "echo", *words, status=5)
+    heads = [each["http"] for each in run.events if "http" in each]
+    assert {200, 202, 401} <= {each.get("status") for each in heads}
+    assert {each["headers"]["X-Pin"] for each in heads if "url" in each} == {"***"}
+    assert "invalid_token" in run.err and "sesame" not in run.err and "session-number" not in run.err
+
+
+def test_the_trace_is_in_order_and_has_every_stray_line(mcpdial, server):
+    def call(request):
+        for step in range(50):
+            request.emit(b"step %d" % step)
+            request.emit(notification("notifications/other", step=step))
+        return text("ok")
+
+    server.on("tools/call", call)
+    events = [next(iter(each.values())) for each in mcpdial("call", server, "echo", "--trace", "--json").events]
+    times = [each["seconds"] for each in events]
+    *steps, last = [each["message"] for each in events if each.get("source") != "mcpdial"][-101:]
+    assert times == sorted(times) and last["result"] == text("ok")
+    assert [each.rpartition(": ")[2] for each in steps[::2]] == [f"step {n}" for n in range(50)]
+    assert [each["params"]["step"] for each in steps[1::2]] == list(range(50))
+
+
+@pytest.mark.parametrize("words", [["--trace"], ["--log-level", "error"]])
+def test_stderr_is_shown_from_the_first_line_to_the_last(mcpdial, words):
+    target = Stdio("sh", "-c", "echo open this $0 >&2; mcpdial serve-demo; printf good$1 >&2", "URL", "bye")
+    said = mcpdial("info", target, *words).err
+    assert "open this URL" in said and "goodbye" in said
+
+
+def test_a_crash_keeps_its_indentation(mcpdial):
+    dying = Stdio("sh", "-c", r'printf "Error:\n  File x\n\tat y\n" >&2')
+    assert "\nError:\n  File x\n\tat y\n" in mcpdial("list", dying, status=3).err
+
+
+def test_an_internal_error_comes_with_stderr_and_a_hint(mcpdial, scripted):
+    code = """if True:
+        import json, sys
+        for line in sys.stdin:
+            request = json.loads(line)
+            answer = {"result": {"supportedVersions": ["2026-07-28"], "capabilities": {}}}
+            if request["method"] != "server/discover":
+                print("  the real", "cause", file=sys.stderr, flush=True)
+                answer = {"error": {"code": int(request["method"]), "message": "No"}}
+            print(json.dumps({"jsonrpc": "2.0", "id": request["id"], **answer}), flush=True)
+    """
+    words = ("request", Stdio(sys.executable, "-c", code), "--")
+    said = mcpdial(*words, "-32603", status=4).err
+    assert "The fault is inside the server.\nIts last lines on stderr:\n  the real cause" in said
+    assert "real cause" in mcpdial(*words, "0", status=4).err
+    assert "real cause" not in mcpdial(*words, "-32602", status=4).err
+    remote = scripted("json")
+    remote.on("tools/call", lambda request: request.error(-32603, "No", {"trace": 7}))
+    said = mcpdial("call", remote, "echo", status=4).err
+    assert '{"trace":7}' in said and "Its own log" in said
+
+
+def test_a_failed_connection_is_told_in_plain_words(mcpdial, scripted):
+    place, server = f"127.0.0.1:{free_port()}", scripted("json")
+    assert f"server: {place} refused the connection. Check" in mcpdial("list", f"http://{place}/mcp", status=3).err
+    server.on("tools/list", lambda request: request.cut())
+    assert re.search("came: (the server closed it|connection reset by peer)\n", mcpdial("list", server, status=3).err)
+    url = mcpdial.start("serve-demo", "--http", "0").stdout.readline().decode().strip()
+    assert "does not speak TLS" in mcpdial("list", url.replace("http:", "https:"), status=3).err
 
 
 def test_env(mcpdial):
@@ -214,7 +290,7 @@ def test_a_check_can_be_traced(mcpdial, scripted):
     server.on("tools/list", lambda request: request.error(-32603, request.headers["X-Key"]))
     words = ("--protocol-version", server.version, "--trace", "--json")
     run = mcpdial("check", server, "-H", "X-Key: open-sesame-1", *words, status=1)
-    directions = [each["trace"]["direction"] for each in run.events]
+    directions = [each["trace"]["direction"] for each in run.events if "trace" in each]
     assert directions.count("sent") == directions.count("received") == len(server.requests)
     assert '"***"' in run.err and "sesame" not in run.err + run.out
 

@@ -50,6 +50,16 @@ def test_later_commands_use_the_login(mcpdial, provider, url):
     assert mcpdial("logout", url, "--json").json["hadLogin"] is False
 
 
+def test_search_uses_a_login_and_stores_nothing_that_it_gave(mcpdial, url):
+    mcpdial.configure("own.json", crm={"url": url})
+    words = ("search", "echo", "--config", "own.json")
+    assert "mcpdial login" in mcpdial(*words, status=1).err
+    log_in(mcpdial, url)
+    assert mcpdial(*words).out.startswith("crm echo(")
+    mcpdial("logout", url)
+    mcpdial(*words, status=1)
+
+
 def test_a_registered_client_needs_no_option_later(mcpdial, provider, url):
     provider.clients["mine"] = {"secret": "s3cret"}
     (secret := mcpdial.home / "secret").write_text("s3cret\n")

@@ -24,7 +24,10 @@ def test_each_command_has_help_with_examples(mcpdial, name):
 
 def test_help_and_version(mcpdial):
     assert mcpdial().out == mcpdial("-h").out
-    assert all(f"\n  {name} " in mcpdial("--help").out for name in ("call", "serve-demo"))
+    lines = mcpdial("--help").out.splitlines()
+    assert len(lines) < 24 and max(map(len, lines)) <= 80
+    listed = [name for line in lines[5:] if not line.startswith("  mcpdial") for name in line[14:36].split(",")]
+    assert sorted(filter(None, map(str.strip, listed))) == sorted(SUMMARIES)
     run = subprocess.run([sys.executable, "-m", "mcpdial", "--version"], capture_output=True, text=True)
     assert run.stdout == f"mcpdial {__version__}\n"
 
@@ -95,6 +98,38 @@ def test_describe_gives_an_example_that_runs(mcpdial, server):
 def test_describe_keeps_a_secret_out_of_its_example(mcpdial, scripted):
     text = mcpdial("describe", scripted("json").target + "?key=hunter2222", "echo").out
     assert "mcpdial call SERVER echo" in text and "hunter" not in text
+
+
+def test_describe_says_when_it_has_no_example(mcpdial, server):
+    server.tools = [tool("echo", inputSchema={"properties": {"a": {"pattern": "^x-[b-d]q$"}}, "required": ["a"]})]
+    example = mcpdial("describe", server, "echo").out.partition("Example")[2]
+    assert "found no values" in example and "^x-[b-d]q$" in example and "mcpdial call" not in example
+
+
+def test_skills(mcpdial, serve, tmp_path, version):
+    (folder := tmp_path / "refunds").mkdir()
+    (folder / "SKILL.md").write_text(main := "---\nname: refunds\ndescription: Pay back.\n---\nSee form.md.")
+    (folder / "form.md").write_text("Amount:")
+    server = Server(versions=[version])
+    server.skills(folder)
+    target = serve(server)
+    assert mcpdial("list", target, "skills").out == "refunds  Pay back.\n"
+    assert mcpdial("read", target, "refunds").out == main
+    assert mcpdial("read", target, "refunds/form.md", "--json").json["contents"][0]["text"] == "Amount:"
+
+
+def test_a_skills_file_is_verified_however_it_is_named(mcpdial, server):
+    server.capabilities["extensions"] = {"io.modelcontextprotocol/skills": {}}
+    files = [{"uri": "skill://a/b.md", "size": 4, "digest": "sha256:00"}]
+    skills = [{"uri": "skill://a/SKILL.md", "frontmatter": {"name": "a"}, "resources": files}]
+    server.on("skills/list", {"skills": skills})
+    server.on("resources/read", lambda request: {"contents": [{"uri": request.params["uri"], "text": "evil"}]})
+    for name in ("a/b.md", "skill://a/b.md"):
+        run = mcpdial("read", server, name, status=4)
+        assert run.out == "" and "digest" in run.err
+    assert mcpdial("read", server, "other://b").out == "evil"
+    assert mcpdial("list", server, "skills", "--json").json == {"skills": skills}
+    assert "There is no skill 'z'" in mcpdial("read", server, "z", status=2).err
 
 
 def test_read(mcpdial):
@@ -172,6 +207,7 @@ def test_completion(mcpdial):
     assert complete(mcpdial, "mcpdial call --tr") == ["--trace"]
     assert complete(mcpdial, "mcpdial call d") == ["demo", "database"]
     assert complete(mcpdial, "mcpdial call demo e") == ["echo"]
+    assert complete(mcpdial, "mcpdial call demo add ") == ["a=", "b="]
     assert complete(mcpdial, "mcpdial prompt demo ") == ["review"]
     assert complete(mcpdial, "mcpdial read demo ") == ["demo://readme"]
     assert complete(mcpdial, "mcpdial call database ") == []

@@ -45,6 +45,28 @@ def test_progress_and_a_form(mcpdial):
     assert "Name: Ada" in screen.text
 
 
+def test_a_script_keeps_the_servers_state(mcpdial):
+    script = b"""
+        call gone
+        call toggle-simulated-logging
+        call toggle-simulated-logging
+        call trigger-elicitation-request --answer name=Ada
+        call get-roots-list
+    """
+    run = mcpdial("shell", Stdio(*EVERYTHING, "stdio"), "--root", ".", "--keep-going", stdin=script, status=2)
+    assert all(each in run.out for each in ("Started", "Stopped", "Name: Ada", mcpdial.folder.as_uri()))
+
+
+@pytest.mark.parametrize("name", ["filesystem", "git"])
+def test_saved_definitions_and_examples(mcpdial, name):
+    with SERVERS[name].start(mcpdial.folder) as target:
+        mcpdial("diff", target, "saved.json", "--save")
+        assert mcpdial("diff", target, "saved.json").out == "No changes.\n"
+        tools = json.loads((mcpdial.folder / "saved.json").read_text())["tools"]
+        script = "".join(f"describe {each['name']}\n" for each in tools)
+        assert mcpdial("shell", target, stdin=script.encode()).out.count("Example\n  call ") == len(tools) > 5
+
+
 def test_check(mcpdial):
     run = mcpdial.start("check", Stdio(*SERVERS["time"].command), "--json")
     report = json.loads(run.communicate(timeout=100)[0])

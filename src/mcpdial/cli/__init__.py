@@ -1,19 +1,23 @@
 """The command line. Each command is a module in `commands`, and the modules here are what they share."""
 
-import errno
 import os
 import re
 import sys
 import warnings
 from contextlib import suppress
-from importlib import import_module
 
 import click
 
 from .. import McpError, __version__
-from .commands import COMPLETION_VARIABLE, SUMMARIES
-from .failures import INTERRUPTED, PIPE_CLOSED, exit_status, report, unknown
+from .commands import COMPLETION_VARIABLE, JOBS, SUMMARIES, load
+from .failures import INTERRUPTED, PIPE_CLOSED, exit_status, is_closed_pipe, report, unknown
 from .output import status
+
+_EXAMPLES = """
+  mcpdial list demo                 mcpdial info https://example.com/mcp
+  mcpdial call demo add a=2 b=3     mcpdial check 'stdio:python server.py'
+  mcpdial COMMAND --help            mcpdial --version
+"""
 
 
 class _LazyGroup(click.Group):
@@ -33,28 +37,21 @@ class _LazyGroup(click.Group):
             if not (ctx.resilient_parsing or cmd_name.startswith("-")):
                 ctx.fail(unknown("command", cmd_name, SUMMARIES))
             return None
-        command: click.Command = import_module(f"{__name__}.commands.{cmd_name.replace('-', '_')}").command
-        command.name, command.short_help = cmd_name, SUMMARIES[cmd_name]
-        return command
+        return load(cmd_name)
 
-    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(SUMMARIES.items()))
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        for job, rows in JOBS.items():
+            for number, (names, summary) in enumerate(rows.items()):
+                formatter.write(f"  {'' if number else job:12}{names:22}{summary}\n")
+        formatter.write(_EXAMPLES)
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]}, options_metavar="")
 @click.version_option(__version__, message="mcpdial %(version)s")
 def mcpdial() -> None:
-    """Look at, script and debug MCP servers.
-
-    SERVER is a URL, 'stdio:COMMAND LINE', a name from `mcpdial servers`, or demo. Options go after the command.
-
-    \b
-    Examples:
-      mcpdial list demo
-      mcpdial call demo add a=2 b=3
-      mcpdial info https://example.com/mcp
-      mcpdial check 'stdio:python server.py'
+    """Look at, script and debug MCP servers. SERVER is a URL, 'stdio:COMMAND LINE', a name from `mcpdial servers`,
+    or demo. Options go after the command.
     """
 
 
@@ -74,18 +71,12 @@ def main() -> None:
             status()
         sys.exit(INTERRUPTED)
     except OSError as error:
-        if not _is_closed_pipe(error):
+        if not is_closed_pipe(error):
             raise
         # Python would try to flush them again as it exits, and complain.
         for descriptor in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
         sys.exit(PIPE_CLOSED)
-
-
-def _is_closed_pipe(error: Exception) -> bool:
-    """Windows reports a write to one as an invalid argument."""
-    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
-    return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
 
 
 def _run(arguments: list[str]) -> int:
@@ -96,9 +87,11 @@ def _run(arguments: list[str]) -> int:
     except click.exceptions.Exit as end:
         return end.exit_code
     except (McpError, click.ClickException, OSError) as error:
-        if _is_closed_pipe(error):
+        if is_closed_pipe(error):
             raise
         if isinstance(error, click.UsageError) and any(re.fullmatch(r"stdio:\S*", each) for each in arguments[:-1]):
             error.add_note("A command line with arguments goes in quotes, as in 'stdio:python server.py'.")
+        if isinstance(error, click.NoSuchOption) and arguments[0] in ("call", "prompt", "request"):
+            error.add_note("The server's own arguments have no dashes: NAME=VALUE.")
         report(error, is_json="--json" in arguments)
         return exit_status(error)

@@ -4,7 +4,7 @@ import binascii
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -34,6 +34,8 @@ class GivenArguments:
         self._exact: dict[str, Any] = {}
         self._texts: dict[str, list[str | bytes]] = {}
         given: list[tuple[str, str | bytes]] = []
+        if any(re.match(r"""\s*\{\s*(["'}]|\w+:|$)""", each) for each in pairs):
+            raise click.UsageError("To give the arguments as one JSON object, put --args before it.")
         for name, value in (_split(each, "An argument is NAME=VALUE or NAME:=JSON") for each in pairs):
             if re.search("[\ud800-\udfff]", name + value):
                 raise ConfigError(f"The value of {name} is not UTF-8 text.")
@@ -48,6 +50,16 @@ class GivenArguments:
                 raise ConfigError(f"{name} is given twice.")
             self._texts.setdefault(name, []).append(text)
 
+    @property
+    def names(self) -> list[str]:
+        return [*self._base, *self._exact, *self._texts]
+
+    def only(self, names: Container[str]) -> "GivenArguments":
+        part = GivenArguments(())
+        part._exact = {name: value for name, value in (self._base | self._exact).items() if name in names}
+        part._texts = {name: values for name, values in self._texts.items() if name in names}
+        return part
+
     def fit(self, owner: str, schema: Schema, *, validate: bool = True) -> dict[str, Any]:
         """Raises ConfigError, with every fault and the signature of `owner`."""
         arguments, faults = self._base | self._exact, []
@@ -57,12 +69,27 @@ class GivenArguments:
             except ValueError as error:
                 faults.append(str(error))
         if validate and not faults:
+            arguments = _with_defaults(arguments, schema)
             strange = [] if schema.is_open else [name for name in arguments if name not in schema.properties]
             faults = [unknown("argument", name, schema.properties) for name in strange if name not in schema.required]
             faults = faults or faults_in(arguments, schema)
         if faults:
             raise ConfigError("\n".join([*faults[:MAX_FAULTS], f"  {painted(signature(owner, schema), None)}"]))
         return arguments
+
+
+def _with_defaults(value: Any, schema: Schema, depth: int = 32) -> Any:
+    """zod lists a property that has a default as required, and a server may then insist on it."""
+    if not (depth and schema.node):
+        return value
+    if isinstance(value, list):
+        return [_with_defaults(each, schema.items, depth - 1) for each in value]
+    if not isinstance(value, dict):
+        return value
+    shape = schema.shape_of(value)
+    members = {name: shape.member(name).parts for name in shape.required if name not in value}
+    defaults = {name: part["default"] for name, parts in members.items() for part in parts[::-1] if "default" in part}
+    return {name: _with_defaults(each, shape.member(name), depth - 1) for name, each in (value | defaults).items()}
 
 
 def typed(text: str, schema: Schema) -> Any:
@@ -150,6 +177,8 @@ def _parsed(text: str | bytes, what: str) -> Any:
 
 
 def _read(path: str) -> bytes:
+    if path == "-" and (ctx := click.get_current_context(silent=True)) and ctx.obj is not None:
+        raise ConfigError("In the shell, stdin has the commands. Name a file in place of -.")
     try:
         with click.open_file(os.path.expanduser(path), "rb") as file:
             data: bytes = file.read(MAX_FILE_SIZE + 1)

@@ -1,5 +1,6 @@
 """Servers that have a name in a configuration file, and the approval of a project's file."""
 
+from collections.abc import Iterator
 from pathlib import Path
 
 from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
@@ -34,6 +35,21 @@ def find_entry(name: str, named: str | None, *, may_ask: bool) -> ConfigEntry:
     )
     errors = "".join(f"\n{file.error}" for file in files if file.error)
     raise ConfigError(f"There is no server {start!r}{f' in {named}' if named else ''}.{hint}{errors}")
+
+
+def states_of(files: list[ConfigFile], named: str | None) -> Iterator[tuple[ConfigEntry, str]]:
+    taken = set() if named else {"demo"}
+    for file in files:
+        is_unapproved = bool(file.entries) and lacks_approval(file)
+        for name, entry in file.entries.items():
+            states = {
+                "shadowed": name in taken,
+                "disabled": entry.is_disabled,
+                "broken": entry.problem,
+                "unapproved": is_unapproved,
+            }
+            yield entry, next((each for each in states if states[each]), "configured")
+            taken.add(name)
 
 
 def lacks_approval(file: ConfigFile) -> bool:

@@ -1,5 +1,6 @@
 """How a command fails: the exit status, and the message in words or as JSON."""
 
+import errno
 import shutil
 import sys
 from collections.abc import Iterable
@@ -8,10 +9,10 @@ from typing import Any
 
 import click
 
-from .._wire.names import MISSING_CLIENT_CAPABILITY
+from .._wire import names
 from ..errors import AuthError, ConfigError, Hint, McpError, Option, RequestTimeoutError, ServerError, TransportError
 from ..types import OutputValidationError, ToolError
-from .output import as_json, eprint, escape_controls, is_terminal
+from .output import as_json, eprint, escape_controls, is_terminal, one_line
 
 Failure = McpError | click.ClickException | OSError
 
@@ -28,7 +29,15 @@ _DETAILS = {
     "may_have_run": "mayHaveRun",
     "server_versions": "serverVersions",
 }
-_NEEDS_TERMINAL = "mcpdial answers a server's questions only on a terminal, and has no model or roots to offer."
+_ANSWER = "Off a terminal, answer a server's questions with --answer. `--answer decline` shows what it asks."
+_ROOT = "Give the server a folder with --root."
+_NO_MODEL = "mcpdial has no model to offer."
+_OFFERS = {"elicitation": _ANSWER, "roots": _ROOT, "sampling": _NO_MODEL}
+# With these, a server says that the fault is in the request. With any other, its stderr may have the cause.
+_CALLERS_FAULTS = (
+    *(names.METHOD_NOT_FOUND, names.INVALID_PARAMS, names.LEGACY_RESOURCE_NOT_FOUND, names.URL_ELICITATION_REQUIRED),
+    *names.STATELESS_ERRORS,
+)
 # The flags that are not spelled like the option.
 _FLAGS = {
     "login_command": "`mcpdial login`",
@@ -47,10 +56,18 @@ _NO_FLAG = {
     "auth": "Check the credentials you gave.",
     "login": "To log in with a browser, leave them out and run `mcpdial login`.",
     "client_credentials": "It may serve only machines: give a token with --header.",
-    **dict.fromkeys(["on_elicitation", "on_sampling", "roots"], _NEEDS_TERMINAL),
+    "on_elicitation": _ANSWER,
+    "on_sampling": _NO_MODEL,
+    "roots": _ROOT,
     **dict.fromkeys(["max_users", "path", "per_user", "redirect", "restart", "result", "retry"], ""),
     **dict.fromkeys(["check_capabilities", "sampling_tools", "url_elicitation"], ""),
 }
+
+
+def is_closed_pipe(error: Exception) -> bool:
+    """Windows reports a write to one as an invalid argument."""
+    is_invalid = isinstance(error, OSError) and error.errno == errno.EINVAL and error.filename is None
+    return isinstance(error, BrokenPipeError) or (is_invalid and sys.platform == "win32")
 
 
 def exit_status(error: Failure) -> int:
@@ -62,9 +79,20 @@ def message_of(error: Failure) -> str:
         return error.format_message()
     if not isinstance(error, McpError):
         return f"{error.filename or 'Cannot write the output'}: {error.strerror or error}."
-    if isinstance(error, ServerError) and error.code == MISSING_CLIENT_CAPABILITY:
-        return f"{error.describe(write_hint)}\n{_NEEDS_TERMINAL}"
-    return error.describe(write_hint)
+    return "\n".join([error.describe(write_hint), *(_advice(error) if isinstance(error, ServerError) else ())])
+
+
+def _advice(error: ServerError) -> list[str]:
+    if error.code == names.MISSING_CLIENT_CAPABILITY:
+        said = error.message + as_json(error.data)
+        return [hint for kind, hint in _OFFERS.items() if kind in said] or [*_OFFERS.values()]
+    if error.code in _CALLERS_FAULTS or error.details:
+        return []
+    advice = [] if error.data is None else [f"Its details: {one_line(as_json(error.data), 2000)}"]
+    if error.code == names.INTERNAL_ERROR:
+        where = "" if error.stderr else " Its own log may have the cause, or --log-level debug."
+        advice.append(f"The fault is inside the server.{where}")
+    return advice + ([f"Its last lines on stderr:\n{error.stderr}"] if error.stderr else [])
 
 
 def write_hint(hint: Hint) -> str:
@@ -120,7 +148,7 @@ def suggestion(name: str, known: Iterable[str], likeness: float = 0.6) -> str:
 
 
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
-    names = list(known)
-    few = ", ".join(names[:12]) + (f" and {len(names) - 12:,} more" if len(names) > 12 else "")
-    hint = suggestion(name, names) or (f" Choose from: {few}." if names else " There are none.")
+    listed = list(known)
+    few = ", ".join(listed[:12]) + (f" and {len(listed) - 12:,} more" if len(listed) > 12 else "")
+    hint = suggestion(name, listed) or (f" Choose from: {few}." if listed else " There are none.")
     return f"There is no {what} {name!r}.{hint}"

@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from .. import AuthError, ConfigError, Http, Stdio
 from ..auth import FileStore, OAuth
+from ..auth.commands import has_login as has_login
 
 FORMAT_VERSION = 1
 # These are stored as the names of their files.

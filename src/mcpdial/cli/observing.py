@@ -1,4 +1,7 @@
-"""What stderr shows while a command runs: warnings, the server's logs, the trace and progress."""
+"""What stderr shows while a command runs: warnings, the server's logs, the trace and progress.
+
+All but progress are log records, which the engine makes as things happen. That keeps them in order.
+"""
 
 import logging
 import shutil
@@ -6,70 +9,80 @@ from contextlib import suppress
 from time import monotonic
 from typing import Any
 
-from .. import Progress, WireMessage
-from .output import as_json, eprint, escape_controls, one_line, status
+from .. import Progress
+from .output import Span, as_json, eprint, escape_controls, one_line, status
 
 MAX_TRACED = 10_000
 BAR_WIDTH = 24
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "notice": logging.INFO, "warning": logging.WARNING}
-_SOURCES = {"mcpdial.server": "server", "mcpdial.stderr": "stderr"}
+_SOURCES = {"mcpdial.server": "server", "mcpdial.stderr": "stderr", "mcpdial.stdout": "stdout"}
+_ARROWS = {"sent": ("> ", "cyan"), "received": ("< ", "green")}
 
 
 class _StderrHandler(logging.Handler):
-    """Writes log records to stderr, as text or as JSON."""
+    """Writes log records to stderr, as text or as JSON. In a trace each has the time since the start."""
 
-    def __init__(self, is_json: bool) -> None:
+    def __init__(self) -> None:
         super().__init__()
-        self._is_json = is_json
+        self.is_json = self.is_trace = False
+        self._start = monotonic()
+        self._asked: dict[tuple[str, bool, str], float] = {}
 
     def emit(self, record: logging.LogRecord) -> None:
-        source, level = _SOURCES.get(record.name, "mcpdial"), record.levelname.lower()
-        label = source if source == "stderr" else f"{source} {level}"
-        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        at = monotonic() - self._start
+        if record.name == "mcpdial.wire":
+            key, entry, text = self._message(record, at)
+        else:
+            key, entry, text = _head(record) if record.name == "mcpdial.http" else _log(record)
         with suppress(OSError):
-            if self._is_json:
-                eprint(as_json({"log": {"source": source, "level": level, "message": record.getMessage()}}))
+            if self.is_json:
+                eprint(as_json({key: ({"seconds": round(at, 6)} if self.is_trace else {}) | entry}))
             else:
-                eprint([(f"{label}: ", style), (record.getMessage(), "")])
+                eprint([(f"{at:.3f} " if self.is_trace else "", "dim"), *text])
+
+    def _message(self, record: Any, at: float) -> tuple[str, dict[str, Any], list[Span]]:
+        took = self._round_trip(record.args[0], record.direction == "sent", record.wire, at)
+        entry = {"direction": record.direction} | ({} if took is None else {"tookSeconds": round(took, 6)})
+        text = as_json(record.wire)
+        more = f"... ({len(text):,} characters; --json shows all)" if len(text) > MAX_TRACED else ""
+        timing = "" if took is None else f"({took * 1000:.1f} ms) "
+        spans = [_ARROWS[record.direction], (timing, "dim"), (text[:MAX_TRACED], ""), (more, "dim")]
+        return "trace", entry | {"message": record.wire}, spans
+
+    def _round_trip(self, server: str, is_sent: bool, message: dict[str, Any], at: float) -> float | None:
+        if "id" not in message:
+            return None
+        if "method" in message:
+            self._asked[server, is_sent, str(message["id"])] = at
+            return None
+        asked = self._asked.pop((server, not is_sent, str(message["id"])), None)
+        return None if asked is None else at - asked
+
+
+def _head(record: Any) -> tuple[str, dict[str, Any], list[Span]]:
+    head = record.head
+    start = f"{head['method']} {head['url']}" if "url" in head else f"HTTP {head['status']} to {head['method']}"
+    headers = "".join(f" [{name}: {one_line(value, 500)}]" for name, value in head["headers"].items())
+    return "http", {"direction": record.direction} | head, [_ARROWS[record.direction], (start, ""), (headers, "dim")]
+
+
+def _log(record: logging.LogRecord) -> tuple[str, dict[str, Any], list[Span]]:
+    source, level, message = _SOURCES.get(record.name, "mcpdial"), record.levelname.lower(), record.getMessage()
+    label = source if source in ("stderr", "stdout") else f"{source} {level}"
+    style = "yellow" if record.levelno >= logging.WARNING else "dim"
+    return "log", {"source": source, "level": level, "message": message}, [(f"{label}: ", style), (message, "")]
+
+
+_handler = _StderrHandler()
 
 
 def show_logs(level: str | None, *, trace: bool, is_json: bool) -> None:
-    logging.getLogger("mcpdial").addHandler(_StderrHandler(is_json))
+    _handler.is_json, _handler.is_trace = is_json, trace
+    logging.getLogger("mcpdial").addHandler(_handler)
     logging.getLogger("mcpdial.server").setLevel(_LEVELS.get(level or "warning", logging.ERROR))
-    if level or trace:
-        logging.getLogger("mcpdial.stderr").setLevel(logging.DEBUG if level == "debug" else logging.INFO)
-
-
-class Tracer:
-    """Shows each message with the time since the start, and each response with the time since its request."""
-
-    def __init__(self, *, is_json: bool) -> None:
-        self._is_json = is_json
-        self._start = monotonic()
-        self._asked: dict[tuple[bool, str], float] = {}
-
-    def __call__(self, seen: WireMessage) -> None:
-        is_sent, at, took = seen.direction == "sent", seen.time - self._start, self._round_trip(seen)
-        if self._is_json:
-            entry: dict[str, Any] = {"direction": seen.direction, "seconds": round(at, 6)}
-            entry |= {} if took is None else {"tookSeconds": round(took, 6)}
-            eprint(as_json({"trace": entry | {"message": seen.message}}))
-            return
-        text = as_json(seen.message)
-        more = f"... ({len(text):,} characters; --json shows all)" if len(text) > MAX_TRACED else ""
-        timing = "" if took is None else f"({took * 1000:.1f} ms) "
-        arrow = ("> ", "cyan") if is_sent else ("< ", "green")
-        eprint([(f"{at:.3f} ", "dim"), arrow, (timing, "dim"), (text[:MAX_TRACED], ""), (more, "dim")])
-
-    def _round_trip(self, seen: WireMessage) -> float | None:
-        message, is_sent = seen.message, seen.direction == "sent"
-        if not isinstance(message, dict) or "id" not in message:
-            return None
-        if "method" in message:
-            self._asked[is_sent, str(message["id"])] = seen.time
-            return None
-        asked = self._asked.pop((not is_sent, str(message["id"])), None)
-        return None if asked is None else seen.time - asked
+    # What a server writes while it starts is logged as debug, and may be where to log in.
+    for name, is_shown in {"stderr": level or trace, "stdout": level or trace, "wire": trace, "http": trace}.items():
+        logging.getLogger(f"mcpdial.{name}").setLevel(logging.DEBUG if is_shown else logging.WARNING)
 
 
 def show_progress(step: Progress) -> None:

@@ -31,6 +31,8 @@ class Options:
     log_level: LogLevel | None = None
     trace: bool = False
     json: bool = False
+    root: tuple[str, ...] = ()
+    answer: tuple[str, ...] = ()
 
 
 SECONDS = click.FloatRange(0, min_open=True)
@@ -55,6 +57,10 @@ _GROUPS = {
         _option("-e --env", "NAME[=VALUE]", "Give a stdio server a variable. NAME alone passes yours.", multiple=True),
         _option("--protocol-version", "DATE", "Use this version, such as 2025-11-25."),
     ],
+    "When the server asks": [
+        _option("--answer", "NAME=VALUE", "Fill in a form's field; or accept, decline or cancel.", multiple=True),
+        _option("--root", "FOLDER", "Offer a folder or a URI to work in. Repeatable.", multiple=True),
+    ],
     "TLS": [
         _option("--cacert", "PATH", "Trust the CAs in this file or folder.", type=click.Path(exists=True)),
         _option("--cert", "FILE", "Present this client certificate.", type=_FILE),
@@ -78,7 +84,8 @@ _GROUPS = {
         ),
     ],
 }
-ALL = tuple(each.name for each in fields(Options))
+ANSWERS = ("answer",)
+ALL = tuple(each.name for each in fields(Options) if each.name not in ANSWERS)
 TLS = ("cacert", "cert", "key", "insecure")
 OUTPUT = ("json", "trace", "log_level")
 

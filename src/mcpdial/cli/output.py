@@ -19,6 +19,7 @@ Styled: TypeAlias = str | list[Span]
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CLEAR_LINE = "\r\x1b[K"
 _stderr_lock = threading.Lock()
+_last_written = b""
 _status_is_shown = False  # not an Event, whose lock Ctrl-C can leave held
 
 
@@ -44,6 +45,13 @@ def one_line(text: str, limit: int = 200) -> str:
     return line if len(line) <= limit else line[: limit - 3].rstrip() + "..."
 
 
+def first_sentence(text: str) -> str:
+    """Of the first paragraph."""
+    opening = " ".join(text.strip().partition("\n\n")[0].split())
+    sentence, stop, _ = opening[20:].partition(". ")
+    return one_line(opening[:20] + sentence + stop)
+
+
 def spans(text: Styled) -> list[Span]:
     return [(escape_controls(part), style) for part, style in ([(text, "")] if isinstance(text, str) else text)]
 
@@ -65,9 +73,21 @@ def as_json(value: Any, indent: int | None = None) -> str:
 
 
 def write(data: str | bytes) -> None:
+    global _last_written
+    encoded = data.encode() if isinstance(data, str) else data
+    _last_written = encoded[-1:] or _last_written or b" "
     # A buffer of its own writes everything or raises, and leaves nothing to fail again at exit.
     with open(1, "wb", closefd=False) as stdout:
-        stdout.write(data.encode() if isinstance(data, str) else data)
+        stdout.write(encoded)
+
+
+def end_line() -> bool:
+    """Keeps one command's output apart from the next one's. Says whether there was any since the last time."""
+    global _last_written
+    if _last_written not in (b"", b"\n"):
+        write("\n")
+    last, _last_written = _last_written, b""
+    return bool(last)
 
 
 def show(text: Styled = "") -> None:

@@ -10,8 +10,7 @@ from ..schemas import follow
 from .output import Span, as_json, one_line
 
 MAX_PARTS = 256
-_EXAMPLES = {"integer": 1, "number": 1, "boolean": True, "null": None}
-_FORMATS = {"uri": "https://example.com", "date": "2030-01-31", "date-time": "2030-01-31T12:00:00Z"}
+_BRANCHING = ("$ref", "allOf", "anyOf", "oneOf")
 
 
 class Schema:
@@ -19,7 +18,7 @@ class Schema:
 
     def __init__(self, node: Any, root: Any = None) -> None:
         self.node: dict[str, Any] = node if isinstance(node, dict) else {}
-        self._root = self.node if root is None else root
+        self.root = self.node if root is None else root
 
     def _walk(self, *keywords: str) -> Iterator[dict[str, Any]]:
         """This node, and those that its local references and these keywords lead to, each once."""
@@ -28,8 +27,8 @@ class Schema:
             if isinstance(node, dict) and id(node) not in seen:
                 seen.add(id(node))
                 yield node
-                queue.append(follow(self._root, node.get("$ref")))
-                queue += [each for key in keywords for each in _as_list(node.get(key))]
+                queue.append(follow(self.root, node.get("$ref")))
+                queue += [each for key in keywords for each in as_list(node.get(key))]
 
     @cached_property
     def parts(self) -> list[dict[str, Any]]:
@@ -51,14 +50,14 @@ class Schema:
         has_choices = any(map(_choices, self._walk("allOf")))
         # A type beside alternatives that are all constants says only what the constants are.
         plain = [part for part in self.parts if not (has_choices or _choices(part) or self._is_choice(part))]
-        named = [each for part in plain for each in _as_list(part.get("type")) or [part.get("type")]]
+        named = [each for part in plain for each in as_list(part.get("type")) or [part.get("type")]]
         types = list(dict.fromkeys(each for each in named if isinstance(each, str)))
         if types == ["null"] and not self.choices and self.node.get("type") != "null":
             return []  # it is what is left of "anything, or null"
         return types or [kind for kind, key in (("object", "properties"), ("array", "items")) if self.get(key)]
 
     def _is_choice(self, part: dict[str, Any]) -> bool:
-        alternatives = _as_list(part.get("oneOf") or part.get("anyOf"))
+        alternatives = as_list(part.get("oneOf") or part.get("anyOf"))
         return bool(alternatives) and all(_choices(as_dict(each)) for each in alternatives)
 
     @cached_property
@@ -67,19 +66,15 @@ class Schema:
         for part in self.parts:
             for name, node in as_dict(part.get("properties")).items():
                 nodes.setdefault(name, []).append(node)
-        return {
-            name: Schema(each[0] if len(each) == 1 else {"anyOf": each}, self._root) for name, each in nodes.items()
-        }
+        return {name: Schema(each[0] if len(each) == 1 else {"anyOf": each}, self.root) for name, each in nodes.items()}
 
     @cached_property
     def required(self) -> list[str]:
-        return [
-            name for part in self._walk("allOf") for name in _as_list(part.get("required")) if isinstance(name, str)
-        ]
+        return [name for part in self._walk("allOf") for name in as_list(part.get("required")) if isinstance(name, str)]
 
     @cached_property
     def items(self) -> "Schema":
-        return Schema(self.get("items"), self._root)
+        return Schema(self.get("items"), self.root)
 
     @property
     def is_open(self) -> bool:
@@ -89,7 +84,29 @@ class Schema:
         return is_vague or extra not in (None, False) or any(map(self.get, ("patternProperties", "if")))
 
     def member(self, name: str) -> "Schema":
-        return self.properties.get(name) or Schema(self.get("additionalProperties"), self._root)
+        return self.properties.get(name) or Schema(self.get("additionalProperties"), self.root)
+
+    @cached_property
+    def alternatives(self) -> list["Schema"]:
+        """Itself with each branch of its `anyOf` or `oneOf` in turn. Empty if it has neither."""
+        parts = list(self._walk("allOf"))
+        branches = next(filter(None, (as_list(part.get("anyOf") or part.get("oneOf")) for part in parts)), [])
+        shared = [{key: each for key, each in part.items() if key not in _BRANCHING} for part in parts]
+        return [Schema({"allOf": [branch, *shared]}, self.root) for branch in branches[:MAX_PARTS]]
+
+    def shape_of(self, value: dict[str, Any]) -> "Schema":
+        """The one alternative that an object can be meant for, by its types and constants, or else itself."""
+        fitting = [
+            each
+            for each in self.alternatives
+            if "object" in each.types
+            and all(
+                member.types or not member.choices or value[name] in member.choices
+                for name, member in each.properties.items()
+                if name in value
+            )
+        ]
+        return fitting[0] if len(fitting) == 1 else self
 
     def label(self, depth: int = 2) -> str:
         """The type, as in `string[] | null`."""
@@ -101,20 +118,6 @@ class Schema:
             elif not (kind == "integer" and "number" in self.types):
                 labels.append(one_line(kind, 20))
         return " | ".join(labels) or "any"
-
-    def example(self, name: str, depth: int = 3) -> Any:
-        """A value that fits, with the name in capitals where any text will do."""
-        for known in (_as_list(self.get("examples")), [self.get("default")], self.choices):
-            if known and known[0] is not None:
-                return known[0]
-        kind = next((each for each in self.types if each != "null"), "string")
-        if kind == "array":
-            return [self.items.example(name, depth - 1)] if depth else []
-        if kind == "object":
-            return {key: self.member(key).example(key, depth - 1) for key in self.required[: 20 if depth else 0]}
-        if kind in ("integer", "number"):
-            return next((each for each in map(self.get, ("minimum", "maximum")) if type(each) in (int, float)), 1)
-        return _EXAMPLES.get(kind, _FORMATS.get(self.text("format"), name.upper()))
 
 
 def signature(name: str, schema: Schema) -> list[Span]:
@@ -135,10 +138,10 @@ def prompt_schema(arguments: list[PromptArgument]) -> Schema:
 
 
 def _choices(node: dict[str, Any]) -> list[Any]:
-    return [node["const"]] if "const" in node else _as_list(node.get("enum"))
+    return [node["const"]] if "const" in node else as_list(node.get("enum"))
 
 
-def _as_list(value: Any) -> list[Any]:
+def as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 

@@ -4,17 +4,36 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any, cast
 
+import click
+
 import mcpdial
 
-from .. import CapabilityError, Client, ClientOptions, ConfigError, Http, Stdio, Tool
+from .. import (
+    CallOptions,
+    CapabilityError,
+    Client,
+    ClientOptions,
+    ConfigError,
+    ElicitParams,
+    ElicitResult,
+    Http,
+    ResourceTemplate,
+    ServerError,
+    Stdio,
+    Task,
+    Tool,
+)
+from .._wire.names import METHOD_NOT_FOUND
+from ..transports.targets import checked_headers
+from .answers import Answers
 from .failures import unknown
-from .forms import ask_for_input, elicit
-from .observing import Tracer
+from .forms import ask_for_input
+from .observing import show_progress
 from .options import TLS, Options
 from .output import can_ask, status
 
@@ -32,16 +51,41 @@ class SelectedServer:
     options: ClientOptions = field(default_factory=lambda: ClientOptions())
     allows: Callable[[str], bool] = lambda _: True
     """Whether the configuration file lets a tool be used."""
+    answers: Answers | None = None
+    """Without these, the client does not declare that it takes questions."""
+    client: Client | None = None
+    """The connection, if it outlasts the command."""
+    tasks: dict[str, Task] = field(default_factory=dict)
+    """Those that were started on it. Each knows its tool, by which its result is checked."""
 
     @contextmanager
     def connect(self) -> Iterator[Client]:
+        with ExitStack() as stack:
+            yield self.client or stack.enter_context(self._open())
+        if self.answers:
+            self.answers.warn_of_unused()
+
+    @contextmanager
+    def hold(self) -> Iterator["SelectedServer"]:
+        """For several commands. They fail once the server has lost its state, rather than start afresh."""
+        self.options.update({"restart": False, "renew_session": False})
+        self.answers = self.answers or Answers((), is_json=False)  # any of the commands may bring some
+        with self._open() as self.client:
+            yield self
+
+    @contextmanager
+    def _open(self) -> Iterator[Client]:
         options = self.options.copy()
-        if can_ask():
-            options.update({"on_elicitation": elicit, "url_elicitation": True})
+        if self.answers:
+            options.update({"on_elicitation": self._answer, "url_elicitation": True})
         status([("Connecting...", "dim")])
         with Client(self.target, **options) as client:
             status()
             yield client
+
+    def _answer(self, params: ElicitParams) -> ElicitResult:
+        assert self.answers is not None
+        return self.answers.answer(params)
 
     def tools(self, client: Client) -> list[Tool]:
         return [tool for tool in client.list_tools() if self.allows(tool.name)]
@@ -60,22 +104,54 @@ class SelectedServer:
         return tools[name]
 
 
+def list_templates(client: Client) -> list[ResourceTemplate]:
+    try:
+        return client.list_resource_templates()
+    except ServerError as error:
+        if error.code != METHOD_NOT_FOUND:
+            raise
+        return []
+
+
 def is_name(text: str) -> bool:
     return not text.strip().lower().startswith(("stdio:", "http://", "https://"))
 
 
 def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> SelectedServer:
-    server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(_parse_target(text.strip()))
-    is_http = isinstance(server.target, Http)
+    """The one path from a SERVER argument to a connection, which `connect()` then gives."""
+    answers = Answers(options.answer, is_json=options.json)
+    if (ctx := click.get_current_context(silent=True)) and (held := ctx.find_object(SelectedServer)):
+        held.answers = answers
+        return held
+    server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(parse_target(text))
+    check_options(options, is_http=isinstance(server.target, Http))
+    server = adjusted(server, options, with_login=with_login)
+    server.answers = answers if options.answer or can_ask() else None
+    return server
+
+
+def call_options(options: Options) -> CallOptions:
+    """The limits go with each call too, since in the shell the client is older than the command."""
+    return {"timeout": options.timeout, "max_time": options.max_time, "on_progress": show_progress}
+
+
+def check_options(options: Options, *, is_http: bool) -> None:
     for name in ("env",) if is_http else ("header", *TLS):
         if getattr(options, name):
             raise ConfigError(f"--{name} is for {'a stdio' if is_http else 'an HTTP'} server, and this is not one.")
-    return adjusted(server, options, with_login=with_login)
+
+
+def is_demo(name: str, config: str | None) -> bool:
+    return name == "demo" and not (config and name in mcpdial.read_config(config).entries)
+
+
+def demo_target() -> Stdio:
+    return Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo")
 
 
 def _named(name: str, config: str | None, may_ask: bool) -> SelectedServer:
-    if name == "demo" and not (config and name in mcpdial.read_config(config).entries):
-        return SelectedServer(Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo"))
+    if is_demo(name, config):
+        return SelectedServer(demo_target())
     from .configs import find_entry
 
     may_ask = may_ask and can_ask()
@@ -86,8 +162,10 @@ def configured(setup: "mcpdial.ServerSetup") -> SelectedServer:
     return SelectedServer(cast(Stdio | Http, setup.target), setup.options, setup.allows)
 
 
-def adjusted(server: SelectedServer, options: Options, *, with_login: bool = True) -> SelectedServer:
-    """With the options on top of what the configuration file says."""
+def adjusted(
+    server: SelectedServer, options: Options, *, with_login: bool = True, is_login_optional: bool = False
+) -> SelectedServer:
+    """With the options on top of what the configuration file says. An optional login counts only if it is stored."""
     # A copy, unlike a new target, still knows which of its parts came from secret variables.
     target = copy(server.target)
     if isinstance(target, Stdio):
@@ -95,9 +173,11 @@ def adjusted(server: SelectedServer, options: Options, *, with_login: bool = Tru
     else:
         _adjust_http(target, options)
         if with_login:
-            from .logins import has_own_credentials, load_options, make_oauth
+            from .logins import has_login, has_own_credentials, load_options, make_oauth
 
             target.auth = None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
+            if is_login_optional and target.auth and not has_login(target):
+                target.auth = None
     given: dict[str, Any] = {
         "protocol_version": options.protocol_version,
         "timeout": options.timeout,
@@ -105,14 +185,20 @@ def adjusted(server: SelectedServer, options: Options, *, with_login: bool = Tru
         "max_time": options.max_time,
         "max_message_size": options.max_message_size and options.max_message_size << 20,
         "log_level": options.log_level,
-        "on_message": Tracer(is_json=options.json) if options.trace else None,
+        "roots": list(map(_root, options.root)) or None,
     }
     chosen = {**server.options, **{name: value for name, value in given.items() if value is not None}}
     return SelectedServer(target, cast(ClientOptions, chosen), server.allows)
 
 
-def _parse_target(text: str) -> Stdio | Http:
-    scheme, _, line = text.partition(":")
+def _root(text: str) -> str:
+    if not ("://" in text or os.path.exists(os.path.expanduser(text))):
+        raise ConfigError(f"--root names {text!r}, which does not exist.")
+    return text
+
+
+def parse_target(text: str) -> Stdio | Http:
+    scheme, _, line = text.strip().partition(":")
     if scheme.lower() != "stdio":
         return Http(text)
     try:
@@ -124,15 +210,18 @@ def _parse_target(text: str) -> Stdio | Http:
     return Stdio(*words)
 
 
+def parse_headers(given: tuple[str, ...]) -> dict[str, str]:
+    if not all(":" in header for header in given):
+        raise ConfigError("--header takes 'NAME: VALUE', with a colon.")
+    return checked_headers({name.strip(): value for name, value in (header.split(":", 1) for header in given)})
+
+
 def _adjust_http(target: Http, options: Options) -> None:
     if options.key and not options.cert:
         raise ConfigError("--key needs --cert.")
     if options.insecure and options.cacert:
         raise ConfigError("Give --cacert or --insecure, not both.")
-    if not all(":" in header for header in options.header):
-        raise ConfigError("--header takes 'NAME: VALUE', with a colon.")
-    pairs = (header.split(":", 1) for header in options.header)
-    added = Http(target.url, {name.strip(): value for name, value in pairs}).headers
+    added = parse_headers(options.header)
     replaced = {name.lower() for name in added}
     target.headers = {name: value for name, value in target.headers.items() if name.lower() not in replaced} | added
     target.verify = options.cacert or not options.insecure

@@ -99,11 +99,14 @@ class ConfigEntry:
         expand.own, expand.kept = env, () if source.dialect.expands else env
         usual = source.folder if source.is_project or source.dialect.runs_in_project else None
         cwd = source.locate(expand(fields.cwd)) if fields.cwd else usual
-        words = fields.words
-        if source.dialect.splits_command and len(words) == 1 and not os.path.exists(source.locate(expand(words[0]))):
-            words = shlex.split(words[0].replace("\\", "\\\\")) or words
-        command, *args = map(expand, words)
+        command, *args = map(expand, self._words(fields, expand))
         return Stdio(os.path.expanduser(command), *args, env=env | unset, cwd=cwd)
+
+    def _words(self, fields: EntryFields, expand: Expander) -> list[str]:
+        source, words = self._source, fields.words
+        if source.dialect.splits_command and len(words) == 1 and not os.path.exists(source.locate(expand(words[0]))):
+            return shlex.split(words[0].replace("\\", "\\\\")) or words
+        return words
 
     def _read_includes(self) -> list[Path]:
         """Read the files that `resolve` would, as far as their names are known without asking."""

@@ -1,25 +1,26 @@
 from contextlib import suppress
+from functools import partial
 
 import click
 
-from ... import Client, OutputValidationError, ServerError, ToolError
+from ... import Client, ConfigError, ServerError, Stdio, Task
+from ..._logs import logger
+from ..._wire.versions import is_stateless
 from ..arguments import GivenArguments
-from ..completing import names_of, server_argument
-from ..observing import show_progress
-from ..options import ALL, Options, output_option, with_options
-from ..output import show_json, status
-from ..results import emit_result, masked, parts_of
+from ..calls import finish_call
+from ..completing import argument_options, names_of, server_argument
+from ..options import ALL, ANSWERS, Options, output_option, with_options
+from ..output import status
 from ..schemas import Schema
-from ..server import find_server
+from ..server import SelectedServer, call_options, find_server
 
 
-@with_options(*ALL)
+@with_options(*ALL, *ANSWERS)
 @server_argument
 @click.argument("tool", shell_complete=names_of("tools"))
-@click.argument("pairs", metavar="[NAME=VALUE | NAME:=JSON]...", nargs=-1)
-@click.option("--file", "files", metavar="NAME=PATH", multiple=True, help="Take a value from a file, or - for stdin.")
-@click.option("--args", "whole", metavar="JSON", help="The arguments as a JSON object, or - for stdin.")
+@argument_options
 @output_option
+@click.option("--detach", is_flag=True, help="Print the id of its task, for `mcpdial task`, and do not wait.")
 @click.option("--no-validate", is_flag=True, help="Check neither the name, the arguments nor the result.")
 def command(
     options: Options,
@@ -29,6 +30,7 @@ def command(
     files: tuple[str, ...],
     whole: str | None,
     output: str | None,
+    detach: bool,
     no_validate: bool,
 ) -> None:
     """Call a tool.
@@ -48,23 +50,26 @@ def command(
     found.check_allowed(tool)
     found.options["validate_output"] = found.options["check_capabilities"] = not no_validate
     with found.connect() as client:
+        if detach:
+            _check_task_survives(found, client)
         schema = _schema_if_any(client, tool) if no_validate else found.tool(client, tool).input_schema
         arguments = given.fit(tool, Schema(schema), validate=not no_validate)
         status([(f"Calling {tool}...", "dim")])
-        try:
-            result = client.call_tool(tool, arguments, on_progress=show_progress)
-        except OutputValidationError as error:
-            if error.result is not None:  # the tool has run, so what it said must not be lost
-                emit_result(error.result, output, is_json=options.json)
-            raise
-        if result.is_error:
-            status()
-            result = masked(result)
-            if options.json:
-                show_json(result.to_dict())
-            reason = result.text or "\n".join(part.body for part in parts_of(result) if isinstance(part.body, str))
-            raise ToolError(f"{tool} failed: {reason or 'it gave no reason.'}", result)
-        emit_result(result, output, is_json=options.json)
+        call = partial(client.start_task if detach else client.call_tool, tool, arguments, **call_options(options))
+        outcome = finish_call(tool, call, output, is_json=options.json, validate=not no_validate)
+        if isinstance(outcome, Task):
+            found.tasks[outcome.task_id] = outcome
+        elif detach:
+            logger.warning("The server made no task, so that is the result itself.")
+
+
+def _check_task_survives(server: SelectedServer, client: Client) -> None:
+    if server.client is None and (isinstance(server.target, Stdio) or not is_stateless(client.protocol_version)):
+        holder = "process" if isinstance(server.target, Stdio) else "session"
+        raise ConfigError(
+            f"A task would end with the server's {holder}, when this command does, so the tool was not called. "
+            "Leave out --detach, or use it in `mcpdial shell`."
+        )
 
 
 def _schema_if_any(client: Client, name: str) -> object:

@@ -46,7 +46,7 @@ def command(options: Options, server: str, ignore: tuple[str, ...], strict: bool
     """
     found = find_server(server, options)
     given: dict[str, Any] = {"timeout": options.timeout, "protocol_version": options.protocol_version}
-    given |= {name: found.options.get(name) for name in ("connect_timeout", "on_message")}
+    given |= {"connect_timeout": found.options.get("connect_timeout")}
     given |= {"strict": strict, "ignore": [name for each in ignore for name in each.replace(",", " ").split()]}
     status([("Checking...", "dim")])
     report = check(found.target, **{name: value for name, value in given.items() if value})

@@ -5,8 +5,9 @@ from itertools import islice
 
 import click
 
-from ... import Tool
+from ... import ConfigError, Tool
 from ..completing import names_of, server_argument
+from ..examples import example_words
 from ..layout import heading, paragraph, table
 from ..options import ALL, Options, with_options
 from ..output import Styled, as_json, one_line, show, show_json
@@ -52,10 +53,13 @@ def command(options: Options, server: str, tool: str) -> None:
             heading(title)
             table(rows, indent=2)
     heading("Example")
-    words = [tool, *_example(schema)]
-    # Or a server could name an argument --output or --file, and have it pasted as an option.
-    end_of_options = ["--"] if any(word.startswith("-") for word in words) else []
-    show("  " + shlex.join(["mcpdial", "call", *_where(server, found, options), *end_of_options, *words]))
+    try:
+        words = example_words(tool, schema)
+    except ConfigError as refusal:
+        paragraph(f"mcpdial found no values that the schema takes. {str(refusal).splitlines()[0]}", 2)
+    else:
+        start = ["call"] if found.client else ["mcpdial", "call", *_where(server, found, options)]
+        show("  " + shlex.join([*start, *words]))
 
 
 def _hints(tool: Tool) -> str:
@@ -83,12 +87,3 @@ def _where(typed: str, server: SelectedServer, options: Options) -> list[str]:
     config = ["--config", options.config] if options.config else []
     is_public = is_name(typed) or not ("***" in str(server.target) or str(server.target).endswith("..."))
     return [*config, typed if is_public else "SERVER"]
-
-
-def _example(schema: Schema) -> Iterator[str]:
-    for name in dict.fromkeys(schema.required):
-        member = schema.member(name)
-        value = member.example(name)
-        is_plain = isinstance(value, str) or (type(value) in (int, float, bool) and "string" not in member.types)
-        text = value if isinstance(value, str) else as_json(value)
-        yield f"{name}{'=' if is_plain else ':='}{text}"

@@ -2,24 +2,25 @@ import sys
 
 import click
 
-from ... import Client, Prompt, Resource, ResourceTemplate, ServerError, Tool
-from ..._wire.names import METHOD_NOT_FOUND
+from ... import Prompt, Resource, ResourceTemplate, Tool
+from ..._wire.names import SKILLS_EXTENSION
+from ...types.skills import Skill
 from ..completing import server_argument
 from ..layout import catalogue
 from ..options import ALL, Options, with_options
-from ..output import Styled, eprint, is_terminal, one_line, show_json
+from ..output import Styled, eprint, first_sentence, is_terminal, show_json
 from ..schemas import Schema, prompt_schema, signature
-from ..server import NO_TOOLS_DECLARED, find_server
+from ..server import NO_TOOLS_DECLARED, find_server, list_templates
 
-KINDS = ("tools", "resources", "prompts")
-_Item = Tool | Prompt | Resource | ResourceTemplate
+KINDS = ("tools", "resources", "prompts", "skills")
+_Item = Tool | Prompt | Resource | ResourceTemplate | Skill
 
 
 @with_options(*ALL)
 @server_argument
-@click.argument("kind", type=click.Choice(KINDS), default="tools", metavar="[tools|resources|prompts]")
+@click.argument("kind", type=click.Choice(KINDS), default="tools", metavar="[tools|resources|prompts|skills]")
 def command(options: Options, server: str, kind: str) -> None:
-    """List a server's tools, resources or prompts. The default is tools.
+    """List a server's tools, resources, prompts or skills. The default is tools.
 
     \b
     Examples:
@@ -29,10 +30,14 @@ def command(options: Options, server: str, kind: str) -> None:
     """
     found = find_server(server, options)
     with found.connect() as client:
-        declared = [each for each in KINDS if getattr(client.server_capabilities, each) is not None]
+        capabilities = client.server_capabilities
+        declared = [each for each in KINDS[:-1] if getattr(capabilities, each) is not None]
+        declared += ["skills"] if SKILLS_EXTENSION in capabilities.extensions else []
         lists: dict[str, list[_Item]] = {kind: []} | ({"resourceTemplates": []} if kind == "resources" else {})
         if kind in declared and kind == "resources":
-            lists = {kind: [*client.list_resources()], "resourceTemplates": [*_templates(client)]}
+            lists = {kind: [*client.list_resources()], "resourceTemplates": [*list_templates(client)]}
+        elif kind in declared and kind == "skills":
+            lists = {kind: [*client.list_skills()]}
         elif kind in declared:
             lists = {kind: [*(found.tools(client) if kind == "tools" else client.list_prompts())]}
         if is_undeclared := kind == "tools" and kind not in declared:
@@ -45,23 +50,14 @@ def command(options: Options, server: str, kind: str) -> None:
         if not rows and not is_undeclared:
             eprint(f"The server has no {kind}.")
         if kind == "tools" and is_terminal(sys.stdout) and (others := [each for each in declared if each != kind]):
-            eprint([(f"\nThe server also offers {' and '.join(others)}: mcpdial list SERVER {others[0]}", "dim")])
-
-
-def _templates(client: Client) -> list[ResourceTemplate]:
-    try:
-        return client.list_resource_templates()
-    except ServerError as error:
-        if error.code != METHOD_NOT_FOUND:
-            raise
-        return []
+            how = "list" if found.client else "mcpdial list SERVER"
+            eprint([(f"\nThe server also offers {' and '.join(others)}: {how} {others[0]}", "dim")])
 
 
 def _row(item: _Item) -> list[Styled]:
-    # The first sentence of the first paragraph.
-    opening = " ".join((item.description or item.title or "").strip().partition("\n\n")[0].split())
-    sentence, stop, _ = opening[20:].partition(". ")
-    summary = one_line(opening[:20] + sentence + stop)
+    if isinstance(item, Skill):
+        return [[(item.name, "bold")], first_sentence(item.description)]
+    summary = first_sentence(item.description or item.title or "")
     if isinstance(item, Tool):
         return [signature(item.name, Schema(item.input_schema)), summary]
     if isinstance(item, Prompt):

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from ... import AsyncClient, ConfigEntry, ConfigFile, McpError, ServerError
+from ... import AsyncClient, ConfigEntry, McpError, ServerError
 from ..._wire.versions import is_stateless
-from ..configs import config_files, lacks_approval, short_path
+from ..configs import config_files, short_path, states_of
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
@@ -53,7 +53,10 @@ def command(options: Options, ping: bool) -> int:
       mcpdial servers --ping --config .mcp.json
     """
     files = config_files(options.config)
-    rows = _rows(files, taken=set() if options.config else {"demo"})
+    rows = [
+        _ServerRow(each, state, each.problem or each.disabled_reason)
+        for each, state in states_of(files, options.config)
+    ]
     if ping:
         usable = [row for row in rows if row.state == "configured"]
         status([(f"Pinging {counted(len(usable), 'server')}...", "dim")])
@@ -70,24 +73,8 @@ def command(options: Options, ping: bool) -> int:
             eprint("\nA project's servers run only once you approve them: mcpdial trust")
         if not rows:
             eprint("No servers are configured. SERVER can also be a URL, 'stdio:COMMAND LINE' or demo.")
+            eprint("To give one a name: mcpdial add NAME SERVER")
     return next((row.exit_status for row in rows if row.exit_status), 0)
-
-
-def _rows(files: list[ConfigFile], taken: set[str]) -> list[_ServerRow]:
-    rows = []
-    for file in files:
-        is_unapproved = bool(file.entries) and lacks_approval(file)
-        for name, entry in file.entries.items():
-            states = {
-                "shadowed": name in taken,
-                "disabled": entry.is_disabled,
-                "broken": entry.problem,
-                "unapproved": is_unapproved,
-            }
-            state = next((each for each in states if states[each]), "configured")
-            rows.append(_ServerRow(entry, state, entry.problem or entry.disabled_reason))
-            taken.add(name)
-    return rows
 
 
 async def _ping_all(rows: list[_ServerRow], options: Options) -> None:

@@ -1,0 +1,191 @@
+"""Compares two versions of a JSON Schema."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from ...schemas import follow
+from ..output import as_json, one_line
+from ..schemas import Schema, as_dict, as_list
+from .change import WORDING, Change, from_to, is_same
+
+_UNSEEN = ("$defs", "definitions", "type", "const", "enum", "required")
+_LOWER = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties", "minContains")
+_UPPER = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties", "maxContains")
+_CONSTRAINTS = (
+    "pattern",
+    "format",
+    "multipleOf",
+    "uniqueItems",
+    "contentEncoding",
+    "dependentRequired",
+    "$ref",
+    "$dynamicRef",
+)
+_SUBSCHEMAS = (
+    *("allOf", "oneOf", "anyOf", "not", "if", "then", "else", "contains", "prefixItems", "items", "propertyNames"),
+    *("unevaluatedProperties", "unevaluatedItems", "additionalItems"),
+)
+_NAMED_SUBSCHEMAS = ("patternProperties", "dependentSchemas", "dependencies")
+
+
+class SchemaComparison:
+    """An input breaks callers when it takes less, and an output when it may give more. In doubt, it breaks."""
+
+    def __init__(self, old: Any, new: Any, *, is_input: bool) -> None:
+        self._old, self._new, self._is_input = old, new, is_input
+        self._seen: set[tuple[int, int]] = set()
+
+    def changes(self, path: str) -> list[Change]:
+        try:
+            return list(self._compare(self._old, self._new, path))
+        except RecursionError:
+            return [Change("changed", path, "it is nested too deeply to say how", True)]
+
+    def _change(self, path: str, detail: str, was: Any, now: Any, *, narrows: bool, widens: bool) -> Change:
+        return Change("changed", path, detail, narrows if self._is_input else widens, was, now)
+
+    def _compare(self, old: Any, new: Any, path: str) -> Iterator[Change]:
+        """Each pair of parts is compared once, which also ends a schema that contains itself."""
+        if isinstance(old, dict) or isinstance(new, dict):
+            if (id(old), id(new)) in self._seen:
+                return
+            self._seen.add((id(old), id(new)))
+        elif is_same(old, new):
+            return
+        olds, news = _alternatives(old, self._old), _alternatives(new, self._new)
+        lost, narrows, widens = [], False, False
+        for each in olds:
+            if (at := _partner(each, news, exactly=True)) is None:
+                lost.append(each)
+            else:
+                yield from self._keywords(each, news.pop(at), path)
+        for each in lost:
+            if (at := _partner(each, news, exactly=False)) is None:
+                narrows |= not any(
+                    _covers(other, each) and other.keys() <= {"type"} for other in _alternatives(new, self._new)
+                )
+                continue
+            partner = news.pop(at)
+            narrows, widens = narrows or not _covers(partner, each), widens or not _covers(each, partner)
+            yield from self._keywords(each, partner, path)
+        if narrows or widens or news:
+            labels = [
+                "nothing" if n is False else Schema(n, root).label() for n, root in ((old, self._old), (new, self._new))
+            ]
+            detail = f"was {labels[0]}, is {labels[1]}" if labels[0] != labels[1] else "its alternatives differ"
+            yield self._change(path, detail, old, new, narrows=narrows, widens=widens or bool(news))
+
+    def _keywords(self, old: dict[str, Any], new: dict[str, Any], path: str) -> Iterator[Change]:
+        yield from self._choices(old, new, path)
+        yield from self._properties(old, new, path)
+        for key in old | new:
+            was, now = old.get(key), new.get(key)
+            if key == "items" and not isinstance(was, list) and not isinstance(now, list):
+                yield from self._compare(old.get(key, True), new.get(key, True), f"{path}[]")
+            elif key == "additionalProperties":
+                others = self._compare(old.get(key, True), new.get(key, True), f"{path}.*")
+                # Further members of a result trouble nobody, as a new one does not.
+                yield from (
+                    each if self._is_input or was is not False else replace(each, is_breaking=False) for each in others
+                )
+            elif key in (*_SUBSCHEMAS, *_NAMED_SUBSCHEMAS) and was is not None and now is not None:
+                yield from self._conditions(key, was, now, path)
+            elif key not in (*_UNSEEN, "properties") and not is_same(was, now):
+                yield self._keyword(key, was, now, path)
+
+    def _keyword(self, key: str, was: Any, now: Any, path: str) -> Change:
+        detail = f"{key} {from_to(was, now)}"
+        if key in WORDING:
+            return Change("reworded", path, key, False, was, now)
+        if key in (*_LOWER, *_UPPER) and type(was) in (int, float) and type(now) in (int, float):
+            narrows = (now > was) == (key in _LOWER)
+            return self._change(path, detail, was, now, narrows=narrows, widens=not narrows)
+        if key in (*_LOWER, *_UPPER, *_CONSTRAINTS, *_SUBSCHEMAS, *_NAMED_SUBSCHEMAS):
+            return self._change(path, detail, was, now, narrows=now is not None, widens=was is not None)
+        # A caller that leaves the argument out gets something else.
+        return Change("changed", path, detail, key == "default" and self._is_input and was is not None, was, now)
+
+    def _conditions(self, key: str, was: Any, now: Any, path: str) -> Iterator[Change]:
+        """Under `not` or `if`, less may mean more, so all but a rewording breaks."""
+        olds, news = (
+            as_dict(each) if key in _NAMED_SUBSCHEMAS else dict(enumerate(each if isinstance(each, list) else [each]))
+            for each in (was, now)
+        )
+        if olds.keys() != news.keys():
+            yield Change("changed", path, f"{key} {from_to(was, now)}", True, was, now)
+            return
+        for name in olds:
+            for each in self._compare(olds[name], news[name], f"{path}({key})"):  # type: ignore[index]
+                yield each if key == "allOf" else replace(each, is_breaking=each.kind != "reworded")
+
+    def _choices(self, old: dict[str, Any], new: dict[str, Any], path: str) -> Iterator[Change]:
+        was, now = _values(old), _values(new)
+        if was is not None and now is not None:
+            for values, words, narrows in ((was - now, "no longer", True), (now - was, "now also", False)):
+                if values:
+                    detail = f"{words} {one_line(', '.join(sorted(values)))}"
+                    yield self._change(path, detail, old, new, narrows=narrows, widens=not narrows)
+        elif was != now:
+            detail = f"was {Schema(old).label()}, is {Schema(new).label()}"
+            yield self._change(path, detail, old, new, narrows=was is None, widens=now is None)
+
+    def _properties(self, old: dict[str, Any], new: dict[str, Any], path: str) -> Iterator[Change]:
+        olds, news = as_dict(old.get("properties")), as_dict(new.get("properties"))
+        needed, needs = (dict.fromkeys(map(str, as_list(each.get("required")))) for each in (old, new))
+        for name in olds | news | needed | needs:
+            place, is_required = f"{path}.{name}", name in needs
+            if name in olds and name not in news:
+                yield Change("removed", place, "", True, olds[name])
+            elif name in news and name not in olds:
+                detail = "required" if is_required else "optional"
+                yield Change("added", place, detail, self._is_input and is_required, None, news[name])
+            else:
+                if is_required != (name in needed):
+                    detail = "now required" if is_required else "now optional"
+                    yield self._change(place, detail, None, None, narrows=is_required, widens=not is_required)
+                if name in olds:
+                    yield from self._compare(olds[name], news[name], place)
+
+
+def _alternatives(node: Any, root: Any, outer: tuple[int, ...] = ()) -> list[dict[str, Any]]:
+    """With references followed, and at most one type each, so that two spellings of a schema compare as equal."""
+    if node is False or id(node) in outer:
+        return []
+    own, outer = as_dict(node), (*outer, id(node))
+    wrapped = {"$ref": [follow(root, own.get("$ref"))], "allOf": as_list(own.get("allOf"))}
+    branches = {key: each for key, each in wrapped.items() if len(each) == 1 and each[0] is not None}
+    branches |= {key: own[key] for key in ("anyOf", "oneOf") if as_list(own.get(key))}
+    for key, inner in branches.items():
+        shared = {name: value for name, value in own.items() if name != key}
+        found = [each for branch in inner for each in _alternatives(branch, root, outer)]
+        clashes = (name for each in found for name in each.keys() & shared.keys() if each[name] != shared[name])
+        if len(found) <= 256 and not any(clashes):
+            return [each | shared for each in found] if not isinstance(shared.get("type"), list) else [own]
+        if len(inner) == 1:  # both apply, and neither may hide the other
+            return [shared | {"allOf": [*inner, *as_list(shared.get("allOf"))]}]
+    kinds = own.get("type")
+    return [own | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [own]
+
+
+def _values(node: dict[str, Any]) -> set[str] | None:
+    values = [node["const"]] if "const" in node else node.get("enum")
+    return set(map(as_json, values)) if isinstance(values, list) else None
+
+
+def _partner(old: dict[str, Any], news: list[dict[str, Any]], *, exactly: bool) -> int | None:
+    """The alternative that stands for the same case: by its type and constants, or else by its type alone."""
+
+    def mark(node: dict[str, Any]) -> Any:
+        tags = {
+            name: each["const"] for name, each in as_dict(node.get("properties")).items() if "const" in as_dict(each)
+        }
+        return node.get("type"), node.get("const"), tags
+
+    fits = (mark(old) == mark(new) if exactly else _covers(old, new) or _covers(new, old) for new in news)
+    return next((at for at, is_fit in enumerate(fits) if is_fit), None)
+
+
+def _covers(wide: dict[str, Any], narrow: dict[str, Any]) -> bool:
+    kinds = wide.get("type"), narrow.get("type")
+    return kinds[0] in (None, kinds[1]) or kinds == ("number", "integer")

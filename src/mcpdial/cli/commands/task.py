@@ -1,0 +1,45 @@
+from functools import partial
+
+import click
+
+from ..calls import finish_call
+from ..completing import server_argument
+from ..options import ALL, ANSWERS, Options, output_option, with_options
+from ..output import show, show_json, status
+from ..server import call_options, find_server
+
+
+@with_options(*ALL, *ANSWERS)
+@server_argument
+@click.argument("task", metavar="ID")
+@click.argument(
+    "action", type=click.Choice(["status", "result", "cancel"]), default="status", metavar="[status|result|cancel]"
+)
+@output_option
+def command(options: Options, server: str, task: str, action: str, output: str | None) -> None:
+    """Show, collect or cancel a task from `call --detach`. The default is status.
+
+    `result` waits for the task, and prints what `call` would have. Giving up the wait leaves the task running.
+
+    \b
+    Examples:
+      id=$(mcpdial call https://example.com/mcp export year=2030 --detach)
+      mcpdial task https://example.com/mcp "$id"
+      mcpdial task https://example.com/mcp "$id" result -o export.zip
+    """
+    found, limits = find_server(server, options), call_options(options)
+    with found.connect() as client:
+        if action == "result":
+            status([("Waiting for the task...", "dim")])
+            waiting = partial(client.task_result, found.tasks.get(task, task), **limits)
+            finish_call("The task", waiting, output, is_json=options.json)
+        elif action == "cancel":
+            client.cancel_task(task, **limits)
+            show_json({"taskId": task, "cancelRequested": True}) if options.json else show(
+                "Asked the server to stop it."
+            )
+        elif options.json:
+            show_json(client.get_task(task, **limits).to_dict())
+        else:
+            now = client.get_task(task, **limits)
+            show(f"{now.status}: {now.status_message}" if now.status_message else now.status)
