@@ -166,7 +166,8 @@ def _put(text: str, holder: str | None, name: str, entry: Any) -> str:
     if same := _find(text, start, name):
         return text[: same[-1].value] + written + text[same[-1].end :]
     before = text[:close].rstrip()
-    gap = text[len(before) : close] if newline in text[len(before) : close] else newline + outer
+    gap = text[len(before) : close]
+    gap = gap if gap.strip(" \t") else newline + outer
     if members and members[-1].comma is None:
         before = before[: members[-1].end] + "," + before[members[-1].end :]
     trailing = "," if members and members[-1].comma is not None else ""

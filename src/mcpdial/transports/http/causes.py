@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 import ssl
 
@@ -27,7 +28,11 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, aiohttp.ServerDisconnectedError):
         return "the server closed it"
     if isinstance(error, aiohttp.ClientPayloadError):
-        return "the body was cut short, or is damaged"
+        if encoding := re.search(r"content-encoding: (\w+)", str(error)):
+            return f"the body could not be unpacked as {encoding[1]}"
+        return "the body was cut short"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered HTTP {error.status} {error.message}"
     if isinstance(error, aiohttp.ClientOSError) and isinstance(error.__cause__, OSError):
         return cause_of(error.__cause__)
     if isinstance(error, OSError) and error.errno is not None and error.errno in errno.errorcode:

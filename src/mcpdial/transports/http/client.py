@@ -236,7 +236,7 @@ class HttpClient:
         name = self._peer.name
         cause = self._peer.secrets.quote(cause_of(error), 300)
         if isinstance(error, aiohttp.ClientHttpProxyError):
-            return TransportError(f"{name}: the proxy answered HTTP {error.status} {cause}.", status=error.status)
+            return TransportError(f"{name}: {cause}.", status=error.status)
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
             untrusted = TransportError(f"{name}: the certificate is not trusted: {cause}.")
             return untrusted.with_hint(
