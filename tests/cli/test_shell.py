@@ -64,6 +64,12 @@ def test_a_program_gets_a_line_of_json_for_each_command(mcpdial, version):
     assert mcpdial.finish(shell, status=2).events
 
 
+def test_the_shells_answers_hold_unless_a_command_has_its_own(mcpdial):
+    script = b"call add a=1 b=1\ncall greet --answer name=Bo\ncall greet"
+    run = mcpdial("shell", "demo", "--answer", "name=Ada", stdin=script)
+    assert run.out == "2\nHello, Bo!\nHello, Ada!\n" and "warning" not in run.err
+
+
 def test_a_server_that_died_is_not_started_afresh(mcpdial, server):
     server.once("tools/call", lambda request: request.cut())
     assert mcpdial("shell", server, "--keep-going", stdin=b"call echo\n" * 2, status=3).out == ""

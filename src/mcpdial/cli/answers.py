@@ -22,6 +22,7 @@ class Answers:
         pairs = [each for each in given if each not in ACTIONS]
         if len(actions) > 1 or not all("=" in each for each in pairs):
             raise click.UsageError("--answer takes NAME=VALUE, NAME:=JSON, or one of accept, decline and cancel.")
+        self.given = tuple(given)
         self._action = next(iter(actions), None)
         self._fields = GivenArguments(pairs)
         self._unused = dict.fromkeys(self._fields.names)

@@ -57,12 +57,13 @@ class SelectedServer:
     """The connection, if it outlasts the command."""
     tasks: dict[str, Task] = field(default_factory=dict)
     """Those that were started on it. Each knows its tool, by which its result is checked."""
+    _standing_answers: tuple[str, ...] = ()
 
     @contextmanager
     def connect(self) -> Iterator[Client]:
         with ExitStack() as stack:
             yield self.client or stack.enter_context(self._open())
-        if self.answers:
+        if self.answers and self.answers.given != self._standing_answers:
             self.answers.warn_of_unused()
 
     @contextmanager
@@ -70,6 +71,7 @@ class SelectedServer:
         """For several commands. They fail once the server has lost its state, rather than start afresh."""
         self.options.update({"restart": False, "renew_session": False})
         self.answers = self.answers or Answers((), is_json=False)  # any of the commands may bring some
+        self._standing_answers = self.answers.given  # which most commands will have no use for
         with self._open() as self.client:
             yield self
 
