@@ -62,6 +62,7 @@ bench: $(READY) $(BENCH_PEERS)
 	$(BIN)/python -m bench.auth
 	$(BIN)/python -m bench.users
 	$(BIN)/python -m bench.serving
+	$(BIN)/python -m bench.gateway
 	$(BIN)/python -m bench.replicas
 	$(BIN)/python -m bench.testing
 	$(FRAMEWORKS) -m bench.adapters

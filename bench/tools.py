@@ -1,5 +1,6 @@
 """The same tools on either framework, with its defaults: python tools.py mcpdial|mcp [PORT [ISSUER]]"""
 
+import os
 import sys
 import time
 from dataclasses import dataclass
@@ -72,6 +73,9 @@ async def echo(text: str) -> str:
 async def cpu_seconds() -> str:
     return str(time.process_time())
 
+
+for number in range(int(os.environ.get("MORE_TOOLS", 0))):
+    server.tool(name=f"echo_{number}", description=f"Says a text back. It is tool number {number}.")(echo)
 
 if port is None:
     server.run()
