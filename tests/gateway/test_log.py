@@ -86,9 +86,9 @@ def test_credentials_in_messages_and_variables(tmp_path):
     with Client(Gateway(upstream, log=file)) as client:
         assert "s3cret-value" in client.call_tool("variable", {"name": "DATABASE"}).text
         assert client.call_tool("echo", {"password": "hunter", "city": "Oslo"}).text == "hunter Oslo"
-        client.call_tool("count", {"file": blob})
+        client.call_tool("count", {"file": blob, "login": {"password": 90817263}})
     text = file.read_text()
-    assert [each for each in ("s3cret-value", "hunter", blob["blob"]) if each in text] == []
+    assert [each for each in ("s3cret-value", "hunter", "90817263", blob["blob"]) if each in text] == []
     assert text.count('"text":"*** Oslo"') == 2
 
 

@@ -72,6 +72,14 @@ def test_a_login_may_take_longer_than_a_call(url, slow_person, tmp_path):
     assert len(slow_person.pages) == 2
 
 
+def test_two_that_start_at_once_open_one_page(url, slow_person, tmp_path):
+    first, second = (Gateway(url, login=OAuth(store=FileStore(tmp_path)), patience=0.3) for _ in range(2))
+    with Client(first) as one, Client(second) as other:
+        get(approve(eventually(lambda: slow_person.pages)[0]))
+        eventually(lambda: not failure_of(one, "echo") and not failure_of(other, "echo"))
+    assert len(slow_person.pages) == 1
+
+
 def failure_of(client, tool):
     try:
         result = client.call_tool(tool)

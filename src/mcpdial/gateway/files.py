@@ -42,6 +42,8 @@ class FollowedFile:
         self._first = config.fingerprint if config._source.is_project else None
         self._lock = threading.Lock()
         self._take(config, is_first=True)
+        if not self.servers and names is None:
+            logger.warning("%s has no servers for the gateway, so far.", self.path)
         self._seen = self._stamps()
         # A file that has just been saved may have been saved again since it was read.
         is_new = any(each and each[0] > time.time_ns() - 5e9 for each in self._seen)

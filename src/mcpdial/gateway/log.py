@@ -5,7 +5,7 @@ import os
 import re
 import stat
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
 from datetime import datetime
@@ -29,8 +29,8 @@ FORMAT_VERSION = 1
 # Past this a file becomes FILE.1, so the two hold twice as much at most.
 MAX_FILE = 64 << 20
 MAX_MESSAGE = 4 << 20
-# Of the credentials that messages have shown, in case a later one repeats them without their names.
-MAX_REMEMBERED = 1024
+# Of the credentials that messages and headers have shown, in case a later one repeats them without their names.
+MAX_REMEMBERED, MAX_REMEMBERED_LENGTH = 1024, 16 << 10
 
 _START = b'{"format":%d,' % FORMAT_VERSION
 # Any other header may be a credential, under whatever name.
@@ -50,9 +50,9 @@ class MessageLog:
         self._path = Path(os.path.realpath(path))
         self._lock = threading.Lock()
         self._exchanges = itertools.count(1)
-        self._of_callers = Secrets()
-        self._of_upstreams: dict[str, Secrets] = {}
-        self._remembered: dict[str, tuple[str, ...]] = {}
+        self._of_upstreams: dict[str, list[Secrets]] = {}
+        """Also of the upstream that had the name before, whose calls may still be under way."""
+        self._remembered: dict[str, None] = {}
         self._is_failing = False
         try:
             if self._path.exists() and not (self._path.is_file() and _is_log(self._path)):
@@ -79,15 +79,17 @@ class MessageLog:
         def on_message(direction: str, message: Json, user: str | None) -> None:
             self._write({_side(direction): "upstream", "name": upstream.name, "user": user}, "message", message)
 
-        self._of_upstreams[upstream.name] = upstream.engine._context.secrets
+        with self._lock:
+            earlier = self._of_upstreams.get(upstream.name, [])
+            self._of_upstreams[upstream.name] = [*earlier[-3:], upstream.engine._context.secrets]
         upstream.engine._context.taps.append(on_message)
 
     def on_exchange(self, scope: Scope, send: Send) -> Send:
         """Numbers an HTTP request, and logs its head and the status of its answer."""
         _exchange.set(number := next(self._exchanges))
         given = headers_of(scope)
-        for value in [given[name] for name in given if purpose(name) == "credential"]:
-            self._of_callers.add(value)
+        with self._lock:
+            self._remember(Secrets(given[name] for name in given if purpose(name) == "credential").spellings())
         shown = {name: value if _SHOWN_HEADERS.fullmatch(name) else MASK for name, value in given.items()}
         head = {"method": scope["method"], "path": scope["path"], "headers": shown}
         self._write({"from": "caller", "exchange": number}, "http", head)
@@ -127,15 +129,20 @@ class MessageLog:
         keep = [
             each for each in (params.get("progressToken"), meta_of(params).get("progressToken")) if type(each) is str
         ]
-        for found in {*credentials_in([value, blobs])} - {*keep}:
-            self._remembered[found] = self._remembered.pop(found, ()) or spellings(found)
-        known = set(itertools.chain(*self._remembered.values()))
-        known = known.union(*(each.spellings() for each in [self._of_callers, *list(self._of_upstreams.values())]))
-        for oldest in list(self._remembered)[:-MAX_REMEMBERED]:
-            del self._remembered[oldest]
+        found = [form for each in {*credentials_in([value, blobs])} - {*keep} for form in spellings(each)]
+        self._remember(found)
+        known = {*found, *self._remembered}
+        known = known.union(*(each.spellings() for listed in self._of_upstreams.values() for each in listed))
         text = frame + dump(blobs)
         present = [each for each in known if dump(each)[1:-1] in text]
         return _Masker([value], (), present, keep).mask(value) if present else value
+
+    def _remember(self, secrets: Iterable[str]) -> None:
+        for each in secrets:
+            if len(each) <= MAX_REMEMBERED_LENGTH:
+                self._remembered[each] = self._remembered.pop(each, None)
+        while len(self._remembered) > MAX_REMEMBERED:
+            del self._remembered[next(iter(self._remembered))]
 
     def _append(self, line: bytes) -> None:
         """It is opened for each line, so that it can be moved or deleted meanwhile."""

@@ -2,8 +2,8 @@
 
 python python_script.py auto|legacy SCRIPT
 
-SCRIPT is JSON: `command` and `env`, or `url` and `token`; and `calls`, pairs of a tool and its arguments. Like a host, it
-lists the tools again when it is told of a change, and calls only what is listed.
+SCRIPT is JSON: `command` and `env`, or `url` and `token`; and `calls`, pairs of a tool and its arguments. Like a host,
+it lists the tools again when it is told of a change, and calls only what is listed.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import json
 import sys
 from contextlib import AsyncExitStack
 
+import anyio
 import mcp
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
@@ -50,7 +51,10 @@ async def main(mode, script):
                 changed.clear()
             result = await client.call_tool(name, arguments)
             texts.append("\n".join(part.text for part in result.content if part.type == "text"))
-    print(json.dumps({"version": version, "texts": texts}))
+        print(json.dumps({"version": version, "texts": texts}))
 
 
-asyncio.run(main(sys.argv[1], json.loads(sys.argv[2])))
+try:
+    asyncio.run(main(sys.argv[1], json.loads(sys.argv[2])))
+except* anyio.BrokenResourceError:  # version 1 raises it if a notification arrives while it closes
+    pass

@@ -1,4 +1,5 @@
 import os
+import sys
 from typing import Any
 
 import click
@@ -7,6 +8,7 @@ from ...gateway import Gateway
 from ...server import Limits
 from ..callers import verifier
 from ..options import SECONDS, TLS, Options, with_options
+from ..output import eprint, is_terminal
 from ..upstreams import upstreams_of
 
 _LIMITS = ("timeout", "connect_timeout", "max_time", "max_message_size")
@@ -72,4 +74,6 @@ def command(options: Options, servers: tuple[str, ...], port: int | None, **give
         settings["secret"] = os.environ.get("MCPDIAL_SECRET") or None
     # A team's call must not open a browser on the gateway's machine.
     gateway = Gateway(upstreams_of(servers, options, may_log_in=not auth), **settings)
+    if port is None and is_terminal(sys.stdin):
+        eprint("The gateway waits for a host's messages on stdin. To serve over HTTP, add --http PORT.")
     gateway.run(port=port, host=given["host"] or "127.0.0.1")
