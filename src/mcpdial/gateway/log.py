@@ -39,7 +39,7 @@ _exchange: ContextVar[int | None] = ContextVar("exchange", default=None)
 
 
 class _Masker(Masker):
-    def _placeholder(self, secret: str) -> str:
+    def _placeholder(self, secret: str, *, is_number: bool = False) -> str:
         return MASK
 
 
@@ -109,10 +109,10 @@ class MessageLog:
             try:
                 self._append(dump(line | self._shown(key, value)) + b"\n")
                 self._is_failing = False
-            except (OSError, ValueError, RecursionError) as error:
+            except Exception as error:
                 if not self._is_failing:
                     logger.warning(
-                        "The log %s misses messages: %s", self._path, getattr(error, "strerror", "") or error
+                        "The log %s misses messages: %s", self._path, getattr(error, "strerror", type(error))
                     )
                 self._is_failing = True
 
@@ -131,10 +131,10 @@ class MessageLog:
         ]
         found = [form for each in {*credentials_in([value, blobs])} - {*keep} for form in spellings(each)]
         self._remember(found)
-        known = {*found, *self._remembered}
+        known = set(self._remembered)
         known = known.union(*(each.spellings() for listed in self._of_upstreams.values() for each in listed))
         text = frame + dump(blobs)
-        present = [each for each in known if dump(each)[1:-1] in text]
+        present = found + [each for each in known if dump(each)[1:-1] in text]
         return _Masker([value], (), present, keep).mask(value) if present else value
 
     def _remember(self, secrets: Iterable[str]) -> None:
