@@ -1,4 +1,11 @@
-"""A client for the Model Context Protocol: both eras, stdio and HTTP, blocking or async."""
+"""The Model Context Protocol for Python: a client, a server framework, a gateway and a command line.
+
+This module has the client's side. `Client` and `AsyncClient` reach one server, `Hub` and `AsyncHub` several, and a
+`Toolbox` puts their tools in front of a model. `mcpdial.server` is for writing servers, `mcpdial.gateway` serves any
+servers as one, `mcpdial.auth` has credentials, and `mcpdial.testing` a test server and recordings.
+
+The manual starts at docs/README.md.
+"""
 
 # ruff: noqa: F403
 

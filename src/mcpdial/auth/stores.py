@@ -32,7 +32,8 @@ class Store(ABC):
         """Replace the text, whole or not at all."""
 
     @abstractmethod
-    def delete(self, key: str) -> Awaitable[None] | None: ...
+    def delete(self, key: str) -> Awaitable[None] | None:
+        """Forget the text for a key, if there is one."""
 
     def try_lock(self, name: str) -> bool | Awaitable[bool]:
         """Take a lock if it is free, without waiting. A store that processes share must override this and `unlock`."""
@@ -40,6 +41,7 @@ class Store(ABC):
         return self._locks.setdefault((os.getpid(), name), mine) is mine
 
     def unlock(self, name: str) -> Awaitable[None] | None:
+        """Give up a lock that `try_lock` took."""
         del self._locks[os.getpid(), name]
         return None
 

@@ -25,6 +25,7 @@ class Approvals:
         self.path: Path = absolute(path or data_folder() / "approvals.json")
 
     def state(self, config: ConfigFile) -> Literal["approved", "changed", "new"]:
+        """Whether the file is "new", "approved", or "changed" since it was approved."""
         approved = self._load().get(str(config.path))
         return "new" if approved is None else "approved" if approved == config.fingerprint else "changed"
 

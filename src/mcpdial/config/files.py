@@ -35,6 +35,7 @@ class ConfigFile:
         return f"<ConfigFile {self.path}>"
 
     def entry(self, name: str) -> ConfigEntry:
+        """The server of that name. Raises `ConfigError` if the file has none."""
         if name not in self.entries:
             known = printable(", ".join(self.entries)) or "none"
             raise ConfigError(f"{self.path} has no server called {name!r}. It has: {known}.")

@@ -24,6 +24,7 @@ class ServerSetup:
         self.allow, self.deny = take_patterns({"allow": self.allow, "deny": self.deny})
 
     def allows(self, tool: str) -> bool:
+        """Whether the file's lists let a tool through."""
         is_allowed = self.allow is None or matches(_patterns("allow", self.allow), tool)
         return is_allowed and not (self.deny and matches(_patterns("deny", self.deny), tool))
 

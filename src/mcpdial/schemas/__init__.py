@@ -100,6 +100,7 @@ class Validator:
             raise SchemaError("expensive", str(error)) from None
 
     def accepts(self, value: Any) -> bool:
+        """Whether the value fits."""
         return self._validator.is_valid(value)
 
     def faults(self, value: Any, limit: int = 1) -> list[SchemaFault]:

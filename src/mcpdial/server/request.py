@@ -124,7 +124,9 @@ def caller_of(user: User | None, address: Hashable) -> Hashable:
 
 
 Handler: TypeAlias = Callable[[Request], Awaitable[Json]]
+"""The `call_next` of middleware: it answers a request with a result in its wire form."""
 Middleware: TypeAlias = Callable[[Request, Handler], Awaitable[Json]]
+"""`async def function(request, call_next)`, which runs around each request."""
 
 
 def wrap(handler: Handler, middleware: Sequence[Middleware]) -> Handler:

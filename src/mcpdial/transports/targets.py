@@ -250,6 +250,7 @@ def checked_headers(headers: Mapping[str, str]) -> dict[str, str]:
 
 
 Target: TypeAlias = Stdio | Http | Transport | TransportFactory
+"""Where a server is. A `Server` is one too, and a URL or an ASGI application may stand for one."""
 
 
 def as_target(target: Target | AsgiApp | str) -> Target:

@@ -37,6 +37,7 @@ class ResourceContents(Value):
     meta: Json | None = None
 
     def to_bytes(self) -> bytes:
+        """The blob decoded, or the text as UTF-8."""
         return (self.text or "").encode() if self.blob is None else binascii.a2b_base64(self.blob)
 
 
@@ -75,6 +76,7 @@ class _Media(_Block):
     mime_type: str
 
     def to_bytes(self) -> bytes:
+        """The data, decoded from Base64."""
         return binascii.a2b_base64(self.data)
 
 
@@ -129,6 +131,7 @@ class UnknownContent(Value):
 
 
 Content: TypeAlias = TextContent | ImageContent | AudioContent | ResourceLink | EmbeddedResource | UnknownContent
+"""A block of a tool's result or of a prompt's message."""
 
 
 class ToolUseContent(Value):
@@ -155,3 +158,4 @@ class ToolResultContent(Value):
 SamplingContent: TypeAlias = (
     TextContent | ImageContent | AudioContent | ToolUseContent | ToolResultContent | UnknownContent
 )
+"""A block of a message to or from a sampled model."""

@@ -6,6 +6,7 @@ from .._wire.codec import Json
 from ._value import Value, member
 
 LogLevel: TypeAlias = Literal["debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"]
+"""The severity of a server's log message, from the least to the most."""
 
 
 class Progress(Value):

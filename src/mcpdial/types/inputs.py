@@ -9,6 +9,7 @@ from .content import Role, SamplingContent
 from .server import Implementation, Tool
 
 InputKind: TypeAlias = Literal["elicitation", "sampling", "roots"]
+"""What a server may ask its client for."""
 
 
 class InputParams(Value):

@@ -58,6 +58,7 @@ class CallToolResult(Result):
         return "\n".join([text for text in texts if type(text) is str])
 
     def raise_for_error(self) -> Self:
+        """Raise `ToolError` if the tool failed. Otherwise return this result."""
         if self.is_error:
             reason = getattr(self, "_quote", printable)(self.text)
             raise ToolError(f"The tool failed: {reason or 'it gave no reason'}", self)
