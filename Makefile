@@ -13,11 +13,15 @@ FRAMEWORKS := PYTHONPATH=$(CURDIR)/src .peers/frameworks/bin/python
 SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py retries.py endings.py) \
 	tests/auth/test_stores.py tests/cli/test_call.py tests/testing
 
-.PHONY: demo test test-windows test-lowest lint interop frameworks conformance soak fuzz bench bench-wide
+.PHONY: demo docs test test-windows test-lowest lint interop frameworks conformance soak fuzz bench bench-wide
 
 demo: $(READY)
 	$(BIN)/mcpdial list demo
 	$(BIN)/mcpdial call demo add a=2 b=3 && echo
+
+docs: $(READY)
+	$(BIN)/python docs/api.py build/api
+	@echo The API reference is at build/api/index.html
 
 test: $(READY)
 	$(BIN)/pytest -n 4 --ignore tests/interop --ignore tests/conformance
@@ -42,7 +46,7 @@ interop: $(READY) $(INTEROP_PEERS) frameworks
 frameworks: $(READY) .peers/frameworks/ready .peers/node/ready
 	$(BIN)/mypy --python-executable .peers/frameworks/bin/python --cache-dir .mypy_cache/frameworks \
 		--follow-imports silent src/mcpdial/adapters
-	$(FRAMEWORKS) -m pytest tests/frameworks examples 'tests/test_docs.py::test_python_examples[docs/hub/frameworks.md]'
+	$(FRAMEWORKS) -m pytest tests/frameworks examples 'tests/test_docs.py::test_examples[docs/hub/frameworks.md]'
 
 conformance: $(READY) .peers/node/ready
 	$(BIN)/pytest -n 2 tests/conformance

@@ -2,17 +2,14 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.docs_setup import hub
-
 
 @contextmanager
 def setup():
     import tests.frameworks  # noqa: F401  switches tracing off
 
     pytest.importorskip("langchain", reason="`make frameworks` runs this page")
-    with hub.setup():
-        made = '__import__("tests.docs_setup.frameworks", fromlist="_").model({!r})'.format
-        yield {name: made(name) for name in ("LANGCHAIN_MODEL", "PYDANTIC_AI_MODEL", "OPENAI_MODEL")}
+    made = '__import__("tests.docs_setup.hub_frameworks", fromlist="_").model({!r})'.format
+    yield {name: made(name) for name in ("LANGCHAIN_MODEL", "PYDANTIC_AI_MODEL", "OPENAI_MODEL")}
 
 
 def model(name):

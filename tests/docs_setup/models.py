@@ -1,1 +1,0 @@
-from .hub import setup as setup
