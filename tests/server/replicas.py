@@ -9,6 +9,7 @@ from tests.support import LEGACY, STATELESS, eventually
 
 RUN = ("-W", "error", "-m", "tests.server.replicated", "PORT")
 ASKING = META | {f"{PREFIX}clientCapabilities": {"elicitation": {}}}
+TAKES_TASKS = {"elicitation": {}, "extensions": {f"{PREFIX}tasks": {}}}
 
 
 def bearer(user):
@@ -42,6 +43,14 @@ class Replica(HttpServer):
             answers = dict.fromkeys(asked["inputRequests"], answer or accept("fig"))
             params |= {"requestState": asked["requestState"], "inputResponses": answers}
         return self.send(request("tools/call", meta=ASKING | {"progressToken": 1}, **params), user)
+
+    def start_later(self, other, **arguments):
+        """The id of a task that runs here, and that a round through the other replica has started."""
+        params, meta = {"name": "later", "arguments": arguments}, META | {f"{PREFIX}clientCapabilities": TAKES_TASKS}
+        asked = self.send(request("tools/call", meta=meta, **params)).answer()["result"]
+        answers = dict.fromkeys(asked["inputRequests"], accept("fig"))
+        params |= {"requestState": asked["requestState"], "inputResponses": answers}
+        return other.send(request("tools/call", meta=meta, **params)).answer()["result"]["taskId"]
 
     def client(self, version=STATELESS, user="ann"):
         target = Http(f"http://127.0.0.1:{self.port}/mcp", headers=bearer(user))

@@ -9,7 +9,7 @@ import sys
 from collections import Counter
 from dataclasses import dataclass
 
-from mcpdial.server import Context, Limits, Server, User
+from mcpdial.server import Context, Limits, RpcError, Server, User
 
 
 def note(text):
@@ -21,7 +21,22 @@ async def user_of(token):
     return User(token)
 
 
+async def redact(request, call_next):
+    try:
+        result = await call_next(request)
+    except asyncio.CancelledError:
+        note("middleware cancelled")
+        raise
+    except RpcError as error:
+        raise RpcError(error.code, error.message.replace("fig", "***")) from None
+    if request.method != "tools/call":
+        return result
+    note(f"saw {result.get('resultType', 'result')}")
+    return json.loads(json.dumps(result).replace('"fig"', '"***"'))
+
+
 options = {"name": "shop", "auth": user_of} | json.loads(os.environ.get("OPTIONS", "{}"))
+options["middleware"] = [redact] if options.pop("redacts", False) else []
 server = Server(limits=Limits(**json.loads(os.environ.get("LIMITS", "{}"))), **options)
 logging.basicConfig(level="WARNING")
 
@@ -50,6 +65,17 @@ async def job(context: Context, name: str, seconds: float = 0, asks: bool = Fals
     said = started(context, name)
     await (hold(context, until) if until else asyncio.sleep(seconds))
     return f"{said} {(await context.elicit(said, into=Word)).word}" if asks else said
+
+
+@server.tool(task="manual")
+async def later(context: Context, until: str = "", fails: bool = False) -> str:
+    word = (await context.elicit(started(context, "later"), into=Word)).word
+    await context.start_task()
+    if until:
+        await hold(context, until)
+    if fails:
+        raise RpcError(-32050, f"No {word}.")
+    return word
 
 
 @server.tool

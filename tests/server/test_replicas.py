@@ -246,6 +246,31 @@ def test_a_dead_replicas_running_tasks_fail_and_its_results_stay(redis, start, t
         assert there.task_result(done).text == "ann done" and "orphan started" not in two.notes
 
 
+def test_a_task_that_a_relayed_round_starts_ends_through_the_middleware_of_that_round(redis, start):
+    holder, other = (start(store=redis.url, redacts=True, limits={"replica_time": 2}) for _ in range(2))
+    with holder.client() as client:
+        assert client.task_result(holder.start_later(other)).text == "***"
+        assert (holder.notes, other.notes) == (["later started", "saw input_required"], ["saw result"])
+        with pytest.raises(ServerError, match=r"No \*\*\*"):
+            client.task_result(holder.start_later(other, fails=True))
+        client.cancel_task(holder.start_later(other, until="never"))
+        holder.wait_for("never cancelled")
+        other.wait_for("middleware cancelled")
+        orphan = holder.start_later(other, until="killed")
+        other.kill()
+        holder.note("killed")
+        with pytest.raises(ServerError, match="is not run again"):
+            client.task_result(orphan)
+
+
+def test_with_no_middleware_such_a_task_outlives_the_replica_that_relayed(redis, start, one):
+    task = one.start_later(other := start(store=redis.url), until="relay killed")
+    other.kill()
+    one.note("relay killed")
+    with one.client() as client:
+        assert client.task_result(task).text == "fig"
+
+
 # The whole.
 
 

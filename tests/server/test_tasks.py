@@ -16,6 +16,7 @@ from pathlib import Path
 import pytest
 
 from mcpdial import AsyncClient, Client, McpError, RequestTimeoutError, ServerError, Task, server
+from mcpdial.gateway import Gateway
 from mcpdial.server import Context, Limits, RpcError, ToolFailure, User
 from mcpdial.server.tasks.jobs import Tasks
 from tests.server.callers import encoded, initialize, request
@@ -611,6 +612,92 @@ def test_an_included_servers_middleware_says_whose_its_tasks_are(dial):
     assert refusal(client.get_task, task, meta={"key": "bob"})[0] == -32602
     assert refusal(client.get_task, task.task_id.partition(".")[0], **ANN)[0] == -32602
     assert client.task_result(task, **ann).text == "ab"
+
+
+# Middleware.
+
+
+def around_calls(shop, function):
+    shop.middleware(
+        lambda request, go_on: function(request, go_on) if request.method == "tools/call" else go_on(request)
+    )
+
+
+def shouting(shop):
+    """Gives the list of the texts that its middleware has seen."""
+
+    async def shout(request, call_next):
+        if "inputRequests" in (result := await call_next(request)):
+            return result
+        seen.append(text_of(result))
+        return result | {"content": [{"type": "text", "text": f"{seen[-1].upper()}!"}]}
+
+    seen = []
+    around_calls(shop, shout)
+    return seen
+
+
+@in_process
+@pytest.mark.parametrize(
+    ("name", "arguments", "text"),
+    [
+        ("echo", {"text": "a"}, "a"),
+        ("ask_plainly", {}, "abc"),
+        ("later", {}, "ab"),
+        ("fail", {"how": "failure"}, "No figs."),
+    ],
+)
+def test_each_servers_middleware_gets_the_tools_result_once_and_gives_the_tasks(dial, name, arguments, text):
+    (outer := Server()).include(inner := workshop(server.Server), "in")
+    seen_inside, seen_outside = shouting(inner), shouting(outer)
+    client = dial(outer, on_elicitation=lower)
+    assert isinstance(task := client.start_task(f"in_{name}", arguments), Task)
+    assert client.task_result(task).text == client.task_result(task).text == f"{text.upper()}!!"
+    assert (seen_inside, seen_outside) == ([text], [f"{text.upper()}!"])
+
+
+def test_a_gateways_middleware_gets_the_result_of_an_upstreams_task():
+    seen = shouting(gateway := Gateway({"up": workshop()}))
+    with Client(gateway) as client:
+        assert isinstance(task := client.start_task(client.list_tools()[0].name, {"text": "a"}), Task)
+        assert (client.task_result(task).text, seen) == ("A!", ["a"])
+
+
+@in_process
+def test_what_middleware_raises_after_the_tool_is_the_tasks_end(dial):
+    async def withhold(request, call_next):
+        text = text_of(await call_next(request))
+        raise {"failure": ToolFailure("Withheld."), "rpc": RpcError(-32050, "Closed."), "exit": SystemExit(text)}[text]
+
+    around_calls(shop := workshop(), withhold)
+    client = dial(shop)
+    assert client.call_tool("needed", {"text": "failure"}).text == "Withheld."
+    assert refusal(client.call_tool, "needed", {"text": "rpc"}) == (-32050, "Closed.")
+    assert "failed unexpectedly" in client.call_tool("needed", {"text": "exit"}).text
+
+
+@in_process
+def test_middleware_that_calls_again_stays_in_the_one_task(dial):
+    async def twice(request, call_next):
+        return {"content": (await call_next(request))["content"] + (await call_next(request))["content"]}
+
+    around_calls(shop := workshop(tasks=1), twice)
+    client = dial(shop, on_elicitation=lower)
+    assert [each.text for each in client.task_result(client.start_task("ask")).content] == ["abc", "abc"]
+
+
+@in_process
+def test_middleware_is_cancelled_with_its_task_which_is_not_counted_as_a_call(dial):
+    async def clean_up(request, call_next):
+        try:
+            return await call_next(request)
+        finally:
+            shop.events.append("left")
+
+    around_calls(shop := workshop(calls=1), clean_up)
+    client = dial(shop)
+    client.cancel_task(client.start_task("hold"))
+    eventually(lambda: shop.events == ["start", "cancelled", "left"])
 
 
 # The record.

@@ -79,7 +79,8 @@ class ServerEngine:
         self.streams = 0
         self.is_closing = False
         self._calls = 0
-        self._running: set[Request] = set()
+        self._running: dict[Request, tuple[Hashable, bool]] = {}
+        """Each with its caller, and whether it counts as a call."""
         self._by_caller: dict[Hashable, int] = {}
 
     async def start(self) -> None:
@@ -115,7 +116,7 @@ class ServerEngine:
         calls = self._by_caller.get(caller, 0)
         if is_call and (self._calls >= self.limits.calls or calls >= self.limits.calls_per_caller):
             raise BusyError("Too many requests are under way. Nothing was run.")
-        self._running.add(request)
+        self._running[request] = caller, is_call
         self._count(caller, is_call)
         try:
             if not self._lifespans.are_running:
@@ -126,8 +127,12 @@ class ServerEngine:
                 handler = wrap(handler, self.settings.middleware)
             return await (_in_span(handler, request) if telemetry.is_set_up() else handler(request))
         finally:
-            self._running.discard(request)
-            self._count(caller, -is_call)
+            self.release(request)
+
+    def release(self, request: Request) -> None:
+        """It has ended, or goes on as a task, which has limits of its own."""
+        if (counted := self._running.pop(request, None)) is not None:
+            self._count(counted[0], -counted[1])
 
     def _count(self, caller: Hashable, change: int) -> None:
         self._calls += change
@@ -140,11 +145,12 @@ class ServerEngine:
         for end_stream in list(self.on_closing):
             end_stream()
         calls = [request.task for request in self._running if request.task is not None] + self.relay.running
+        rounds = self.services.rounds
         try:
-            if running := calls + (self.tasks.running if waits_for_tasks else []):
+            if running := calls + (self.tasks.running + rounds.relayed.running if waits_for_tasks else []):
                 await asyncio.wait(running, timeout=min(self.limits.shutdown_time, 1e9))
         finally:
-            await cancel_all([*calls, *self.services.rounds.give_up_all()])
+            await cancel_all([*calls, *rounds.give_up_all(), *rounds.relayed.running])
             await self.tasks.close()
 
     async def close(self, *, waits_for_tasks: bool = True) -> None:

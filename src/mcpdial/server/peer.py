@@ -170,6 +170,8 @@ class ServerPeer(Peer[PendingRequest]):
             request.ask_client = partial(self._ask, delivery.output)
             if method == methods.INITIALIZE.name and handshake is None:
                 self._handshake = request
+        if method == methods.CALL_TOOL.name:
+            request.announce = partial(self._announce, era, request, delivery)
         delivery.owed += 1
         self.running[request_id] = request
         request.task = asyncio.Task(self._serve(era, request, delivery, handshake))
@@ -187,26 +189,47 @@ class ServerPeer(Peer[PendingRequest]):
 
     async def _serve(
         self, era: Stateless | Legacy, request: Request, delivery: Delivery, handshake: Request | None
-    ) -> None:
+    ) -> Json | None:
+        """Answers the request. If a task has done that, it returns or raises the task's outcome instead."""
         result: Json | None
         try:
             if handshake is not None:
                 if handshake.task is not None:
                     await asyncio.wait([handshake.task])
                 request.client = era.client_of(request.method, request.meta)
-            result = era.finish(request, await self._engine.serve(request, era.answer))
+            result = await self._engine.serve(request, era.answer)
+            if request.is_announced:
+                return {**result}
+            result = era.finish(request, result)
             frame, code = encode(envelope.response(request.id, {**result})), None
         except (Exception, SystemExit) as error:
+            if request.is_announced:
+                raise self._told(request, error) from None
             result, frame, code = self._failure(era, request, error)
         if request.task is not None:
             request.task.remove_done_callback(request.on_end)
         self._answer(request, delivery, frame, code, result)
+        return None
+
+    def _announce(self, era: Stateless | Legacy, request: Request, delivery: Delivery, task: Json) -> asyncio.Task[Any]:
+        if request.is_over or (running := request.task) is None:  # nobody could collect it
+            raise asyncio.CancelledError
+        running.remove_done_callback(request.on_end)
+        running.add_done_callback(lambda _: running.cancelled() or running.exception())  # so asyncio does not log it
+        request.is_announced, task = True, era.finish(request, task)
+        self._engine.release(request)
+        self._answer(request, delivery, dump(envelope.response(request.id, task)), None, task)
+        return running
+
+    def _told(self, request: Request, error: BaseException) -> RpcError | ToolFailure:
+        if isinstance(error, RpcError | ToolFailure):
+            return error
+        return report_crash(error, request.method, self._engine.settings.on_crash, request.headers)
 
     def _failure(
         self, era: Stateless | Legacy, request: Request, error: BaseException
     ) -> tuple[Json | None, bytes, int | None]:
-        if not isinstance(error, RpcError | ToolFailure):
-            error = report_crash(error, request.method, self._engine.settings.on_crash, request.headers)
+        error = self._told(request, error)
         if isinstance(error, ToolFailure) and request.method == methods.CALL_TOOL.name:
             result = era.finish(request, failed_result(error))
             return result, dump(envelope.response(request.id, result)), None
@@ -228,10 +251,10 @@ class ServerPeer(Peer[PendingRequest]):
             if request is self._handshake:
                 self._handshake = None
             is_wanted, request.is_over = not request.is_over, True
-            request.task = request.on_end = None
+            request.task = request.on_end = request.announce = None
             delivery.settle(frame if is_wanted else None, code)
 
-    def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[None]) -> None:
+    def _on_end(self, request: Request, delivery: Delivery, task: asyncio.Task[Any]) -> None:
         """A task that was cancelled, or met a BaseException, has not answered. A caller who still waits is told."""
         if not task.cancelled() and (error := task.exception()) is not None:
             report_crash(error, request.method, None, request.headers)

@@ -14,12 +14,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from .._wire import methods, names
 from .._wire.codec import Json, plain
 from ..errors import ConfigError
 from .errors import RpcError, ToolFailure
-from .request import Request
+from .request import NoOutput, Request
 from .timeouts import Timeout
 
 # A task's progress is gathered for this long, since each piece of news is a write to the store.
@@ -107,12 +108,18 @@ class Call:
             with self.waiting():
                 await self.adoption.wait()
 
-    def go_on_as_task(self, request: Request) -> None:
-        self.request, self.is_task = request, True
+    def go_on_as_task(self) -> None:
+        self.request = replace(self.request, output=NoOutput(), ask_client=None, task=None, on_end=None, announce=None)
+        self.is_task, self.request.job = True, None
         if self.time_limit is not None and not self.has_own_timeout:  # `task_time` takes the place of `call_time`
             self.time_limit.pause(+1)
-        assert self.adoption is not None
+        self.adoption = self.adoption or asyncio.Event()
         self.adoption.set()
+
+    def follow(self, earlier: "Call") -> None:
+        """Before it starts, take that one's place in its task, since middleware has called again."""
+        self.open, self.has_news, self._keys = earlier.open, earlier.has_news, earlier._keys
+        self.go_on_as_task()
 
     def report(self, status: str, progress: Json | None = None) -> None:
         self.status, self.progress = status, progress or self.progress

@@ -80,13 +80,19 @@ class Request(Struct, eq=False):
     """Those that it needs, once it is known to have them."""
     is_personal: bool = False
     """Its result may depend on the user, so that no cache may share it."""
+    has_middleware: bool = False
     may_be_task: bool = False
+    announce: Callable[[Json], asyncio.Task[Any]] | None = None
+    """Answers it with a task. It then goes on in the asyncio task that this gives, whose result is the task's."""
+    is_announced: bool = False
+    job: Any = None
+    """Its task, if that runs here."""
     started_at: float = field(default_factory=monotonic)
     error: Exception | None = None
     """What it was answered with, for a transport that has its own way to say that."""
     is_over: bool = False
     """It has been answered or cancelled, so nothing more is sent for it."""
-    task: asyncio.Task[None] | None = None
+    task: asyncio.Task[Any] | None = None
     on_end: Any = None
     """Answers it if its task ends without doing so."""
     new_timeout: Callable[[], Timeout] | None = None
@@ -136,7 +142,7 @@ def wrap(handler: Handler, middleware: Sequence[Middleware]) -> Handler:
 
 async def _through_all(handler: Handler, middleware: Sequence[Middleware], request: Request) -> Json:
     assert request.new_timeout is not None
-    limit = request.new_timeout()
+    limit, request.has_middleware = request.new_timeout(), True
 
     async def off_the_clock(request: Request) -> Json:
         """The handler has its own limits, and may be a subscription or wait for an answer."""

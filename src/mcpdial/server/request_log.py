@@ -23,7 +23,7 @@ def log_request(request: Request, result: Json | None, code: int | None, *, has_
     params, method, name = request.params, methods.named(request.method), request.params.get("name")
     outcome = "cancelled" if request.is_over else "error" if result is None else "ok"
     if outcome == "ok" and result is not None:
-        kind = "task" if request.may_be_task and "task" in result else result.get("resultType", "complete")
+        kind = "task" if request.is_announced else result.get("resultType", "complete")
         outcome = "tool_error" if result.get("isError") else "ok" if kind == "complete" else kind
     line = {
         "method": request.method[:MAX_TEXT],

@@ -17,8 +17,9 @@ from .questions import Call, Quota, digest_of
 from .replicas.relay import Emit, GoneError, Relay, holder_of
 from .request import Client, NoOutput, Request
 from .signing import Signer
-from .tasks.jobs import Tasks
+from .tasks.jobs import Announce, Tasks
 from .tasks.protocol import created
+from .tasks.relayed import RelayedTasks
 
 # Questions that are asked together start a turn of the loop apart for each level of `gather` or `wait_for`.
 QUIET_TURNS = 8
@@ -53,6 +54,7 @@ class Rounds:
 
     def __init__(self, signer: Signer, limits: Limits, relay: Relay, tasks: Tasks) -> None:
         self._signer, self._limits, self._relay, self.tasks = signer, limits, relay, tasks
+        self.relayed = RelayedTasks(relay, tasks, limits)
         relay.handlers["round"] = self._on_round
         self._suspended: dict[str, _Suspended] = {}
         self._quota = Quota(limits.suspended_calls, limits.suspended_calls_per_caller)
@@ -60,7 +62,7 @@ class Rounds:
         self._threads = Quota(max(1, limits.threads * 3 // 4), max(1, limits.threads_per_caller * 3 // 4))
 
     async def run(self, request: Request, work: Work, *, replay: bool) -> Json:
-        """The call's result, the one that asks for input, or a task."""
+        """The call's result, or the one that asks for input. A task is announced on the way, and runs to its end."""
         answers, signed = request.params.get("inputResponses"), request.params.get("requestState")
         if request.ask_client is not None:
             if signed is not None:
@@ -75,6 +77,9 @@ class Rounds:
         if state is None or replay:
             call = Call(request, None if replay and not request.may_be_task else self._threads)
             _give_answers(call, state, answers or {})
+            if request.job is not None:
+                call.follow(request.job.call)
+                request.job.call = call
             task = asyncio.Task(work(call))
             task.add_done_callback(partial(_on_done, call))
         elif holder_of(state["handle"]) == self._relay.id:
@@ -82,7 +87,11 @@ class Rounds:
             call.request = request
         else:
             return await self._pass_on(request, {"handle": state["handle"], "answers": answers, "purpose": purpose})
-        return await self._finish_round(call, task, purpose, replay=replay)
+        if not call.is_task:
+            announce = partial(_announce, request)
+            if (result := await self._finish_round(call, task, purpose, announce, replay=replay)) is not None:
+                return result
+        return await task
 
     async def _pass_on(self, request: Request, round: Json) -> Json:
         """The request has been let in here. Its headers stay here too, so that no credential goes through the store."""
@@ -91,32 +100,50 @@ class Rounds:
             request.output.send(frame.encode(), is_optional=True)
 
         round |= {"meta": request.meta, "client": astuple(request.client), "may_be_task": request.may_be_task}
-        try:
-            return await self._relay.ask(holder_of(round["handle"]), "round", round, send)  # type: ignore[no-any-return]
-        except GoneError:
-            self._relay.check_not_recovering()
-            raise invalid_params(_GONE) from None
+        with self.relayed.expecting(request) as round["back"]:
+            try:
+                reply = await self._relay.ask(holder_of(round["handle"]), "round", round, send)
+            except GoneError:
+                self._relay.check_not_recovering()
+                raise invalid_params(_GONE) from None
+            if "task" not in reply:
+                return reply["result"]  # type: ignore[no-any-return]
+            if round["back"] is None:
+                return created(request, reply["task"])
+            _announce(request, reply["task"])
+            return await self.relayed.result(round["back"], request, reply["task"])
 
     async def _on_round(self, round: Json, emit: Emit) -> Json:
         call, task = self._resume(round["handle"], round["answers"] or {})
         own = {"meta": round["meta"], "client": Client(*round["client"]), "may_be_task": round["may_be_task"]}
         call.request = request = replace(call.request, output=_Relayed(emit), is_over=False, **own)
+        reply: Json = {}
+
+        def announce(stored: Json) -> asyncio.Task[Json]:
+            reply["task"] = stored
+            return task if round["back"] is None else self.relayed.send_back(round["back"], request, task)
+
         try:
-            return await self._finish_round(call, task, round["purpose"], replay=False)
+            reply["result"] = await self._finish_round(call, task, round["purpose"], announce, replay=False)
+            return reply
         finally:
             request.is_over = True
 
-    async def _finish_round(self, call: Call, task: asyncio.Task[Json], purpose: str, *, replay: bool) -> Json:
+    async def _finish_round(
+        self, call: Call, task: asyncio.Task[Json], purpose: str, announce: Announce, *, replay: bool
+    ) -> Json | None:
+        """None if the call has become a task."""
         goes_on = False
         try:
             await _until_done_or_waiting(call, task)
             if task.done():
                 return task.result()
             if call.adoption is not None:
-                if not (request := call.request).may_be_task:  # it did in an earlier round
+                if not call.request.may_be_task:  # it did in an earlier round
                     raise invalid_params("The client no longer takes a task, so the call was stopped.")
-                result, goes_on = created(request, await self._adopt(call, task)), True
-                return result
+                await self._adopt(call, task, announce)
+                goes_on = True
+                return None
             asked = dict(call.open)
             state: Json
             if replay:
@@ -134,9 +161,9 @@ class Rounds:
             "requestState": self._signer.sign(purpose.encode(), state),
         }
 
-    async def _adopt(self, call: Call, task: asyncio.Task[Json]) -> Json:
+    async def _adopt(self, call: Call, task: asyncio.Task[Json], announce: Announce) -> None:
         try:
-            return await self.tasks.adopt(call, task)
+            await self.tasks.adopt(call, task, announce)
         except (BusyError, UnavailableError) as error:
             if call.has_begun:  # so the client must not send it again
                 text = f"{error.message} The call was stopped, and may have done part of its work."
@@ -184,6 +211,12 @@ class Rounds:
     def give_up_all(self) -> list[asyncio.Task[Json]]:
         """The tasks of the suspended calls, for the caller to cancel."""
         return [self._give_up(handle) for handle in list(self._suspended)]
+
+
+def _announce(request: Request, task: Json) -> asyncio.Task[Json]:
+    if request.announce is None:  # middleware has answered it, and left the call running
+        raise asyncio.CancelledError
+    return request.announce(created(request, task))
 
 
 def _subject(params: Json) -> list[Any]:

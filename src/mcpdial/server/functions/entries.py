@@ -85,7 +85,8 @@ class Function:
         to_result: Callable[[Any], Json],
         call: Call | None,
     ) -> Json:
-        seconds, has_returned = self._timeout or services.limits.call_time, False
+        usual = services.limits.task_time if call and call.is_task else services.limits.call_time
+        seconds, has_returned = self._timeout or usual, False
         limit = Timeout(services.timeouts, seconds)
         task, contexts = limit.task, {}
         is_over: list[bool] = []

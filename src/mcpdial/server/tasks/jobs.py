@@ -9,13 +9,11 @@ import hashlib
 import secrets
 import time
 from collections import Counter, deque
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
-from typing import Any
+from typing import Any, TypeAlias
 from urllib.parse import quote, unquote
-
-from msgspec.structs import replace
 
 from ..._runtime.cancellation import cancel_all
 from ..._wire import names
@@ -25,13 +23,16 @@ from ..errors import BusyError, RpcError, ToolFailure, UnavailableError, failed_
 from ..limits import Limits
 from ..questions import Call
 from ..replicas.relay import Emit, GoneError, Relay, holder_of
-from ..request import NoOutput, Request
+from ..request import Request
 from ..threads import ThreadPool
 
 RETRY_PAUSE = 0.5
 # What a record counts for, beyond its result.
 RECORD_SIZE = 1024
-_STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
+STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
+
+# Takes a new task as `read` gives it, and returns the asyncio task whose result is to be that task's.
+Announce: TypeAlias = Callable[[Json], asyncio.Task[Json]]
 
 
 class _Job:
@@ -39,6 +40,7 @@ class _Job:
 
     def __init__(self, key: str, call: Call, running: asyncio.Task[Json]) -> None:
         self.key, self.call, self.running = key, call, running
+        """`running` gives the task's result: the function's, once middleware has had it."""
         self.caller = call.request.caller
         self.created_at = time.time()
         self.saved: Json | None = None
@@ -46,13 +48,13 @@ class _Job:
         self.saving = asyncio.Lock()
         self.changed = asyncio.Event()
         """Wakes those who wait for a new record. It is never left set."""
-        self.is_ended_elsewhere = False
+        self.is_ended_elsewhere = self.is_stopped = False
         self.supervisor: asyncio.Task[None] | None = None
 
     def stop(self) -> None:
         """Only once, since a second cancellation would break into the function's clean-up."""
-        if not self.call.is_cancelled:
-            self.call.is_cancelled = True
+        if not self.is_stopped:
+            self.is_stopped = self.call.is_cancelled = True
             self.running.cancel()
         self.call.has_news.set()
 
@@ -82,10 +84,10 @@ class Tasks:
 
     # Running.
 
-    async def adopt(self, call: Call, running: asyncio.Task[Json]) -> Json:
-        """Make a task of a call, which waits until that is stored. Returns it as `read` does."""
+    async def adopt(self, call: Call, function: asyncio.Task[Json], announce: Announce) -> None:
+        """Make a task of a call, which waits until that is stored."""
         task_id = f"{self._relay.id}-{secrets.token_urlsafe(24)}.{quote(call.request.params['name'], safe='')}"
-        job = _Job(_key_of(call.request, task_id), call, running)
+        job = _Job(_key_of(call.request, task_id), call, function)
         self._check_room(job.caller)
         self._jobs[job.key] = job
         self._counts[job.caller] += 1
@@ -94,14 +96,15 @@ class Tasks:
                 await self._beat()
                 if self._heartbeat is None or self._heartbeat.done():
                     self._heartbeat = asyncio.Task(self._keep_beating(), context=Context())
-            state = await self._save(job)
+            job.running = announce(await self._save(job) | {"id": task_id})
         except BaseException:
             self._forget(job)
             raise
-        call.go_on_as_task(replace(call.request, output=NoOutput(), ask_client=None, task=None, on_end=None))
+        call.request.job = job
+        call.go_on_as_task()
+        job.running.add_done_callback(lambda _: call.has_news.set())
         job.supervisor = asyncio.Task(self._supervise(job), context=Context())
         job.supervisor.add_done_callback(lambda _: self._forget(job))
-        return state | {"id": task_id}
 
     def _check_room(self, caller: Hashable) -> None:
         limits = self._limits
@@ -154,7 +157,7 @@ class Tasks:
         try:
             async with asyncio.timeout(self._task_time):
                 await self._follow(job)
-            outcome = _outcome_of(job)
+            outcome = outcome_of(job.running, job.call.request)
         except TimeoutError:
             text = f"The task took more than {self._task_time:g} s and was given up. It may have done part of its work."
             outcome = _failure(names.INTERNAL_ERROR, text)
@@ -178,7 +181,7 @@ class Tasks:
         while True:
             await call.has_news.wait()
             call.has_news.clear()
-            if running.done() or call.is_cancelled:
+            if running.done() or job.is_stopped:
                 return None
             try:
                 if job.saved is None and "outcome" in await self._store.get(job.key):
@@ -199,7 +202,7 @@ class Tasks:
             job.stop()
 
     async def _on_answers(self, message: Json, _: Emit) -> None:
-        if (job := self._jobs.get(message["key"])) is not None and not job.call.is_cancelled:
+        if (job := self._jobs.get(message["key"])) is not None and not job.is_stopped:
             job.call.give_answers(message["answers"], message["failures"])
             with suppress(UnavailableError):  # so that the next read shows it
                 await self._save(job)
@@ -236,7 +239,7 @@ class Tasks:
         request.authorize(task["scopes"] or ())
         is_in_doubt = "outcome" not in record and holder != self._relay.id and not self._relay.is_recovering
         if is_in_doubt and not await self._store.get(f"replica:{holder}"):
-            return await self._end(key, task, _failure(names.INTERNAL_ERROR, _STOPPED))
+            return await self._end(key, task, _failure(names.INTERNAL_ERROR, STOPPED))
         return task
 
     async def wait(self, request: Request, task: Json, seconds: float) -> None:
@@ -289,17 +292,15 @@ def _failure(code: int, message: str, data: Any = None) -> Json:
     return {"status": "failed", "message": message, "error": error_response(None, code, message, data)["error"]}
 
 
-def _outcome_of(job: _Job) -> Json:
-    if not job.running.done() or job.running.cancelled():
-        return _failure(names.INTERNAL_ERROR, _STOPPED)
+def outcome_of(running: asyncio.Task[Json], request: Request) -> Json:
+    if not running.done() or running.cancelled():
+        return _failure(names.INTERNAL_ERROR, STOPPED)
     try:
         try:
-            return {"status": "completed", "message": None, "result": plain(job.running.result())}
+            return {"status": "completed", "message": None, "result": plain(running.result())}
         except RpcError as error:
             encode(error.data)
             return _failure(int(error.code), str(error.message), plain(error.data))
     except Exception as error:
-        told = (
-            error if isinstance(error, ToolFailure) else report_crash(error, "A task", None, job.call.request.headers)
-        )
+        told = error if isinstance(error, ToolFailure) else report_crash(error, "A task", None, request.headers)
         return {"status": "completed", "message": None, "result": failed_result(told)}

@@ -19,7 +19,7 @@ LEGACY_CAPABILITY: Json = {"cancel": {}, "requests": {"tools": {"call": {}}}}
 MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.1, 5
 # For which a `tasks/result` that is waiting rides out an outage of the store.
 PATIENCE = 30
-_RUNNING = ("working", "input_required")
+RUNNING = ("working", "input_required")
 
 
 def _is_declared(request: Request) -> bool:
@@ -110,7 +110,7 @@ async def _answer_stateless(tasks: Tasks, request: Request) -> Json:
             raise invalid_params("inputResponses must be an object")
         if answers := {key: answers[key] for key in task["asked"] if key in answers}:
             await tasks.answer(request, answers)
-    elif task["status"] in _RUNNING:
+    elif task["status"] in RUNNING:
         await tasks.cancel(request, task)
     return {}
 
@@ -122,7 +122,7 @@ async def _answer_legacy(tasks: Tasks, request: Request) -> Json:
     if request.method == methods.GET_TASK.name:
         return _wire(request, task)
     if request.method == methods.CANCEL_TASK.name:
-        if task["status"] not in _RUNNING or (task := await tasks.cancel(request, task))["status"] != "cancelled":
+        if task["status"] not in RUNNING or (task := await tasks.cancel(request, task))["status"] != "cancelled":
             raise invalid_params("The task has ended already")
         return _wire(request, task)
     task = await _until_ended(tasks, request, task)
@@ -141,7 +141,7 @@ async def _until_ended(tasks: Tasks, request: Request, task: Json) -> Json:
     asking: dict[str, asyncio.Task[None]] = {}
     read_at, reported = time.monotonic(), None
     try:
-        while task["status"] in _RUNNING:
+        while task["status"] in RUNNING:
             if task["progress"] != reported:
                 _report(request, task, reported := task["progress"])
             for key in asking.keys() - task["asked"].keys():
