@@ -34,18 +34,18 @@ def chosen(workloads):
 
 
 def core():
-    head("Workload", *options.clients, "Against mcp", "Goal")
+    head("Workload", *options.clients, "Against mcp")
     ratios = {}
 
     def report(workload, times):
         ratios[workload.title] = ratio(times)
         shown = [duration(times[name]) if name in times else "" for name in options.clients]
-        row(workload.title, *shown, f"{ratio(times):.1f}x", f"{workload.goal}x" if workload.goal else "")
+        row(workload.title, *shown, f"{ratio(times):.1f}x")
 
     for workload in chosen(CORE):
         clients = options.clients if workload.runtime == "asyncio" else ["mcpdial", "mcp"]
         report(workload, per_operation(workload, clients, options.rounds))
-    for workload in chosen([Workload("Import, connect, one call, close", 5, "stdio")]):
+    for workload in chosen([Workload("Import, connect, one call, close", "stdio")]):
         clients = [name for name in options.clients if name in PYTHONS]
         report(workload, whole_program(workload, clients, 3 * options.rounds)[0])
     if options.chart:
@@ -55,11 +55,11 @@ def core():
 def memory():
     clients = [name for name in options.clients if name in PYTHONS]
     head("Peak resident memory", *clients)
-    peak = whole_program(Workload("", None, "stdio"), clients, 1)[1]
+    peak = whole_program(Workload("", "stdio"), clients, 1)[1]
     row("A program that makes one small call, stdio", *(f"{peak[name] / 1e6:.0f} MB" for name in clients))
     for title, transport in (("stdio", "stdio"), ("HTTP", "json"), ("SSE", "events")):
         able = ["mcpdial"] if transport == "events" else clients  # the others refuse an event of over 1 MiB
-        added = whole_program(Workload("", None, transport, "text", 8_000_000), able, 1)[2]
+        added = whole_program(Workload("", transport, "text", 8_000_000), able, 1)[2]
         row(
             f"Added by 8 MB of text, {title}",
             *(f"{added[name] / 1e6:.0f} MB" if name in added else "" for name in clients),

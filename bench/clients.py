@@ -63,7 +63,11 @@ class Operation:
         return self._call("get-sum", a=2, b=3), lambda result, n: "5" in result.content[0].text
 
     def _list(self):
-        return lambda client, n: client.list_tools(), lambda got, n: len(getattr(got, "tools", got)) == self._size
+        def is_right(listed, n):  # reads the fields, which mcpdial would otherwise never unpack
+            read = [(tool.name, tool.description, tool.input_schema) for tool in getattr(listed, "tools", listed)]
+            return len(read) == self._size
+
+        return lambda client, n: client.list_tools(), is_right
 
     def _rows(self):
         last = self._size - 1
@@ -74,6 +78,7 @@ class Operation:
     def _text(self, word="text"):
         return self._call("make", **{word: self._size}), lambda result, n: len(result.content[0].text) == self._size
 
+    _prose = functools.partialmethod(_text, "prose")
     _unicode = functools.partialmethod(_text, "unicode")
 
     def _arguments(self):
@@ -114,5 +119,5 @@ class Operation:
 
         return (
             lambda client, n: client.list_resources() if self._is_ours else every_page(client),
-            lambda resources, n: len(resources) == self._size,
+            lambda resources, n: len([(each.uri, each.name) for each in resources]) == self._size,
         )

@@ -71,12 +71,13 @@ def per_operation(workload, clients, rounds):
 def whole_program(workload, clients, rounds):
     """Each client's median time from start to exit, peak memory, and the part of that peak which the call added."""
     runs = {name: [] for name in clients}
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # or a checkout would be compiled anew each time
     with served(workload) as (target, _):
         arguments = [workload.operation, str(workload.size), *([target] if isinstance(target, str) else target)]
         for _ in range(rounds):
             for name in clients:
                 start = time.perf_counter()
-                printed = subprocess.check_output([PYTHONS[name], HERE / "once.py", name, *arguments])
+                printed = subprocess.check_output([PYTHONS[name], HERE / "once.py", name, *arguments], env=env)
                 before, after = map(int, printed.split())
                 runs[name].append((time.perf_counter() - start, after, after - before))
     return [{name: statistics.median(run[n] for run in each) for name, each in runs.items()} for n in range(3)]

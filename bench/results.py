@@ -13,6 +13,8 @@ TOKEN = re.compile(rb'"progressToken":\s*("[^"]*"|\d+)')
 WISH = re.compile(rb'"(?:arguments":\s*\{"|uri":\s*"bench://|cursor":\s*")([a-z]+)\D+(\d+)')
 HINTS = {"ttlMs": 0, "cacheScope": "private"}
 CAPABILITIES = {"tools": {}, "resources": {"subscribe": True}, "logging": {}}
+SERVER_INFO = "io.modelcontextprotocol/serverInfo"
+INFO = {"name": "bench", "version": "1"}
 PAGE = 100
 NAME = 'The "{}th"\ncafé'
 # As a log or a source file has them: short lines, quotes, tabs and backslashes.
@@ -68,7 +70,8 @@ class Answers:
     def __init__(self, listed, is_legacy, announces=False):
         self._listed, self._is_legacy = listed, is_legacy
         self._capabilities = CAPABILITIES | ({"tools": {"listChanged": True}} if announces else {})
-        self._result = functools.cache(lambda *key: encoded({"resultType": "complete"} | self._build(*key)))
+        usual = {"resultType": "complete"} | ({} if is_legacy else {"_meta": {SERVER_INFO: INFO}})
+        self._result = functools.cache(lambda *key: encoded(usual | self._build(*key)))
 
     def to(self, request):
         """The messages for a request, each as a list of pieces."""
@@ -97,8 +100,7 @@ class Answers:
             case b"server/discover", _:
                 return {"supportedVersions": ["2026-07-28"], "capabilities": self._capabilities} | HINTS
             case b"initialize", _:
-                info = {"name": "bench", "version": "1"}
-                return {"protocolVersion": "2025-11-25", "capabilities": self._capabilities, "serverInfo": info}
+                return {"protocolVersion": "2025-11-25", "capabilities": self._capabilities, "serverInfo": INFO}
             case b"tools/list", _:
                 return {"tools": tools(self._listed)} | HINTS
             case b"resources/list", _:
@@ -109,9 +111,11 @@ class Answers:
                 return {"contents": [{"uri": "bench://blob", "blob": noise(number)}]} | HINTS
             case _, b"rows":
                 rows = [{"id": n, "name": NAME.format(n), "score": n / 7, "active": n % 2 == 0} for n in range(number)]
-                return {"content": [], "structuredContent": {"rows": rows}}
+                return said(encoded({"rows": rows}).decode()) | {"structuredContent": {"rows": rows}}
             case _, b"text":
                 return said(repeated(TEXT, number))
+            case _, b"prose":
+                return said(repeated(TEXT + "It’s done — at last.\n", number))  # noqa: RUF001
             case _, b"unicode":
                 return said(repeated('Größe, "размер"\n大きさ 📏 ', number))
             case _, b"ask":
@@ -129,4 +133,4 @@ def note(method, params):
 
 def steps(token, count):
     start = b'{"jsonrpc":"2.0","method":"notifications/progress","params":{"progressToken":%b,"progress":' % token
-    return [[b"%b%d}}" % (start, n)] for n in range(1, count + 1)]
+    return [[b'%b%d,"total":%d,"message":"Step %d"}}' % (start, n, count, n)] for n in range(1, count + 1)]

@@ -11,7 +11,8 @@ import sys
 from results import Answers
 
 LENGTH = re.compile(rb"content-length:\s*(\d+)", re.IGNORECASE)
-STREAM = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+OK = b"HTTP/1.1 200 OK\r\nDate: Thu, 01 Jan 2026 00:00:00 GMT\r\nServer: bench\r\n"
+STREAM = OK + b"Content-Type: text/event-stream\r\nCache-Control: no-cache\r\nTransfer-Encoding: chunked\r\n\r\n"
 
 
 def option(name):
@@ -98,7 +99,7 @@ class HttpServer:
             return [b"HTTP/1.1 202 Accepted\r\nContent-Length: 0\r\n\r\n"]
         if start.startswith(b"POST /events") or len(messages) > 1:
             return [STREAM, *events(messages), b"0\r\n\r\n"]
-        head = b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\n%bContent-Length: %d\r\n\r\n"
+        head = OK + b"Content-Type: application/json\r\n%bContent-Length: %d\r\n\r\n"
         session = b"Mcp-Session-Id: the-only-session\r\n" if "--legacy" in sys.argv else b""
         return [head % (session, sum(map(len, messages[0]))), *messages[0]]
 

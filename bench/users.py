@@ -47,7 +47,7 @@ async def compare(title, source, tool, credentials):
 async def cost_of_views():
     print("| A small call | Plain | Through a view | Through a new view each time |\n| --- | --- | --- | --- |")
     for transport, title in (("stdio", "stdio"), ("json", "HTTP")):
-        with served(Workload("", None, transport)) as (address, _):
+        with served(Workload("", transport)) as (address, _):
             target = Stdio(*address) if transport == "stdio" else Http(address, auth=Bearer(TOKEN))
             own = dict if transport == "stdio" else lambda: {"auth": Bearer(TOKEN + "-ann")}
             async with AsyncExitStack() as stack:
@@ -81,10 +81,10 @@ async def memory(title, source, tool, has_tokens):
 
 async def memory_of_users():
     print("\n| Resident memory after | 10,000 users | 50,000 | 100,000 | A new user's call |\n|" + " --- |" * 5)
-    with served(Workload("", None, "stdio")) as (command, _):
+    with served(Workload("", "stdio")) as (command, _):
         await memory("A shared process", AsyncClient(Stdio(*command)), "double", False)
     for title, is_legacy in (("HTTP", False), ("HTTP, legacy sessions", True)):
-        with served(Workload("", None, "json", legacy=is_legacy)) as (url, _):
+        with served(Workload("", "json", legacy=is_legacy)) as (url, _):
             await memory(title, AsyncClient(url), "double", True)
             if not is_legacy:
                 await memory(f"{title}, hub", AsyncHub({"s": url}), "s__double", True)
