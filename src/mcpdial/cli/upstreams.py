@@ -13,7 +13,7 @@ from ..gateway.files import FollowedFile, Sources
 from ..gateway.loops import LEADS_BACK
 from .configs import config_files, find_entry
 from .options import Options
-from .server import adjusted, configured, find_server, is_name
+from .server import adjusted, check_options, configured, demo_target, is_demo, is_name, parse_target
 
 _LABELLED = re.compile(r"([^=:/\s]+)=(.+)", re.DOTALL)
 _RUNNERS = re.compile(
@@ -29,6 +29,8 @@ def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bo
             raise ConfigError(f"--{flag} is for one SERVER. To give several their own, put them in a --config file.")
 
     def adjust(setup: ServerSetup) -> ServerSetup:
+        if len(arguments) == 1:
+            check_options(options, is_http=isinstance(setup.target, Http))
         server = adjusted(configured(setup), options)
         if isinstance(server.target, Http) and isinstance(server.target.auth, OAuth):
             server.target.auth = replace(server.target.auth, interactive=may_log_in)
@@ -51,8 +53,7 @@ def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bo
     files, taken = [], set[str]()
     for argument in arguments:
         label, text = pair.groups() if (pair := _LABELLED.fullmatch(argument)) else (None, argument)
-        is_demo = text == "demo" and not (options.config and text in read_config(options.config).entries)
-        target = None if is_name(text) and not is_demo else find_server(text, options, with_login=False).target
+        target = demo_target() if is_demo(text, options.config) else None if is_name(text) else parse_target(text)
         name = label or (text if target is None or is_name(text) else _name_for(target))
         if name in taken:
             raise ConfigError(f"Two servers would be called {name!r}. Give each a name of its own, as NAME=SERVER.")
