@@ -66,6 +66,7 @@ def test_a_server_without_a_name_gets_a_plain_one(target, name):
         ("--config gone.json", "gone.json"),
         ("demo demo", "Two servers would be called 'demo'"),
         ("demo a=demo -e A=1", "--env is for one SERVER"),
+        ("a --config own.json -H A:1", "--header is for an HTTP server"),
         ("demo -H A:1", "--header is for an HTTP server"),
         ("http://127.0.0.1:1 -H 'A:${UNSET}'", "'UNSET', which is not set"),
         ("demo --no-auth", "--no-auth needs --http"),
@@ -79,6 +80,7 @@ def test_a_server_without_a_name_gets_a_plain_one(target, name):
     ],
 )
 def test_a_mistake_is_named(gateway, words, cause):
+    gateway.configure("own.json", a=counter())
     assert cause in refusal(gateway, *shlex.split(words))
 
 

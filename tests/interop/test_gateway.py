@@ -3,17 +3,20 @@
 import json
 import subprocess
 import sys
+import urllib.request
 
 import pytest
 
 from mcpdial import Stdio
 from tests import peers
 from tests.cli.driver import PROGRAM, server_argument
-from tests.gateway.command import gateway_fixture  # noqa: F401
+from tests.gateway.command import counter_argument, gateway_fixture  # noqa: F401
 from tests.interop import test_clients
 from tests.interop.servers import EVERYTHING, HERE, SERVERS
 from tests.interop.test_oauth import issuer, url, user  # noqa: F401
+from tests.server.callers import initialize
 from tests.support import LEGACY, STATELESS
+from tests.support.redis import redis_fixture  # noqa: F401
 
 CLIENTS = {
     "python 2": [peers.program("mcp2"), HERE / "clients/python_script.py"],
@@ -102,3 +105,18 @@ def test_all_that_they_do_on_our_server_directly(gateway, client, upstream_versi
     assert (
         json.loads(subprocess.check_output(command, timeout=60, env=gateway.env | {"PYTHONWARNINGS": ""})) == expected
     )
+
+
+def test_replicas_share_a_session_through_the_store(gateway, redis):
+    gateway.env["MCPDIAL_STORE"] = redis.url
+    first, second = (gateway.serve(counter_argument(), "--no-auth") for _ in range(2))
+
+    def post(address, message, **headers):
+        headers |= {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        request = urllib.request.Request(address, json.dumps(message).encode(), headers)
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=60) as answer:
+            return answer.headers["Mcp-Session-Id"], json.load(answer)
+
+    session, _ = post(first, initialize(LEGACY))
+    call = {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "count"}}
+    assert post(second, call, **{"Mcp-Session-Id": session})[1]["result"]["content"][0]["text"] == "1"
