@@ -14,7 +14,7 @@ from .._wire.headers import purpose
 from ..errors import ConfigError
 from ..transports.auth import Auth, Identity
 from ..transports.targets import checked_headers
-from ..types import InputKind, Task
+from ..types import InputKind
 from .options import CallOptions, ClientSettings, check_positive
 
 Headers: TypeAlias = tuple[tuple[str, str], ...]
@@ -107,9 +107,10 @@ class Call(Struct, eq=False):
     """The handler that is running for it."""
     takes_task: bool = True
     answer_inputs: Callable[[Json], Awaitable[Json]] | None = None
-    """Takes the place of the handlers for a round's or a task's requests, all at once and as they are on the wire."""
-    on_task: Callable[[Task], object] | None = None
-    """Told of each state of a task that it waits for."""
+    """Takes the place of the handlers for a round's or a task's requests, all at once and as they are on the wire.
+
+    With it, a legacy server's requests do not wait for one another either.
+    """
 
     @property
     def deadline(self) -> float:

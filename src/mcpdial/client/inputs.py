@@ -5,9 +5,9 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from .._wire import methods
+from .._wire import methods, names
 from .._wire.codec import Json, NotJsonError, encode, plain
-from ..errors import ConfigError, Option, ProtocolError, printable
+from ..errors import ConfigError, Option, ProtocolError, ServerError, printable
 from ..types import CreateMessageParams, CreateMessageResult, ElicitParams, ElicitResult, Implementation, Root, Value
 from ..types._value import TYPES
 from ..types.inputs import InputKind, InputParams
@@ -17,6 +17,13 @@ from .options import ClientSettings
 
 V = TypeVar("V", bound=Value)
 _OPTIONS = {"elicitation": "on_elicitation", "sampling": "on_sampling", "roots": "roots"}
+
+
+class Refusal(ServerError):
+    """From a handler. A legacy server is answered with it, and the call that asked goes on."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(names.USER_REJECTED, message)
 
 
 def capabilities(settings: ClientSettings, offers: Collection[str]) -> Json:

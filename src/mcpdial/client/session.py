@@ -169,14 +169,14 @@ class Session:
 
     async def task_result(self, task: Task | str, call: Call) -> CallToolResult:
         result = await self.tools.result_of(task, call)
-        self._on_task_end(task)
+        self.on_task_end(task)
         return result
 
     async def cancel_task(self, task: Task | str, call: Call) -> None:
         await self.requests.result(methods.CANCEL_TASK, {"taskId": id_of(task)}, call)
-        self._on_task_end(task)
+        self.on_task_end(task)
 
-    def _on_task_end(self, task: Task | str) -> None:
+    def on_task_end(self, task: Task | str) -> None:
         self._open_tasks.pop(id_of(task), None)
         if not self._open_tasks:
             self._release_tasks()

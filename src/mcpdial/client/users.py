@@ -39,6 +39,8 @@ class Users:
         """Since when, the longest first."""
         self._ending: dict[UserKey, asyncio.Task[None]] = {}
         self._timer: asyncio.TimerHandle | None = None
+        self.make_room: Callable[[], bool] = bool
+        """At the limit of processes, it may drop a session that is held. Says whether it has."""
 
     def hold(self, user: UserKey) -> Session:
         """The user's session, which stays until it is released."""
@@ -51,11 +53,12 @@ class Users:
     def _add(self, user: UserKey) -> Session:
         client = self._context
         if self._has_processes and len(self.sessions) > (limit := client.settings.max_users or MAX_CONNECTED_USERS):
-            if not self._idle:
+            if self._idle:
+                self.drop(next(iter(self._idle)))
+            elif not self.make_room():
                 raise TransportError(f"{client.name}: {limit} busy users have a process each.").with_hint(
                     "To allow more, raise ", Option("max_users"), "."
                 )
-            self.drop(next(iter(self._idle)))
         context = ClientContext(client.target, client.settings, client.engine_loop, client)
         # Each process is a server of its own, and what it calls public is so only among its own callers.
         cache = Cache(self._store, Partition() if self._has_processes else self._public)

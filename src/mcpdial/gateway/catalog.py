@@ -1,16 +1,19 @@
 """What the upstreams offer one user, under the names that callers know."""
 
 from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from .._wire import methods, names
 from .._wire.codec import Json, plain
 from .._wire.methods import Method
 from ..client.options import CallOptions
-from ..errors import ConfigError, McpError, printable
+from ..errors import CapabilityError, ConfigError, McpError, printable
 from ..hub import AsyncHub
 from ..hub.engine import SEARCH_MAX_AGE
-from ..hub.names import SEPARATOR, prefix_of, public_names
+from ..hub.lists import HubList
+from ..hub.names import prefix_of, public_names
 from ..hub.users import caller_of
 from ..hub.values import OWN_NAME, SERVER
 from ..server.errors import invalid_params
@@ -31,19 +34,42 @@ ANY: Json = {
 
 
 class UpstreamError(Exception):
-    """Says whose failure it is."""
+    """A server could not say what it offers, so nothing was sent to it."""
 
     def __init__(self, server: str, error: McpError) -> None:
         self.server, self.error = server, error
+
+
+@contextmanager
+def _failures_of(server: str) -> Iterator[None]:
+    try:
+        yield
+    except McpError as error:
+        raise UpstreamError(server, error) from None
 
 
 def is_read_only(tool: Json) -> bool:
     return isinstance(hints := tool.get("annotations"), dict) and hints.get("readOnlyHint") is True
 
 
-class _ReadOnlyTools(HubTools):
+class _Searchable(HubTools):
+    """A hub's own errors name a server by its command line."""
+
+    def __init__(self, hub: AsyncHub, *, read_only: bool) -> None:
+        super().__init__(hub, None, ())
+        self._read_only = read_only
+
     def offers(self, tool: Json) -> bool:
-        return is_read_only(tool) and super().offers(tool)
+        return super().offers(tool) and (is_read_only(tool) or not self._read_only)
+
+    async def find(self, name: str, *arguments: Any, **options: Any) -> Json:
+        engine = self._hub._engine
+        if (server := engine.server_of(name)) is not None:
+            with _failures_of(server):
+                engine.upstream(server)
+                with suppress(ConfigError, CapabilityError):
+                    return await super().find(name, *arguments, **options)
+        raise engine.unknown(self._hub._user, methods.LIST_TOOLS, name, self.offers)
 
 
 class Catalog:
@@ -58,7 +84,7 @@ class Catalog:
 
     @property
     def searchable(self) -> HubTools:
-        return (_ReadOnlyTools if self._settings.read_only else HubTools)(self.hub, None, ())
+        return _Searchable(self.hub, read_only=self._settings.read_only)
 
     # What it says of itself.
 
@@ -88,8 +114,8 @@ class Catalog:
         wires = [wire for each in lists.values() for wire in each.wires]
         if self.only is not None and not wires:  # an empty list would hide that it has failed
             self._check_available(self.only)
-        if listing is methods.LIST_TOOLS and self._settings.read_only:
-            wires = list(filter(is_read_only, wires))
+        if listing is methods.LIST_TOOLS:
+            wires = list(filter(self._allows, wires))
         if self.only is not None:
             return [without_own(each | {"name": each[OWN_NAME]} if OWN_NAME in each else each) for each in wires]
         if places := [(wire[SERVER], holder, key) for wire in wires for holder, key in _uris_in(listing, wire)]:
@@ -106,7 +132,7 @@ class Catalog:
     # From a name to a server.
 
     def _server_of(self, name: str) -> str | None:
-        return self.only or self._engine._by_prefix.get(name.partition(SEPARATOR)[0] + SEPARATOR)
+        return self.only or self._engine.server_of(name)
 
     async def named(self, listing: Method, name: Any) -> tuple[str, str, Json | None]:
         """The server of a tool or a prompt, its own name there, and its definition if it is listed."""
@@ -116,20 +142,43 @@ class Catalog:
         if not isinstance(name, str) or (server := self._server_of(name)) is None:
             raise unknown
         public = name if self.only is None else public_names(prefix_of(server), [name])[name]
-        is_checked = listing is methods.LIST_TOOLS and self._settings.read_only
-        try:
+        wire, is_tool = None, listing is methods.LIST_TOOLS
+        with _failures_of(server), suppress(CapabilityError):
             upstream = self._engine.upstream(server)
             wire = await self._engine.definition(self._user, upstream, listing, public, self.options)
-        except McpError as error:
-            raise UpstreamError(server, error) from None
-        if wire is not None and self.only is not None and wire[OWN_NAME] != name:
-            wire = None
-        if wire is None and self.only is not None and not is_checked:  # the server may take more than it lists
-            if listing is not methods.LIST_TOOLS or upstream.allows(name):
-                return server, name, None
-        elif wire is not None and (not is_checked or is_read_only(wire)):
-            return server, wire[OWN_NAME], wire
+            if wire is not None and is_tool and self._settings.read_only:  # an old annotation will not do
+                wire = await self._engine.tool(
+                    self._user, public, self.options, None, live=True, max_age=SEARCH_MAX_AGE
+                )
+        if wire is not None and (self.only is None or wire[OWN_NAME] == name):
+            if not is_tool or self._allows(wire):
+                return server, wire[OWN_NAME], wire
+        elif self.is_unrestricted or (self.only is not None and not is_tool):  # it may take more than it lists
+            return server, name, None
         raise unknown
+
+    def _allows(self, tool: Json) -> bool:
+        return is_read_only(tool) or not self._settings.read_only
+
+    @property
+    def is_unrestricted(self) -> bool:
+        """One server is passed through, and there is no policy that an unlisted tool or method could get around."""
+        has_rules = self._settings.read_only or any(each.has_rules for each in self._engine.upstreams)
+        return self.only is not None and not has_rules
+
+    async def app_tool(self, name: Any) -> str | None:
+        """An MCP App knows its server's tools only by their own names. This is the public name for one of those."""
+        if not isinstance(name, str) or self._server_of(name) is not None:
+            return None
+        await self._engine.lists(self._user, methods.LIST_TOOLS, self.options, max_age=SEARCH_MAX_AGE)
+        lists = [each.by_name.values() for (each,) in self._last_listed([methods.LIST_TOOLS]).values()]
+        of_apps = (tool for tools in lists if any(map(app_of, tools)) for tool in tools)
+        found = [
+            each["name"] for each in of_apps if each[OWN_NAME] == name and _is_for_app(each) and self._allows(each)
+        ]
+        if len(found) > 1:
+            raise invalid_params(f"More than one server has this tool. Use {' or '.join(found)}", {"tools": found})
+        return found[0] if found else None
 
     async def place(self, uri: Any) -> Place | None:
         if not isinstance(uri, str):
@@ -144,23 +193,23 @@ class Catalog:
         return places[0] if places else None
 
     async def uris(self, max_age: float = SEARCH_MAX_AGE) -> Uris:
-        """A server that is down still holds what it last listed, or its URIs would pass to another."""
         works = [self._engine.lists(self._user, each, self.options, max_age=max_age) for each in LISTINGS]
         await self._engine.engine_loop.gather(works)
-        frames = {}
-        for upstream in self._engine.upstreams:
-            try:
-                caller = caller_of(self._user, upstream).with_headers(
-                    self.options.get("headers") or {}, are_per_call=True
-                )
-            except ConfigError:
-                continue
-            frames[upstream.name] = tuple(upstream.last_listed(caller, each).frame for each in LISTINGS)
+        frames = {name: tuple(each.frame for each in lists) for name, lists in self._last_listed(LISTINGS).items()}
         key = tuple(frames.items()), tuple(self.hub)
         self._tables[key] = table = self._tables.pop(key, None) or Uris(frames, self.hub)
         if len(self._tables) > MAX_URI_TABLES:
             self._tables.popitem(last=False)
         return table
+
+    def _last_listed(self, listings: Sequence[Method]) -> dict[str, list[HubList]]:
+        """A server that is down still holds what it last listed, or that would pass to another."""
+        found, passed = {}, self.options.get("headers") or {}
+        for upstream in self._engine.upstreams:
+            with suppress(ConfigError):
+                caller = caller_of(self._user, upstream).with_headers(passed, are_per_call=True)
+                found[upstream.name] = [upstream.last_listed(caller, each) for each in listings]
+        return found
 
     async def respell(self, server: str, method: Method, result: Json) -> None:
         """The URIs in a result that a caller may go on to read."""
@@ -168,6 +217,13 @@ class Catalog:
             uris = await self.uris()
             for holder, key in places:
                 holder[key] = uris.public(server, holder[key])
+
+
+def _is_for_app(tool: Json) -> bool:
+    match tool:
+        case {"_meta": {"ui": {"visibility": list(visibility)}}}:
+            return "app" in visibility
+    return True
 
 
 def _extensions(described: Json) -> Json:

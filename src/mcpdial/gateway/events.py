@@ -111,14 +111,15 @@ class Events:
 
 
 class GatewayWatch:
-    """One listener's topics."""
+    """One listener's topics. A URI that `is_own` belongs to the gateway's own functions."""
 
-    def __init__(self, events: Events, listener: OnChange) -> None:
-        self._events, self._listener = events, listener
+    def __init__(self, events: Events, listener: OnChange, is_own: Callable[[str], bool]) -> None:
+        self._events, self._listener, self._is_own = events, listener, is_own
         self._feeds: dict[Topic, _Feed] = {}
 
     def follow(self, user: User | None, uris: Collection[str]) -> None:
-        topics = {_topic(user, uri): self._events.join(user, uri, self._listener) for uri in [None, *uris]}
+        theirs = [None, *(uri for uri in uris if not self._is_own(uri))]
+        topics = {_topic(user, uri): self._events.join(user, uri, self._listener) for uri in theirs}
         for topic in self._feeds.keys() - topics.keys():
             self._events.leave(topic, self._listener)
         self._feeds = topics

@@ -3,9 +3,8 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from functools import partial
-from time import monotonic
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -16,74 +15,114 @@ from .._wire import methods, names
 from .._wire.codec import Json, dump
 from .._wire.envelope import notification, params_of
 from .._wire.methods import Method
+from ..client import inputs
 from ..client.call import Call as UpstreamCall
 from ..client.connection.eras import Era
+from ..client.options import ClientSettings
 from ..client.session import Session
-from ..errors import ServerError
+from ..errors import ConfigError, ServerError
+from ..server import ToolFailure
+from ..server.context import MAX_STATUS
 from ..server.questions import Call
-from ..types import LogMessage, Progress, Task, Value
+from ..types import LogMessage, Progress, Task
+from ..types.inputs import InputParams
+from .roots import KeptRoots
 from .translation import meta_to_pass, without_own
-from .upstreams import handlers_for
+from .upstreams import handlers_for, refuse
 
-# For a legacy upstream that has been told of new roots to ask for them.
-ROOTS_WAIT = 1.0
 _LEVELS = list(names.LOG_LEVELS)
+# The options that go with each handler.
+_HANDLERS = {"on_elicitation": ("url_elicitation",), "on_sampling": ("sampling_tools",), "roots": ()}
 
 
-class _Kept:
-    """What a legacy upstream may ask of one user's session when no call is under way."""
+class _OwnSession:
+    """A session that is one user's alone, and so may be given what belongs to none of their calls."""
 
-    def __init__(self) -> None:
-        self.roots: Any = []
-        self.changing = asyncio.Lock()
+    def __init__(self, era: Era, tell_listeners: Callable[[Json], None]) -> None:
+        self.kept = KeptRoots(is_kept=era.connection.roots_given > 0)
+        self.calls: dict[Forwarding, None] = {}
+        self._tell_listeners = tell_listeners
+
+    def take_over(self, session: Session) -> None:
+        """Except for the handlers that the gateway's author has given."""
+        settings = session.context.settings
+        handlers: Json = {"on_log": self._on_log} if settings.on_log is None else {}
+        if handlers := handlers | ({"roots": self.kept.get} if settings.roots is list else {}):
+            session.context.settings = settings.with_handlers(handlers)
+
+    def _on_log(self, message: LogMessage) -> None:
+        """A stateless caller hears logs only within a call."""
+        self._tell_listeners(without_own(message._wire))
+        for each in reversed(self.calls):
+            if (request := each.call.request).is_stateless and request.client.takes_log(message.level):
+                each.on_log(message)
+                break
 
 
-_kept: WeakKeyDictionary[Session, _Kept] = WeakKeyDictionary()
+_own_sessions: WeakKeyDictionary[Session, _OwnSession] = WeakKeyDictionary()
 
 
 class Forwarding:
-    """`call` is the caller's side. `on_log` takes the user's logs that belong to no call."""
+    """`call` is the caller's side. Unless the upstream is shared, `tell_listeners` takes logs that are no call's."""
 
-    def __init__(self, call: Call, on_log: Callable[[LogMessage], object]) -> None:
-        self._call, self._on_untied_log = call, on_log
-        self._roots: Json | None = None
+    def __init__(self, call: Call, tell_listeners: Callable[[Json], None] | None) -> None:
+        self.call, self._tell_listeners = call, tell_listeners
+        self._roots: list[Json] | None = None
+        self._gives_roots = False
+        self._questions: set[asyncio.Future[None]] = set()
 
     async def send(self, session: Session, base: UpstreamCall, method: Method, params: Json) -> Json:
-        era = await session.connector.ready(base)
-        call = self._upstream_call(base, era)
+        era, kept = await session.connector.ready(base), None
         if era.has_session:
-            await self._set_level(session, base)
-        if base.user_key is None:
-            kept = _kept.get(session) or self._keep(session)
-            if era.connection.roots_given and "roots" in call.caller.offers and method.name in methods.RESUMABLE:
-                await self._give_roots(session, era, kept, base)
+            await self._set_level(session, era, base)
+        async with AsyncExitStack() as stack:
+            if self._tell_listeners is not None:
+                if (own := _own_sessions.get(session)) is None:
+                    own = _own_sessions[session] = _OwnSession(era, self._tell_listeners)
+                own.take_over(session)
+                kept, own.calls[self] = own.kept, None
+                stack.callback(own.calls.pop, self)
+                stack.callback(self._withdraw_roots, kept, era, base)
+                if kept.is_kept and era.has_session and base.caller.settings.roots is list and method.interactive:
+                    await stack.enter_async_context(kept.holding(await self._callers_roots(), era, base))
+            self.call.has_begun = True
+            try:
+                result = await self._send(session, self._upstream_call(base, era, kept), method, params)
+            except ServerError:
+                await self._wait_for_answers()
+                raise
+        await self._wait_for_answers()
+        return result
+
+    async def _send(self, session: Session, call: UpstreamCall, method: Method, params: Json) -> Json:
         if method is not methods.CALL_TOOL:
             return await session.requests.result(method, params, call) or {}
-        if self._call.is_task or not self._call.request.may_be_task:
+        if not (self.call.is_task or self.call.request.may_be_task):
             return (await session.call_tool(params, call))._wire  # type: ignore[no-any-return]
         if not isinstance(outcome := await session.start_task(params, call), Task):
             return outcome._wire
         try:
-            self._on_task(outcome)
-            await self._call.become_task()
+            await self.call.become_task()
+            if outcome.status_message:
+                self.call.report(outcome.status_message[:MAX_STATUS])
             return (await session.task_result(outcome, call))._wire
-        except BaseException as error:
-            if not isinstance(error, ServerError):  # nobody else could collect it
-                session.context.spawn(_cancel(session, outcome, call.background_copy()))
+        except BaseException:  # nobody else could collect it, and until then it holds the session
+            session.context.spawn(_cancel(session, outcome, call.background_copy()))
             raise
 
-    def _upstream_call(self, base: UpstreamCall, era: Era) -> UpstreamCall:
+    def _upstream_call(self, base: UpstreamCall, era: Era, kept: KeptRoots | None) -> UpstreamCall:
         """With the handlers of this caller, and with the credentials and the limits that the hub has given it."""
-        request, own = self._call.request, base.caller.settings
+        request, own = self.call.request, base.caller.settings
         handlers = handlers_for(
             request.client.capabilities,
             elicitation=partial(self._ask_one, methods.ELICIT),
             sampling=partial(self._ask_one, methods.SAMPLE),
-            roots=self._ask_for_roots,
+            roots=self._callers_roots,
         )
-        if base.user_key is not None and era.has_session:  # it would keep this user's roots for everyone
-            handlers["roots"] = own.roots
-        settings = own.with_handlers(handlers | {"on_log": self._on_log})
+        if era.has_session:  # a shared one would keep this user's roots for everyone
+            handlers["roots"] = own.roots if kept is None or own.roots is None else partial(self._roots_to_keep, kept)
+        authors = _authors_handlers(own)
+        settings = own.with_handlers(handlers | authors | {"on_log": self.on_log})
         meta, level = meta_to_pass(request.meta), request.client.log_level
         return replace(
             base,
@@ -95,74 +134,58 @@ class Forwarding:
             on_progress=self._on_progress,
             # A stateless caller has said whether it takes one. For a legacy caller, the gateway waits.
             takes_task=request.may_be_task or not request.is_stateless,
-            answer_inputs=self._ask_all,
-            on_task=self._on_task,
+            answer_inputs=None if authors else self._ask_all,
         )
 
-    # What the caller has set.
-
-    async def _set_level(self, session: Session, call: UpstreamCall) -> None:
+    async def _set_level(self, session: Session, era: Era, call: UpstreamCall) -> None:
         """Never to a higher one, since another caller may want the rest."""
-        wanted, known = self._call.request.client.log_level, session.connector.log_level
+        wanted, known = self.call.request.client.log_level, session.connector.log_level
         if wanted and (known is None or _LEVELS.index(wanted) < _LEVELS.index(known)):
             session.connector.log_level = wanted
-            if (era := session.connector.era) and era.allows(methods.SET_LEVEL, call.caller):
+            if era.allows(methods.SET_LEVEL, call.caller):
                 with suppress(ServerError):
                     await session.requests.result(methods.SET_LEVEL, {"level": wanted}, call.background_copy())
-
-    def _keep(self, session: Session) -> _Kept:
-        kept = _kept[session] = _Kept()
-        handlers: Json = {"on_log": self._on_untied_log}
-        if session.context.settings.roots is list:
-            handlers["roots"] = lambda: kept.roots
-        session.context.settings = session.context.settings.with_handlers(handlers)
-        return kept
-
-    async def _give_roots(self, session: Session, era: Era, kept: _Kept, call: UpstreamCall) -> None:
-        """A legacy upstream asks once and keeps the answer, but each caller has its own roots, and may change them."""
-        roots = (await self._ask_for_roots()).get("roots")
-        async with kept.changing:
-            if roots != kept.roots and isinstance(roots, list):
-                kept.roots, given, deadline = roots, era.connection.roots_given, monotonic() + ROOTS_WAIT
-                await session.requests.send(methods.ROOTS_CHANGED, None, call.background_copy())
-                while era.connection.roots_given == given and monotonic() < deadline:
-                    await asyncio.sleep(0.005)
-                await asyncio.sleep(0.05)  # nothing says when it has taken them up
 
     # Telling the caller.
 
     def _notify(self, method: Method, params: Json) -> None:
-        if not (request := self._call.request).is_over:
+        if not (request := self.call.request).is_over:
             request.output.send(dump(notification(method.name, params)), is_optional=True)
 
     def _on_progress(self, progress: Progress) -> None:
-        if self._call.is_task and progress.message:
-            self._call.report(progress.message)
-        elif type(token := self._call.request.meta.get("progressToken")) in (str, int):
-            self._notify(methods.PROGRESS, without_own(progress._wire) | {"progressToken": token})
+        token = self.call.request.meta.get("progressToken")
+        params = without_own(progress._wire) | {"progressToken": token} if type(token) in (str, int) else None
+        if self.call.is_task:
+            self.call.report((progress.message or f"{progress.progress:.12g}")[:MAX_STATUS], params)
+        elif params is not None:
+            self._notify(methods.PROGRESS, params)
 
-    def _on_log(self, message: LogMessage) -> None:
-        if self._call.request.client.takes_log(message.level):
+    def on_log(self, message: LogMessage) -> None:
+        if self.call.request.client.takes_log(message.level):
             self._notify(methods.LOG, without_own(message._wire))
-
-    def _on_task(self, task: Task) -> None:
-        if task.status_message and task.status_message != self._call.status:
-            self._call.report(task.status_message)
 
     # Asking it.
 
     async def _ask(self, method: str, params: Json, key: str | None = None) -> Json:
         params = without_own(params)
-        if params.get("mode") == "url" and not self._call.request.is_stateless:
+        if params.get("mode") == "url" and not self.call.request.is_stateless:
             params.setdefault("elicitationId", secrets.token_urlsafe(16))
-        return without_own(await self._call.ask(method, params, key))
+        return without_own(await self.call.ask(method, params, key))
 
-    async def _ask_one(self, method: Method, params: Value) -> Json:
-        return await self._ask(method.name, params._wire)
+    async def _ask_one(self, method: Method, params: InputParams) -> Json:
+        self._questions.add(answered := asyncio.get_running_loop().create_future())
+        try:
+            return inputs.wire_answer(params, await self._ask(method.name, params._wire))
+        except (ToolFailure, ConfigError) as failure:  # the upstream decides what becomes of its call
+            raise inputs.Refusal(str(failure)) from None
+        finally:
+            self._questions.discard(answered)
+            answered.set_result(None)
 
-    async def _ask_for_roots(self) -> Json:
-        self._roots = self._roots or await self._ask(methods.LIST_ROOTS.name, {})
-        return self._roots
+    async def _wait_for_answers(self) -> None:
+        """A legacy process does not say which call a question is for, so this one may be carrying another's."""
+        if self._questions:
+            await asyncio.wait(self._questions)
 
     async def _ask_all(self, asked: Json) -> Json:
         asking = [asyncio.Task(self._ask(each["method"], params_of(each), key)) for key, each in asked.items()]
@@ -171,7 +194,36 @@ class Forwarding:
         finally:
             await cancel_all([each for each in asking if not each.done()])
 
+    async def _callers_roots(self) -> list[Json]:
+        """Empty if it has none, or will not say."""
+        if self._roots is None:
+            roots, request = [], self.call.request
+            if isinstance(request.client.capabilities.get("roots"), dict) and request.method in methods.RESUMABLE:
+                with suppress(ToolFailure, ConfigError):
+                    roots = inputs.root_list((await self._ask(methods.LIST_ROOTS.name, {})).get("roots"))
+            self._roots = roots
+        return self._roots
+
+    async def _roots_to_keep(self, kept: KeptRoots) -> list[Json]:
+        if kept.is_changing or self.call.has_ended:  # so the question is not this call's
+            return await kept.get()
+        self._gives_roots = True
+        kept.roots = await self._callers_roots()
+        return kept.roots
+
+    def _withdraw_roots(self, kept: KeptRoots, era: Era, call: UpstreamCall) -> None:
+        """So that an upstream that remembers them asks again, at once or in the next call."""
+        if self._gives_roots and not (kept.is_kept or era.ended.is_set()):
+            era.connection.send_unawaited(era, methods.ROOTS_CHANGED, {}, call.background_copy())
+
+
+def _authors_handlers(settings: ClientSettings) -> dict[str, Any]:
+    """Those that the gateway's author has given answer in the caller's place."""
+    given = [name for name in _HANDLERS if getattr(settings, name) not in (None, refuse, list)]
+    return {each: getattr(settings, each) for name in given for each in (name, *_HANDLERS[name])}
+
 
 async def _cancel(session: Session, task: Task, call: UpstreamCall) -> None:
     with suppress(Exception):
         await session.cancel_task(task, call)
+    session.on_task_end(task)

@@ -19,16 +19,17 @@ from ..server.errors import invalid_params, method_not_found
 from ..server.functions.entries import check_mirrors, no_such_resource
 from ..server.functions.registry import Registry
 from ..server.questions import Call
+from ..server.request import Handler, wrap
 from ..server.services import Lifespan, Offerings, Services, Watch
 from ..server.tasks import protocol as tasks
 from ..server.users import Access
 from ..toolbox import search
+from ..transports.targets import checked_headers
 from ..types import CallToolResult
 from . import translation
 from .catalog import ANY, Catalog, UpstreamError
 from .events import Events, GatewayWatch
 from .forwarding import Forwarding
-from .token import OWNER
 from .upstreams import EVERYTHING, GatewaySettings, Upstreams
 from .uris import Place, Uris
 
@@ -72,6 +73,9 @@ class GatewayOfferings(Offerings):
     def access_to(self, uri: str) -> Access:
         return self._own.access_to(uri)
 
+    async def around_tool(self, name: str, handler: Handler, request: Request, services: Services) -> Json:
+        return await self._own.around_tool(name, handler, request, services)
+
     def lifespans(self) -> list[Lifespan]:
         return [*self._own.lifespans(), self._lifespan]
 
@@ -92,19 +96,22 @@ class GatewayOfferings(Offerings):
         return running
 
     def watch(self, on_change: Callable[[str, Json], None], services: Services) -> Watch:
-        return GatewayWatch(self.running_with(services).events, on_change)
+        return GatewayWatch(self.running_with(services).events, on_change, self._own.has_uri)
 
     def _catalog(self, request: Request, services: Services) -> Awaitable[Catalog]:
         running, request.is_personal = self.running_with(services), True
         running.upstreams.open(request.client.capabilities if self._settings.has_one_client else EVERYTHING)
         passed = {name: request.headers[name] for name in self._settings.forward_headers if name in request.headers}
-        return running.catalog(request.user, {"headers": passed} if passed else {})
+        try:
+            return running.catalog(request.user, {"headers": checked_headers(passed)} if passed else {})
+        except ConfigError as error:
+            raise invalid_params(str(error)) from None
 
     async def introduce(self, request: Request, services: Services) -> Json:
         said = await (await self._catalog(request, services)).introduction()
         if not self._settings.keeps_identity:
             said.pop("serverInfo", None)
-        self.running_with(services).info = said.get("serverInfo") if _is_owner(request) else None
+        self.running_with(services).info = said.get("serverInfo") if translation.is_owner(request) else None
         declared, own = said["capabilities"], self._own.capabilities()
         extensions = declared.get("extensions", {}) | own.get("extensions", {})
         if self._settings.search:
@@ -119,7 +126,7 @@ class GatewayOfferings(Offerings):
         try:
             result = await self._answer(method, request, services)
         except UpstreamError as failed:
-            raise translation.error_for(request, failed.error, failed.server, shows_cause=_is_owner(request)) from None
+            raise translation.unavailable(request, failed.error, failed.server) from None
         if request.is_stateless and (info := self.running_with(services).info) is not None:
             result["_meta"] = result.get("_meta", {}) | {names.SERVER_INFO: info}
         return result
@@ -130,6 +137,9 @@ class GatewayOfferings(Offerings):
             return await self._page(method, request, catalog, services)
         work = partial(self._forward, method, catalog, services)
         if method is methods.CALL_TOOL:
+            if not self._settings.search and (name := await catalog.app_tool(request.params.get("name"))):
+                request.params = request.params | {"name": name}  # which middleware has yet to see
+                return await wrap(partial(self.answer, services=services), self._own._middleware)(request)
             request.may_be_task = tasks.takes_task(request, is_required=False)
         can_wait = request.may_be_task or not EVERYTHING.keys().isdisjoint(request.client.capabilities)
         if method.name in methods.RESUMABLE and (can_wait or "requestState" in request.params):
@@ -167,11 +177,11 @@ class GatewayOfferings(Offerings):
             server, params, tool = routed
             if not request.is_stateless:  # then it has asked for a task, if it takes one
                 await call.become_task()
-            call.has_begun = True
-            events, user_id = self.running_with(services).events, request.user_id
-            forwarding = Forwarding(call, lambda log: events.log(user_id, translation.without_own(log._wire)))
-            engine, work = catalog.hub._engine, partial(forwarding.send, method=method, params=params)
-            result = await engine.send(catalog.hub._user, engine.upstream(server), catalog.options, work)
+            engine, events = catalog.hub._engine, self.running_with(services).events
+            upstream = engine.upstream(server)
+            forwarding = Forwarding(call, None if upstream.engine.is_shared else partial(events.log, request.user_id))
+            work = partial(forwarding.send, method=method, params=params)
+            result = await engine.send(catalog.hub._user, upstream, catalog.options, work)
             for part in translation.objects_in(result.get("contents")) if method is methods.READ_RESOURCE else ():
                 if part.get("uri") == params["uri"]:
                     part["uri"] = request.params["uri"]
@@ -179,9 +189,10 @@ class GatewayOfferings(Offerings):
             has_returned = True
             return translation.result_for(call.request, result, tool)
         except UpstreamError as failed:
-            raise translation.error_for(request, failed.error, failed.server, shows_cause=_is_owner(request)) from None
+            raise translation.unavailable(request, failed.error, failed.server) from None
         except McpError as error:
-            raise translation.error_for(request, error, server, shows_cause=_is_owner(request)) from None
+            answer = translation.error_for if call.has_begun else translation.unavailable
+            raise answer(request, error, server) from None
         finally:
             call.end(is_cancelled=not has_returned)
 
@@ -212,19 +223,16 @@ class GatewayOfferings(Offerings):
                     raise no_such_resource(request)
                 raise invalid_params(f"Unknown resource: {printable(ref['uri'], 200)}")
             server, own = place.server, {"uri": place.uri}
-        elif catalog.only is not None and self._is_a_servers_own(method):
+        elif catalog.only is not None and catalog.is_unrestricted and _is_a_servers_own(method):
             server, own = catalog.only, {}
         else:
             raise method_not_found(method.name)
         return server, params | ({"ref": ref | own} if method is methods.COMPLETE else own), None
 
-    def _is_a_servers_own(self, method: Method) -> bool:
-        """A method that the gateway does not know could get around its policy, or list other users' tasks."""
-        settings = self._settings
-        has_policy = settings.read_only or settings.hub.get("allow") is not None or settings.hub.get("deny")
-        return not (
-            has_policy or method.name in methods.BY_NAME or method.name.startswith(("tasks/", "notifications/"))
-        )
+
+def _is_a_servers_own(method: Method) -> bool:
+    """One about tasks could list those of other users."""
+    return not (method.name in methods.BY_NAME or method.name.startswith(("tasks/", "notifications/")))
 
 
 async def _search(catalog: Catalog, name: str, arguments: Json) -> tuple[str, Json, Json | None] | CallToolResult:
@@ -235,7 +243,3 @@ async def _search(catalog: Catalog, name: str, arguments: Json) -> tuple[str, Js
     if isinstance(answer, CallToolResult):
         return answer
     return answer.tool[SERVER], {"name": answer.tool[OWN_NAME], "arguments": answer.arguments}, answer.tool
-
-
-def _is_owner(request: Request) -> bool:
-    return request.user is None or request.user is OWNER

@@ -6,10 +6,11 @@ from .._logs import logger
 from .._wire import methods, names
 from .._wire.codec import Json
 from .._wire.envelope import meta_of
-from ..errors import CapabilityError, McpError, ServerError, printable
+from ..errors import AuthError, CapabilityError, McpError, ProtocolError, RequestTimeoutError, ServerError, printable
 from ..server import Request, RpcError, ToolFailure
 from ..server.errors import method_not_found
 from ..server.functions.results import for_version, wrapped_schema
+from .token import OWNER
 
 # With any of these, a caller would send its request again, or doubt its version or its login with the gateway.
 _ABOUT_THE_HOP = {
@@ -19,6 +20,11 @@ _ABOUT_THE_HOP = {
 _META_OF_THE_HOP = {
     *(names.PROTOCOL_VERSION, names.CLIENT_INFO, names.CLIENT_CAPABILITIES, names.LOG_LEVEL),
     *(names.SERVER_INFO, names.RELATED_TASK, names.SUBSCRIPTION_ID, "progressToken"),
+}
+_CAUSES = {
+    AuthError: "It wants credentials that the gateway does not have for you.",
+    RequestTimeoutError: "It did not answer in time.",
+    ProtocolError: "Its answer could not be used.",
 }
 _PARAMS_OF_THE_HOP = ("_meta", "inputResponses", "requestState", "task")
 
@@ -81,8 +87,8 @@ def objects_in(value: Any) -> list[Json]:
     return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
 
 
-def error_for(request: Request, error: McpError, server: str, *, shows_cause: bool) -> RpcError | ToolFailure:
-    """The cause of a failure may quote a command line or a server's stderr, which are for the owner alone."""
+def error_for(request: Request, error: McpError, server: str) -> RpcError | ToolFailure:
+    """For what has come of sending the request itself."""
     if isinstance(error, ServerError):
         code, data = error.code, error.data
         if code in _ABOUT_THE_HOP:
@@ -92,10 +98,24 @@ def error_for(request: Request, error: McpError, server: str, *, shows_cause: bo
         return RpcError(code, error.message, data)
     if isinstance(error, CapabilityError):
         return method_not_found(request.method)
+    return unavailable(request, error, server, may_have_run=getattr(error, "may_have_run", True))
+
+
+def unavailable(request: Request, error: McpError, server: str, *, may_have_run: bool = False) -> ToolFailure:
+    """The cause may quote a command line or a server's stderr, which are for the owner alone."""
     logger.warning("%s", error)
-    may_have_run = getattr(error, "may_have_run", True) and request.method == methods.CALL_TOOL.name
-    text = f"The server {printable(server, 80)!r} is unavailable.{' The call may have run.' if may_have_run else ''}"
-    return ToolFailure(f"{text} {error}" if shows_cause else text)
+    said = [f"The server {printable(server, 80)!r} is unavailable."]
+    if request.method == methods.CALL_TOOL.name:
+        said.append("The call may have run." if may_have_run else "Nothing was run.")
+    if is_owner(request):
+        said.append(str(error))
+    else:
+        said += [text for kind, text in _CAUSES.items() if isinstance(error, kind)]
+    return ToolFailure(" ".join(said))
+
+
+def is_owner(request: Request) -> bool:
+    return request.user is None or request.user is OWNER
 
 
 def _says_not_found(error: ServerError) -> bool:

@@ -12,8 +12,9 @@ from .._logs import logger
 from .._runtime.cancellation import cancel_all
 from .._wire import names
 from .._wire.codec import Json
+from ..client.inputs import Refusal
 from ..client.options import ClientSettings, UserOptions
-from ..errors import ConfigError, McpError, ServerError
+from ..errors import ConfigError, McpError
 from ..hub import AsyncHub
 from ..hub.engine import HubEngine
 from ..hub.options import with_auth
@@ -21,6 +22,7 @@ from ..hub.upstream import Upstream
 from ..server import User
 from ..server.services import Services
 from ..transports.auth import Auth
+from ..transports.custom import TransportFactory
 from ..transports.targets import Http, Stdio
 from . import loops
 from .files import FollowedFile
@@ -92,8 +94,16 @@ def handlers_for(capabilities: Json, **handlers: Callable[..., Any]) -> dict[str
     }
 
 
-def _refuse(_: object) -> NoReturn:
-    raise ServerError(names.USER_REJECTED, "The gateway has no call under way whose caller it could ask")
+def refuse(_: object) -> NoReturn:
+    raise Refusal("The gateway has no call under way whose caller it could ask")
+
+
+def _extensions(capabilities: Json) -> Json:
+    """Such as MCP Apps. Tasks are declared with each call."""
+    declared = capabilities.get("extensions")
+    return (
+        {name: declared[name] for name in declared if name != names.TASKS_EXTENSION} if type(declared) is dict else {}
+    )
 
 
 def _in_background(auth: Auth) -> Auth:
@@ -123,7 +133,8 @@ class Upstreams:
             settings = self.settings
             for file in settings.files:  # the gateway may have been made long ago
                 file.poll(waits=False)
-            handlers = handlers_for(capabilities, elicitation=_refuse, sampling=_refuse, roots=list)
+            handlers = handlers_for(capabilities, elicitation=refuse, sampling=refuse, roots=list)
+            handlers["extensions"] = _extensions(capabilities)
             self._servers = servers = settings.servers
             options: Any = handlers | settings.hub | {"patience": settings.patience(servers), "per_server": {}}
             options["auth"] = options.get("auth") and _in_background(options["auth"])
@@ -161,6 +172,8 @@ class Upstreams:
     def _on_upstream(self, name: str, upstream: Upstream | None) -> None:
         if upstream is not None and name in self.settings.shared:
             upstream.engine.is_shared = True
+        elif upstream is not None and isinstance(upstream.engine.target, TransportFactory):
+            upstream.engine.is_shared = False  # it can give each user a session
         if upstream is not None and self.settings.log is not None:
             self.settings.log.follow(upstream)
 
@@ -226,8 +239,3 @@ class Upstreams:
         if self._hub is not None:
             await cancel_all(self._tasks)
             await self._hub.aclose()
-
-
-def name_of(hub: AsyncHub) -> str | None:
-    """Of a view's user."""
-    return None if hub._user is None else hub._user._name

@@ -76,6 +76,7 @@ class ServerMonitor:
         self._changed = asyncio.Event()
         self._recheck_due = asyncio.Event()
         self._lists: dict[str, _Listed] = {}
+        self._lost: dict[str, HubList] = {}
         self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
         self.supervisor = session.context.spawn(self._keep_connected())
         self.supervisor.add_done_callback(lambda _: announcements.stop())
@@ -253,6 +254,7 @@ class ServerMonitor:
                 if listing is methods.LIST_TOOLS:
                     await self._fail(raised, call)
                 else:
+                    self._lost[listing.name] = self.last_listed(listing)
                     self._lists.pop(listing.name, None)
                     logger.warning("%s", self._as_own(raised))
                 self.recheck()
@@ -295,6 +297,10 @@ class ServerMonitor:
         """As it was last seen. It outlasts a failure, so that a call can say what is wrong."""
         known = self._lists.get(listing.name)
         return known.items if known else EMPTY
+
+    def last_listed(self, listing: Method) -> HubList:
+        """Also if asking for it has failed since."""
+        return self.listed(listing) if listing.name in self._lists else self._lost.get(listing.name, EMPTY)
 
     def all_listed(self) -> dict[Method, HubList]:
         return {methods.BY_NAME[name]: known.items for name, known in self._lists.items()}

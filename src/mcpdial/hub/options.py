@@ -75,6 +75,7 @@ class Rules:
         self._allow, self._deny = allow, deny
         self._allow_own = tuple(each for each in allow or () if SEPARATOR not in each)
         self._allow_full = tuple(each for each in allow or () if SEPARATOR in each)
+        self.has_any = bool(self._setups or deny) or allow is not None
 
     def allows(self, tool: str) -> bool:
         if self._setups and not all(setup.allows(tool) for setup in self._setups):
@@ -101,6 +102,7 @@ class UpstreamSettings(NamedTuple):
     is_lazy: bool
     stop_idle: float
     store: ListStore | None
+    has_rules: bool
 
 
 class HubSettings:
@@ -150,7 +152,8 @@ class HubSettings:
                 return ServerStatus("disabled", error.with_traceback(None))
             logger.warning("The hub leaves out %r: %s", name, error)
             return ServerStatus("misconfigured", error.with_traceback(None))
-        allows = lru_cache(4096)(Rules(name, setups, self._allow, self._deny).allows)
+        rules = Rules(name, setups, self._allow, self._deny)
+        allows = lru_cache(4096)(rules.allows)
         lists, is_lazy, store = Lists(name, allows), bool(options.get("lazy")), None
         # Nothing tells one Transport from another between runs, nor whose a function's token is before it is asked.
         varies = caller.auth is not None and caller.auth.varies_by_call
@@ -158,7 +161,17 @@ class HubSettings:
             store = ListStore(self._folder or default_folder(), target, caller.settings, lists)
         stop_idle = options.get("stop_idle") or math.inf
         return UpstreamSettings(
-            name, target, caller, takes_shared_login, allows, lists, self.patience, is_lazy, stop_idle, store
+            name,
+            target,
+            caller,
+            takes_shared_login,
+            allows,
+            lists,
+            self.patience,
+            is_lazy,
+            stop_idle,
+            store,
+            rules.has_any,
         )
 
 

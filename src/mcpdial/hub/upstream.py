@@ -50,7 +50,7 @@ class Upstream:
             allows=settings.allows,
             after=() if settings.caller.is_http else after,
         )
-        self.store, self.allows = settings.store, settings.allows
+        self.store, self.allows, self.has_rules = settings.store, settings.allows, settings.has_rules
         self.starts_on_call = self.is_lazy or bool(after)
         """A call waits for it to start, since the program cannot have."""
         self._settings, self._user_streams = settings, user_streams
@@ -63,6 +63,7 @@ class Upstream:
         self._starts: WeakValueDictionary[str | None, asyncio.Event] = WeakValueDictionary()
         if self.is_lazy:
             self.engine.on_begin = self.monitor  # for calls through `hub[name]`
+            self.engine._users.make_room = self._stop_longest_idle
 
     def set_patience(self, patience: float) -> None:
         self._settings = self._settings._replace(patience=patience)
@@ -114,7 +115,7 @@ class Upstream:
     def last_listed(self, caller: Caller, listing: Method) -> HubList:
         """Also while the server is down. The caller has just been used, which says who it is."""
         monitor = self.monitor_of(caller)
-        return self.stored(caller, listing) or (monitor.listed(listing) if monitor else EMPTY)
+        return self.stored(caller, listing) or (monitor.last_listed(listing) if monitor else EMPTY)
 
     def status(self, caller: Caller) -> ServerStatus:
         is_own = not self.is_lazy and (self.engine.is_shared or caller is self.engine.caller)
@@ -227,6 +228,13 @@ class Upstream:
         if is_unused and store and all(store.get(listing) for listing in monitor.all_listed()):
             return min(self._settings.stop_idle, UNUSED_LIFE)
         return self._settings.stop_idle
+
+    def _stop_longest_idle(self) -> bool:
+        """A listener for lists holds a user's session, but needs no process."""
+        live = (each for each in self._monitors if each is not self.engine.own and not each.context.closing.is_set())
+        if idle := [each for each in live if not each.is_busy]:
+            self._stop(min(idle, key=lambda each: each.used_at or 0))
+        return bool(idle)
 
     def _stop(self, session: Session) -> None:
         if session.context.closing.is_set():

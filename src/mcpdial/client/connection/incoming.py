@@ -3,6 +3,7 @@
 This runs in the reader, so it only sorts. Handlers run in a call's caller, or on the client's worker.
 """
 
+import asyncio
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -58,8 +59,10 @@ class Connection(Sender):
         self._open_questions = 0
         self.roots_given = 0
         """How often a legacy server has been answered with roots, which it may keep."""
-        self._wanted: set[tuple[EraRules | None, Any]] = set()
-        """The questions that the server has not cancelled. Each session counts its ids afresh."""
+        self._wanted: dict[tuple[EraRules | None, Any], asyncio.Task[None] | None] = {}
+        """The questions that the server has not cancelled, with any task of theirs. Each session counts ids afresh."""
+        self._asked: dict[object, tuple[Caller, float]] = {}
+        """Who has each open question, and since when."""
 
     def on_lost(self, error: TransportError, failure_kind: FailureKind) -> None:
         if self.context.is_shared and error.details:  # its last output may be about any of its users
@@ -129,7 +132,8 @@ class Connection(Sender):
             server_logger.log(level, "%s: %s", context.name, context.secrets.quote(source + data))
 
     def _on_cancelled(self, request_id: Any) -> None:
-        self._wanted.discard((self.era, request_id))
+        if task := self._wanted.pop((self.era, request_id), None):
+            self.context.loop.call_soon(task.cancel)  # by when it has begun, and so cleans up
         request = self.pending.get(own_id(request_id) or 0)
         if request is not None and request.method is methods.LISTEN:
             request.fail(TransportError(f"{self.context.name}: the server ended the subscription."), FailureKind.BROKEN)
@@ -191,7 +195,13 @@ class Connection(Sender):
         users = list(self._callers().values())
         if len(users) > 1 or (is_shared and names.RELATED_TASK in meta_of(params)):
             return None, None
-        return None, max(reversed(users[0]), key=lambda caller: kind in caller.offers) if users else own
+        if not users:
+            return None, own
+        # One who has owed an answer since before the latest call began is not who the server is working for.
+        latest = max((each.call.started for each in self._calls()), default=0)
+        stalled = {caller for caller, since in self._asked.values() if since < latest}
+        likely = [each for each in users[0] if each not in stalled] or users[0]
+        return None, max(reversed(likely), key=lambda caller: kind in caller.offers)
 
     # A legacy server's requests.
 
@@ -224,8 +234,10 @@ class Connection(Sender):
         except ProtocolError as error:
             logger.warning("%s", error)
             return names.INVALID_PARAMS, "The request is malformed, or needs a capability that was not declared"
-        self._wanted.add(key := (era, request_id))
+        self._wanted[key := (era, request_id)] = None
         holds = ExitStack()
+        self._asked[holds] = caller, monotonic()
+        holds.callback(self._asked.pop, holds)
         holds.enter_context(self._counted(1 + (received.size >> 20)))
         for waiting in [served] if served else self._calls():
             holds.enter_context(waiting.held())
@@ -242,6 +254,8 @@ class Connection(Sender):
                 error = raised.error if isinstance(raised, HandlerError) else raised
                 if isinstance(error, ServerError) and error.code == names.USER_REJECTED:
                     reply = error_response(request_id, error.code, error.message)
+                if isinstance(error, inputs.Refusal):
+                    return
                 if call is not None:
                     raise
                 logger.error("%s: the handler for %s failed", self.name, kind, exc_info=error)
@@ -250,10 +264,10 @@ class Connection(Sender):
                 if self._is_wanted(key):
                     self.respond(reply, served)
                     self.roots_given += kind == "roots"
-                self._wanted.discard(key)
+                self._wanted.pop(key, None)
 
-        if served is None or served.done or served.call.is_background:
-            self.context.spawn(answer(None), Context())
+        if served is None or served.done or served.call.is_background or served.call.answer_inputs:
+            self._wanted[key] = self.context.spawn(answer(None), Context())
         else:
             served.questions = [*(served.questions or ()), answer]
             served.wake()

@@ -71,8 +71,6 @@ class Tasks(Feature):
         while True:
             task = await self._get_patiently(task_id, call)
             wire = task._wire
-            if call.on_task is not None:
-                call.on_task(task)
             if task.status == "completed":
                 return wire.get("result")
             if task.status in ("failed", "cancelled"):

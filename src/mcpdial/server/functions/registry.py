@@ -210,10 +210,13 @@ class Registry(Offerings):
         """Whether a request is for one of its items, and not for a list."""
         params = ref if isinstance(ref := request.params.get("ref"), dict) else request.params
         if isinstance(uri := params.get("uri"), str):
-            is_template = uri in self._items[methods.LIST_TEMPLATES.name]
-            return is_template or any(self._resources_at(uri)) or any(self._skills_around(uri))
+            return self.has_uri(uri)
         listing = methods.LIST_TOOLS if request.method == methods.CALL_TOOL.name else methods.LIST_PROMPTS
         return isinstance(name := params.get("name"), str) and name in self._items[listing.name]
+
+    def has_uri(self, uri: str) -> bool:
+        is_template = uri in self._items[methods.LIST_TEMPLATES.name]
+        return is_template or any(self._resources_at(uri)) or any(self._skills_around(uri))
 
     def listed(self, listing: Method, request: Request) -> list[Json]:
         return [_wire(listing, key, item, request) for key, item in self._shown(listing, request)]
