@@ -54,6 +54,7 @@ conformance: $(READY) .peers/node/ready
 soak: $(READY)
 	$(BIN)/python -m tests.soak $(ARGS)
 	$(BIN)/python -m tests.soak_serving $(ARGS)
+	$(BIN)/python -m tests.soak_gateway $(ARGS)
 
 fuzz: $(READY)
 	$(BIN)/pip install --quiet --disable-pip-version-check atheris

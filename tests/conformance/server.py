@@ -370,4 +370,4 @@ async def test_input_required_result_prompt(context: Context):
 
 
 if __name__ == "__main__":
-    server.run(port=int(sys.argv[1]))
+    server.run(port=int(sys.argv[1]) if sys.argv[1:] else None)

@@ -1,0 +1,139 @@
+"""What a gateway offers of its upstreams, and what it adds."""
+
+import json
+
+import pytest
+
+from mcpdial import ServerError, Stdio
+from mcpdial.gateway import Gateway
+from mcpdial.server import Context, RpcError
+from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
+from tests.support import LEGACY, eventually
+from tests.support.processes import is_alive
+from tests.support.scripted import tool
+
+READS = {"annotations": {"readOnlyHint": True}}
+
+
+@pytest.fixture
+def script(scripted):
+    script = scripted("json", LEGACY)
+    script.tools = [tool("read", description="Read a file", **READS), tool("write", description="Write a file")]
+    script.on("files/erase", {"erased": True})
+    return script
+
+
+@pytest.mark.parametrize(
+    ("entry", "options"),
+    [
+        ({}, {"allow": ["r*"]}),
+        ({}, {"deny": ["write"]}),
+        ({}, {"per_server": {"a": {"deny": ["write"]}}}),
+        ({}, {"read_only": True}),
+        ({"disabledTools": ["write"]}, {}),
+        ({"includeTools": ["read"]}, {}),
+    ],
+)
+@pytest.mark.parametrize("prefix", ["", "a__"])
+def test_what_is_not_offered_is_never_sent(front, script, entry, options, prefix):
+    others = {"b": Stdio("no-such-program")} if prefix else {}
+    client = front({"a": {"url": script.target, "type": "http"} | entry} | others, **options).client()
+    assert [each.name for each in client.list_tools()] == [f"{prefix}read"]
+    for name in ("write", "WRITE", "really_unlisted"):
+        with pytest.raises(ServerError, match="Unknown tool"):
+            client.call_tool(prefix + name)
+    with pytest.raises(ServerError, match="Method not found"):
+        client.request("files/erase")
+    assert client.call_tool(f"{prefix}read").text == "ok"
+    assert (len(script.seen("tools/call")), script.seen("files/erase")) == (1, [])
+
+
+def test_with_no_policy_a_lone_server_gets_what_it_does_not_list(front, script):
+    client = front(script.target).client(LEGACY)
+    assert (client.call_tool("unlisted").text, client.request("files/erase")) == ("ok", {"erased": True})
+    with pytest.raises(ServerError, match="Method not found"):
+        client.request("tasks/list")
+
+
+def test_read_only_goes_by_the_annotation_of_the_server_that_runs(front, script):
+    client = front(script.target, read_only=True).client()
+    assert client.call_tool("read").text == "ok"
+    script.close()
+    assert client.call_tool("read").is_error
+    script.tools = [tool("read")]
+    script.reopen()
+    with pytest.raises(ServerError, match="Unknown tool"):
+        eventually(lambda: not client.call_tool("read").is_error)
+    assert len(script.seen("tools/call")) == 1
+
+
+def test_search(front, script, version):
+    served = front({"a": script.target, "b": shop()}, search=True, deny=["write"])
+    client = served.client(version, on_elicitation=answering("ann"))
+    assert len(client.list_tools()) == 4
+    assert [each["name"] for each in json.loads(client.call_tool("search_tools", {"query": "file"}).text)] == [
+        "a__read"
+    ]
+    assert client.call_tool("call_read_only_tool", {"name": "a__read"}).text == "ok"
+    assert client.call_tool("call_tool", {"name": "b__ask"}).text == "ann"
+    assert "not read-only" in client.call_tool("call_read_only_tool", {"name": "b__ask"}).text
+    assert "no tool called" in client.call_tool("call_tool", {"name": "a__write"}).text
+    assert "cannot be called directly" in client.call_tool("a__read").text
+    assert len(script.seen("tools/call")) == 1
+
+
+def test_search_among_the_read_only(front, script):
+    client = front(script.target, search=True, read_only=True).client()
+    (found,) = json.loads(client.call_tool("search_tools", {"query": "file"}).text)
+    assert client.call_tool("call_tool", {"name": found["name"].replace("read", "write")}).is_error
+    assert script.seen("tools/call") == []
+
+
+def test_a_lazy_server_starts_for_its_first_call_however_long_that_takes(front, tmp_path, version):
+    (starts := tmp_path / "starts").touch()
+    slow = Stdio(COUNTER.command, *COUNTER.args, "0.4", env={"STARTS": str(starts)})
+    first = front({"a": slow, "b": shop()}, lazy=True, stop_idle=0.1).client()
+    assert "a__count" in [each.name for each in first.list_tools()]
+    eventually(lambda: not any(is_alive(int(each)) for each in starts.read_text().split()))
+    starts.write_text("")
+    client = front({"a": slow, "b": shop()}, lazy=True, patience=0.2).client(version)
+    with client.listen(tools=True):
+        assert "a__count" in [each.name for each in client.list_tools()]
+        assert (client.call_tool("b__whose").text, starts.read_text()) == ("shop", "")
+        assert [client.call_tool("a__count").text for _ in range(2)] == ["1", "2"]
+
+
+def test_middleware_sees_public_names_and_may_change_or_refuse(front, version):
+    async def guard(request, call_next):
+        if request.params.get("name") == "a__ask":
+            raise RpcError(-32000, "Not that one")
+        result = await call_next(request)
+        for each in result.get("tools", ()):
+            each["description"] = each.get("description", "") + "!"
+        return result
+
+    client = front({"a": (server := shop()), "b": shop()}, middleware=[guard]).client(version)
+    assert [client.list_tools(fresh=True)[0].description for _ in range(2)] == ["Say which server this is.!"] * 2
+    with pytest.raises(ServerError, match="Not that one"):
+        client.call_tool("a__ask")
+    assert server.events == []
+
+
+def test_its_own_functions_stand_beside_the_upstreams_and_win(front, script, version):
+    gateway: Gateway = (served := front(script.target)).gateway
+
+    @gateway.tool(task=True)
+    async def write(context: Context) -> str:
+        return f"own {await context.elicit('Who?', into=str)}"
+
+    gateway.resource("own://note")(lambda: "own note")
+    gateway.prompt(lambda: "own prompt", name="own")
+    client = served.client(version, on_elicitation=answering("ann"))
+    assert sorted(each.name for each in client.list_tools()) == ["read", "write"]
+    assert client.task_result(client.start_task("write")).text == "own ann"
+    assert client.read_resource("own://note").text == "own note"
+    assert client.get_prompt("own").messages[0].content.text == "own prompt"
+    with client.listen(resources=["own://note"]) as events:
+        gateway.updated("own://note")
+        assert events.next(10).uri == "own://note"
+    assert not {"tools/call", "resources/read", "resources/subscribe", "prompts/get"} & set(script.methods)
