@@ -129,6 +129,24 @@ def test_a_call_that_was_cut_off_is_not_sent_again(script, front):
         assert len(script.seen("tools/call")) == count
 
 
+def test_a_task_whose_process_dies_may_have_run(scripted, front):
+    script, when = scripted("stdio", LEGACY), "2026-01-01T00:00:00Z"
+    script.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}}
+    script.tools = [tool("echo", execution={"taskSupport": "optional"})]
+
+    def start_and_die(request):
+        request.result(
+            {"task": {"taskId": "t", "status": "working", "createdAt": when, "lastUpdatedAt": when, "ttl": 1}}
+        )
+        request.cut()
+
+    script.on("tools/call", start_and_die)
+    script.on(
+        "tasks/result", lambda request: request.cut() if len(script.seen("initialize")) == 1 else request.error(-32602)
+    )
+    assert "The call may have run" in front(script.target).client().call_tool("echo").text
+
+
 def test_a_legacy_upstream_decides_what_a_refusal_means(front, serve):
     served = front(serve(shop()), protocol_version=LEGACY)
     assert served.client().call_tool("sample_or_not").text == "went without"

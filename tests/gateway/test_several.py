@@ -111,6 +111,7 @@ def test_a_change_between_pages_repeats_and_hides_nothing(front, scripted):
     client = front(script.target, page_size=2).client()
     first = client.request("tools/list")
     del script.tools[0]
+    assert len(client.list_tools()) == 4
     assert [each["name"] for each in client.request("tools/list", {"cursor": first["nextCursor"]})["tools"]] == [
         "c",
         "d",

@@ -20,7 +20,7 @@ from ..client.call import Call as UpstreamCall
 from ..client.connection.eras import Era
 from ..client.options import ClientSettings
 from ..client.session import Session
-from ..errors import ConfigError, ServerError
+from ..errors import ConfigError, RequestTimeoutError, ServerError, TransportError
 from ..server import ToolFailure
 from ..server.context import MAX_STATUS
 from ..server.questions import Call
@@ -87,14 +87,14 @@ class Forwarding:
                     await stack.enter_async_context(kept.holding(await self._callers_roots(), era, base))
             self.call.has_begun = True
             try:
-                result = await self._send(session, self._upstream_call(base, era, kept), method, params)
+                result = await self._send(session, era, self._upstream_call(base, era, kept), method, params)
             except ServerError:
                 await self._wait_for_answers()
                 raise
         await self._wait_for_answers()
         return result
 
-    async def _send(self, session: Session, call: UpstreamCall, method: Method, params: Json) -> Json:
+    async def _send(self, session: Session, era: Era, call: UpstreamCall, method: Method, params: Json) -> Json:
         if method is not methods.CALL_TOOL:
             return await session.requests.result(method, params, call) or {}
         if not (self.call.is_task or self.call.request.may_be_task):
@@ -106,8 +106,14 @@ class Forwarding:
             if outcome.status_message:
                 self.call.report(outcome.status_message[:MAX_STATUS])
             return (await session.task_result(outcome, call))._wire
-        except BaseException:  # nobody else could collect it, and until then it holds the session
-            session.context.spawn(_cancel(session, outcome, call.background_copy()))
+        except BaseException as error:  # nobody else could collect it, and until then it holds the session
+            is_lost = era.holds_tasks and era.ended.is_set()
+            if not is_lost:
+                session.context.spawn(_cancel(session, outcome, call.background_copy()))
+            if isinstance(error, TransportError | RequestTimeoutError):
+                error.may_have_run = True
+            elif is_lost and isinstance(error, ServerError):  # from a new process or session
+                raise TransportError(f"{session.context.name} has lost the task.", may_have_run=True) from None
             raise
 
     def _upstream_call(self, base: UpstreamCall, era: Era, kept: KeptRoots | None) -> UpstreamCall:

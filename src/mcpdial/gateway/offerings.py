@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 from .._wire import headers, methods, names
-from .._wire.codec import Json
+from .._wire.codec import Json, decode, dump, plain
 from .._wire.methods import Method
 from ..client.options import CallOptions
 from ..errors import ConfigError, McpError, printable
 from ..hub import AsyncHub
+from ..hub.engine import SEARCH_MAX_AGE
 from ..hub.values import OWN_NAME, SERVER
 from ..server import Request, ToolFailure, User
 from ..server.errors import invalid_params, method_not_found
@@ -148,24 +149,26 @@ class GatewayOfferings(Offerings):
 
     async def _page(self, listing: Method, request: Request, catalog: Catalog, services: Services) -> Json:
         cursor, purpose = request.params.get("cursor"), listing.name.encode()
-        after: Any = [None, 0] if cursor is None else services.signer.verify(purpose, cursor)
+        after: Any = [] if cursor is None else services.signer.verify(purpose, cursor)
         if after is None:
             raise invalid_params("Invalid cursor")
-        if listing is methods.LIST_TOOLS and self._settings.search:
+        own, is_search = self._own.listed(listing, request), listing is methods.LIST_TOOLS and self._settings.search
+        if is_search:
             theirs = [each.to_wire() for each in search.definitions()]
         else:
-            theirs = await catalog.items(listing)
+            theirs = await catalog.items(listing, max_age=0 if cursor is None else SEARCH_MAX_AGE)
+        items, key = own + theirs, listing.item_key
+        start = _position_after(items, key, *after) if after else 0
+        end = start + self._settings.page_size
+        page = decode(dump(items[max(start, len(own)) : end]))
+        page = page if is_search else await catalog.as_public(listing, page)
         if listing is methods.LIST_TOOLS:
-            theirs = [translation.tool_for(request, each) for each in theirs]
-        own = self._own.listed(listing, request)
-        taken = {each[listing.item_key] for each in own}
-        items = own + [each for each in theirs if each[listing.item_key] not in taken]
-        # After the last item that was given, so that a change before it makes no other repeat or go missing.
-        keys = [each[listing.item_key] for each in items]
-        start = keys.index(after[0]) + 1 if keys.count(after[0]) == 1 else max(after[1] - (after[0] not in keys), 0)
-        result: Json = {listing.items: items[start : (end := start + self._settings.page_size)]}
+            page = [translation.tool_for(request, each) for each in page]
+        taken = {each[key] for each in own}
+        result: Json = {listing.items: plain(own[start:end]) + [each for each in page if each[key] not in taken]}
         if end < len(items):
-            result["nextCursor"] = services.signer.sign(purpose, [keys[end - 1], end])
+            last = items[end - 1]
+            result["nextCursor"] = services.signer.sign(purpose, [last.get(SERVER), last[key], end])
         return result
 
     async def _forward(self, method: Method, catalog: Catalog, services: Services, call: Call) -> Json:
@@ -185,7 +188,8 @@ class GatewayOfferings(Offerings):
             for part in translation.objects_in(result.get("contents")) if method is methods.READ_RESOURCE else ():
                 if part.get("uri") == params["uri"]:
                     part["uri"] = request.params["uri"]
-            await catalog.respell(server, method, result)
+            with suppress(McpError):  # the gateway is stopping, and the result must not be lost to that
+                await catalog.respell(server, method, result)
             has_returned = True
             return translation.result_for(call.request, result, tool)
         except UpstreamError as failed:
@@ -228,6 +232,12 @@ class GatewayOfferings(Offerings):
         else:
             raise method_not_found(method.name)
         return server, params | ({"ref": ref | own} if method is methods.COMPLETE else own), None
+
+
+def _position_after(items: list[Json], key: str, server: str | None, last: str, position: int) -> int:
+    """After the last item that was given, so that a change before it makes no other repeat or go missing."""
+    found = [number for number, each in enumerate(items, 1) if each[key] == last and each.get(SERVER) == server]
+    return min(found, key=lambda number: abs(number - position), default=position - 1)
 
 
 def _is_a_servers_own(method: Method) -> bool:

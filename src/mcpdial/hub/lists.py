@@ -25,9 +25,14 @@ class HubList:
     """The server's own name for each public one, of the tools that are not allowed too."""
 
     @cached_property
+    def shared(self) -> list[Json]:
+        """The items, which must not be changed."""
+        return decode(self.frame)  # type: ignore[no-any-return]
+
+    @cached_property
     def by_name(self) -> dict[str, Json]:
         """The tools or prompts that are on offer. They are shared, and must not be changed."""
-        return {wire["name"]: wire for wire in decode(self.frame)}
+        return {wire["name"]: wire for wire in self.shared}
 
 
 EMPTY = HubList(b"[]", 0, {})
