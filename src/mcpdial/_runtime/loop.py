@@ -91,7 +91,7 @@ class EngineLoop:
         """Run a coroutine on the engine, from any asyncio or trio task."""
         if asyncio._get_running_loop() is self.direct_loop and asyncio.current_task():
             return await work
-        runtime = current_runtime()
+        runtime = current_runtime(self._runtime)
         mailbox = Mailbox(runtime)
         submission = _Submission(work, mailbox.put)
         try:

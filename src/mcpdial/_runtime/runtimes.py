@@ -16,14 +16,37 @@ from ..errors import ConfigError
 from .handlers import HandlerJob
 
 
+class Deliveries:
+    """Takes items from any thread to the mailboxes of one loop, which is woken once for all that come together."""
+
+    def __init__(self, call_soon: Callable[[Callable[[], None]], object]) -> None:
+        self._call_soon = call_soon
+        self._waiting: deque[tuple[Mailbox, Any]] = deque()
+        self._is_woken = False
+
+    def add(self, mailbox: "Mailbox", item: Any) -> None:
+        self._waiting.append((mailbox, item))
+        if not self._is_woken:
+            self._is_woken = True
+            with suppress(RuntimeError):  # the caller's loop has ended
+                self._call_soon(self._deliver)
+
+    def _deliver(self) -> None:
+        self._is_woken = False
+        while self._waiting:
+            mailbox, item = self._waiting.popleft()
+            mailbox.deliver(item)
+
+
 class Asyncio:
     """How to wait and to run handlers in a program's asyncio loop."""
 
     new_event = asyncio.Event
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
+        self.loop = loop
         self.call_soon = loop.call_soon_threadsafe
+        self.deliveries = Deliveries(self.call_soon)
 
     async def in_time(self, job: HandlerJob, work: Awaitable[None]) -> None:
         def expire() -> None:
@@ -34,7 +57,7 @@ class Asyncio:
         job.stop_waiting = partial(self.call_soon, expire)
         try:
             async with limit:
-                limit.reschedule(None if (left := job.seconds_left) == math.inf else self._loop.time() + left)
+                limit.reschedule(None if (left := job.seconds_left) == math.inf else self.loop.time() + left)
                 await work
         except TimeoutError:
             if not limit.expired():
@@ -44,16 +67,18 @@ class Asyncio:
         return nullcontext()  # a cancellation strikes once, so clean-up can wait without a shield
 
     def start(self, job: HandlerJob, done: Callable[[], None]) -> None:
-        asyncio.run_coroutine_threadsafe(_perform(self, job, done), self._loop)
+        asyncio.run_coroutine_threadsafe(_perform(self, job, done), self.loop)
 
 
 class Trio:
     """The same, under trio."""
 
-    def __init__(self) -> None:
+    def __init__(self, token: Any) -> None:
+        self.token = token
         self._trio: Any = sys.modules["trio"]
         self.new_event = self._trio.Event
-        self.call_soon = self._trio.lowlevel.current_trio_token().run_sync_soon
+        self.call_soon = token.run_sync_soon
+        self.deliveries = Deliveries(self.call_soon)
 
     async def in_time(self, job: HandlerJob, work: Awaitable[None]) -> None:
         with self._trio.CancelScope() as scope:
@@ -123,13 +148,16 @@ class Threads:
         self._jobs.put(None)
 
 
-def current_runtime() -> AsyncRuntime:
+def current_runtime(known: object = None) -> AsyncRuntime:
+    """`known` itself if it is that one, so that its callers share their wake-ups."""
     loop = asyncio._get_running_loop()
     if loop is not None and asyncio.current_task(loop) is not None:
-        return Asyncio(loop)
-    with suppress(KeyError, RuntimeError):
-        return Trio()
-    raise ConfigError("AsyncClient runs under asyncio or trio. Elsewhere, use Client.")
+        return known if isinstance(known, Asyncio) and known.loop is loop else Asyncio(loop)
+    try:
+        token = sys.modules["trio"].lowlevel.current_trio_token()
+    except (KeyError, RuntimeError):
+        raise ConfigError("AsyncClient runs under asyncio or trio. Elsewhere, use Client.") from None
+    return known if isinstance(known, Trio) and known.token is token else Trio(token)
 
 
 def next_from(mailbox: SimpleQueue[Any]) -> Any:
@@ -151,10 +179,9 @@ class Mailbox:
         self._arrival: Any = None
 
     def put(self, item: Any) -> None:
-        with suppress(RuntimeError):  # the caller's loop has ended
-            self._runtime.call_soon(self._deliver, item)
+        self._runtime.deliveries.add(self, item)
 
-    def _deliver(self, item: Any) -> None:
+    def deliver(self, item: Any) -> None:
         self._items.append(item)
         if self._arrival is not None:
             self._arrival.set()
