@@ -101,6 +101,15 @@ class Value:
         value._wire = wire
         return value
 
+    @classmethod
+    def _from_dicts(cls, wires: list[Any]) -> list[Self]:
+        """As `from_dict` on each, with one call of msgspec for all."""
+        msgspec.convert(wires, list[cls._shape or cls._compile()])  # type: ignore[misc]
+        values = [cls.__new__(cls) for _ in wires]
+        for value, wire in zip(values, wires, strict=True):
+            value._wire = wire
+        return values
+
     def to_wire(self) -> Json:
         """As `to_dict`, without the members that mcpdial has added, so that it can be passed on to a peer."""
         return {key: each for key, each in self.to_dict().items() if not key.startswith("mcpdial/")}

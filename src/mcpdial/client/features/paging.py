@@ -6,7 +6,7 @@ from ..._logs import logger
 from ..._wire.codec import Json
 from ..._wire.methods import Method
 from ...errors import ProtocolError, ServerError
-from ...types._value import TYPES
+from ...types._value import TYPES, Value
 from ..call import Call
 from .requests import Feature
 
@@ -84,14 +84,19 @@ class Paginator(Feature):
         raw = page.get(listing.items)
         if raw is not None and not isinstance(raw, list):
             raise ProtocolError(f"{self._context.name}: {listing.name} has no list of {listing.items}.")
-        items, from_dict = [], TYPES[listing.type].from_dict
-        for each in raw or ():
-            try:
-                items.append(from_dict(each))
-            except ValueError as error:
-                label = each.get(listing.item_key, each) if isinstance(each, dict) else each
-                self.warn_dropped(listing, label, error)
-        return items
+        kind: type[Value] = TYPES[listing.type]
+        try:
+            return kind._from_dicts(raw or [])
+        except ValueError:
+            return kind._from_dicts([each for each in raw or () if self._is_valid(listing, each)])
+
+    def _is_valid(self, listing: Method, item: Any) -> bool:
+        try:
+            TYPES[listing.type].from_dict(item)
+        except ValueError as error:
+            self.warn_dropped(listing, item.get(listing.item_key, item) if isinstance(item, dict) else item, error)
+            return False
+        return True
 
     def warn_dropped(self, listing: Method, label: Any, reason: Exception) -> None:
         quote = self._context.secrets.quote
