@@ -6,6 +6,7 @@ python -m bench.commands [--rounds N]
 import argparse
 import json
 import os
+import resource
 import shlex
 import statistics
 import subprocess
@@ -112,6 +113,38 @@ def daily(environment, rounds):
         print(f"| {label} | {took:,.0f} |", flush=True)
 
 
+def started(environment, rounds):
+    """Only the command's own CPU is counted. The background process and the server show in the elapsed time."""
+    server = f"stdio:{SERVER} --tools 25"
+    cases = {"`--help`": ([MCPDIAL, "--help"], lambda output: b"Usage:" in output)}
+    for name, label in {"alias": "a started command line", "named": "a started server from a file"}.items():
+        cases[f"`call` on {label}"] = [MCPDIAL, "call", name, "double", "n=2"], lambda output: output.strip() == b"4"
+
+    def run(*command):
+        subprocess.run(command, env=environment, check=True, capture_output=True)
+
+    def both(case):
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        elapsed, after = timed(*case, environment), resource.getrusage(resource.RUSAGE_CHILDREN)
+        return elapsed, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+
+    try:
+        run(MCPDIAL, "add", "named", server)
+        run(MCPDIAL, "start", "named")
+        run(MCPDIAL, "start", server, "--as", "alias")
+        times = [[both(case) for case in cases.values()] for _ in range(rounds + 1)][1:]
+    finally:
+        for name in ("named", "alias"):
+            run(MCPDIAL, "stop", name)
+    print("\n| Command | Elapsed, ms | Ratio | CPU, ms | Ratio |\n| --- | --- | --- | --- | --- |")
+    for number, label in enumerate(cases):
+        cells = []
+        for kind in (0, 1):
+            own, base = (statistics.median(row[each][kind] for row in times) for each in (number, 0))
+            cells += [f"{own * 1000:,.0f}", f"{own / base:.2f}"]
+        print(f"| {label} | {' | '.join(cells)} |", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--rounds", type=int, default=9)
@@ -121,6 +154,7 @@ def main():
         environment["FASTMCP_CHECK_FOR_UPDATES"] = "off"
         gather(environment, rounds)
         daily(environment, max(1, rounds // 3))
+        started(environment, 3 * rounds)
         large(environment, max(1, rounds // 3))
 
 

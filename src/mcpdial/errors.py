@@ -48,7 +48,7 @@ class McpError(Exception):
     """Paragraphs that end the text, such as what the server wrote."""
 
     def with_hint(self, *parts: str | Option) -> Self:
-        self.hints += (parts,)
+        self.hints += () if parts in self.hints else (parts,)
         return self
 
     def with_details(self, text: str) -> Self:

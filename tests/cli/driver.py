@@ -8,7 +8,7 @@ import shlex
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -90,6 +90,16 @@ class Command(ExitStack):
 
     def terminal(self, *words, **streams):
         return Terminal(self, words, streams)
+
+
+@contextmanager
+def stopping(command):
+    """Stops the servers that the block has left started."""
+    try:
+        yield
+    finally:
+        for each in command("servers", "--json").json["started"]:
+            command("stop", each["name"])
 
 
 # Makes the terminal the controlling one, so that Ctrl-C is a signal.

@@ -16,12 +16,14 @@ TIMEOUT = 5.0
 
 
 def complete_server(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from .._background import records
     from .configs import config_files
 
     logging.disable()
     names = ["demo"]
     with suppress(McpError, OSError):
         names += [name for file in config_files(ctx.params.get("config")) for name in file.entries]
+        names += records.names()
     return _safe_matches(names, start)
 
 

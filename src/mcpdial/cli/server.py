@@ -57,6 +57,8 @@ class SelectedServer:
     """The connection, if it outlasts the command."""
     tasks: dict[str, Task] = field(default_factory=dict)
     """Those that were started on it. Each knows its tool, by which its result is checked."""
+    is_started: bool = False
+    """The target is the process of `mcpdial start`."""
     _standing_answers: tuple[str, ...] = ()
 
     @contextmanager
@@ -119,15 +121,24 @@ def is_name(text: str) -> bool:
     return not text.strip().lower().startswith(("stdio:", "http://", "https://"))
 
 
-def find_server(text: str, options: Options, *, may_ask: bool = True, with_login: bool = True) -> SelectedServer:
+def find_server(
+    text: str, options: Options, *, may_ask: bool = True, with_login: bool = True, may_be_started: bool = True
+) -> SelectedServer:
     """The one path from a SERVER argument to a connection, which `connect()` then gives."""
     answers = Answers(options.answer, is_json=options.json)
     if (ctx := click.get_current_context(silent=True)) and (held := ctx.find_object(SelectedServer)):
         held.answers = answers
         return held
-    server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(parse_target(text))
-    check_options(options, is_http=isinstance(server.target, Http))
-    server = adjusted(server, options, with_login=with_login)
+    server = None
+    if may_be_started and is_name(text):
+        from .started import find_started
+
+        if started := find_started(text, options):
+            server = SelectedServer(started[0], _with_limits(started[1], options), is_started=True)
+    if server is None:
+        server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(parse_target(text))
+        check_options(options, is_http=isinstance(server.target, Http))
+        server = adjusted(server, options, with_login=with_login)
     server.answers = answers if options.answer or can_ask() else None
     return server
 
@@ -180,6 +191,10 @@ def adjusted(
             target.auth = None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
             if is_login_optional and target.auth and not has_login(target):
                 target.auth = None
+    return SelectedServer(target, _with_limits(server.options, options), server.allows)
+
+
+def _with_limits(own: ClientOptions, options: Options) -> ClientOptions:
     given: dict[str, Any] = {
         "protocol_version": options.protocol_version,
         "timeout": options.timeout,
@@ -189,8 +204,7 @@ def adjusted(
         "log_level": options.log_level,
         "roots": list(map(_root, options.root)) or None,
     }
-    chosen = {**server.options, **{name: value for name, value in given.items() if value is not None}}
-    return SelectedServer(target, cast(ClientOptions, chosen), server.allows)
+    return cast(ClientOptions, {**own, **{name: value for name, value in given.items() if value is not None}})
 
 
 def _root(text: str) -> str:

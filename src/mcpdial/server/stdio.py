@@ -218,3 +218,29 @@ async def serve(
         await connection.finish_writing(engine.limits.shutdown_time)
         if copier is not None:
             await asyncio.to_thread(copier.join, engine.limits.shutdown_time)
+
+
+class _Duplex(_Writing):
+    """For a connection whose two directions are one socket."""
+
+    def connection_made(self, transport: Any) -> None:
+        self._connection.reader = self._connection.writer = transport
+
+    def data_received(self, data: bytes) -> None:
+        self._connection.data_received(data)
+
+    def eof_received(self) -> bool:
+        return False
+
+
+async def serve_socket(engine: ServerEngine, client: socket.socket) -> None:
+    """One of many clients of a running engine. When it goes, its calls are cancelled and its tasks stay."""
+    connection = _Connection(engine)
+    transport, _ = await engine.loop.create_connection(lambda: _Duplex(connection), sock=client)
+    transport.set_write_buffer_limits(engine.limits.queued_output)
+    listener = connection.peer.session.listen(connection.send)
+    try:
+        await connection.input_ended.wait()
+    finally:
+        connection.peer.session.stop_listening(listener)
+        await connection.finish_writing(1)

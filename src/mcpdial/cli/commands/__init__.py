@@ -16,6 +16,8 @@ SUMMARIES = {
     "task": "Show, collect or cancel a task",
     "watch": "Print a server's change events as they come",
     "request": "Send any request",
+    "start": "Keep a server's connection in the background",
+    "stop": "End a server that was started",
     "shell": "Run commands on one connection",
     "servers": "List the servers in your configuration files",
     "add": "Give a server a name, in mcpdial's own file",
@@ -40,7 +42,7 @@ JOBS = {
         "call, read, prompt": "A tool; a resource or a skill; a prompt",
         "task, watch, request": "A long call; changes; any raw request",
     },
-    "Keep state": {"shell": "Many commands on one connection"},
+    "Keep state": {"start, stop, shell": "In the background; or for many commands"},
     "Configure": {
         "servers, add, remove": "Servers by name, yours and your editors'",
         "export, trust": "An entry for a host; approve a project's",

@@ -64,11 +64,12 @@ def command(
 
 
 def _check_task_survives(server: SelectedServer, client: Client) -> None:
-    if server.client is None and (isinstance(server.target, Stdio) or not is_stateless(client.protocol_version)):
+    is_kept = server.client is not None or server.is_started
+    if not is_kept and (isinstance(server.target, Stdio) or not is_stateless(client.protocol_version)):
         holder = "process" if isinstance(server.target, Stdio) else "session"
         raise ConfigError(
             f"A task would end with the server's {holder}, when this command does, so the tool was not called. "
-            "Leave out --detach, or use it in `mcpdial shell`."
+            "Leave out --detach, or use `mcpdial start` or `mcpdial shell`."
         )
 
 

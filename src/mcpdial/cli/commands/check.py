@@ -44,7 +44,7 @@ def command(options: Options, server: str, ignore: tuple[str, ...], strict: bool
       mcpdial check 'stdio:node server.js' --strict --ignore invalid-request
       mcpdial check http://127.0.0.1:8000/mcp --json > report.json
     """
-    found = find_server(server, options)
+    found = find_server(server, options, may_be_started=False)
     given: dict[str, Any] = {"timeout": options.timeout, "protocol_version": options.protocol_version}
     given |= {"connect_timeout": found.options.get("connect_timeout")}
     given |= {"strict": strict, "ignore": [name for each in ignore for name in each.replace(",", " ").split()]}

@@ -59,7 +59,8 @@ def command(options: Options, server: str, **given: Any) -> None:
       mcpdial login https://example.com/mcp
       mcpdial login crm --client-id abc --redirect-uri http://localhost:8765/cb
     """
-    found = find_server(server, replace(options, timeout=None), with_login=False)  # --timeout is for the person
+    # --timeout is for the person.
+    found = find_server(server, replace(options, timeout=None), with_login=False, may_be_started=False)
     target = over_http(found.target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")

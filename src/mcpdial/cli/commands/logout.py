@@ -23,7 +23,7 @@ def command(options: Options, server: str, no_revoke: bool) -> None:
     Example:
       mcpdial logout https://example.com/mcp
     """
-    target = over_http(find_server(server, options, with_login=False).target)
+    target = over_http(find_server(server, options, with_login=False, may_be_started=False).target)
     settings = load_options(target)
     try:
         target.auth = make_oauth(settings)

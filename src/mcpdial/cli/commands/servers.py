@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
-from ... import AsyncClient, ConfigEntry, McpError, ServerError
+from ... import AsyncClient, ConfigEntry, ConfigError, McpError, ServerError
+from ..._background import control
+from ..._background.records import Files, Record
 from ..._wire.versions import is_stateless
 from ..configs import config_files, short_path, states_of
 from ..failures import exit_status, message_of
@@ -15,10 +17,15 @@ from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
 from ..output import Styled, counted, eprint, show, show_json, status
 from ..server import adjusted, configured
+from ..started import is_from
 
 PING_TIMEOUT = 20.0
 PINGS_AT_ONCE = 8
 _COLOURS = {"ok": "green", "failed": "red", "broken": "red", "unapproved": "yellow"}
+_COLOURS |= {"started": "green", "gone": "red"}
+
+# With its state, and why it is gone.
+_Started = tuple[Record, str, str | None]
 
 
 @dataclass
@@ -33,6 +40,9 @@ class _ServerRow:
     latency_ms: float | None = None
     exit_status: int = 0
 
+    def is_started_as(self, record: Record) -> bool:
+        return record.name == self.entry.name and is_from(record, self.entry.path)
+
     def to_dict(self) -> dict[str, Any]:
         entry = self.entry
         about = {"name": entry.name, "file": str(entry.path), "transport": entry.transport, "target": entry.display}
@@ -42,8 +52,9 @@ class _ServerRow:
 
 @with_options("config", "protocol_version", *TLS, "timeout", "connect_timeout", *OUTPUT)
 @click.option("--ping", is_flag=True, help="Start or reach each one, for its health, era and latency.")
-def command(options: Options, ping: bool) -> int:
-    """List the servers in your configuration files, with secrets masked.
+@click.option("--log", metavar="NAME", help="Print the log of a server from `mcpdial start`.")
+def command(options: Options, ping: bool, log: str | None) -> int:
+    """List the servers in your configuration files and those that are started, with secrets masked.
 
     It starts none of them, unless you pass --ping. That gives each 20 s, and fails if any of them does.
 
@@ -52,29 +63,68 @@ def command(options: Options, ping: bool) -> int:
       mcpdial servers
       mcpdial servers --ping --config .mcp.json
     """
+    if log is not None:
+        _show_log(log, is_json=options.json)
+        return 0
     files = config_files(options.config)
     rows = [
         _ServerRow(each, state, each.problem or each.disabled_reason)
         for each, state in states_of(files, options.config)
     ]
+    started, unreadable = _started()
+    for row in rows:  # a second copy could take the port or the lock of the first
+        row.state = next((state for record, state, _ in started if row.is_started_as(record)), row.state)
     if ping:
         usable = [row for row in rows if row.state == "configured"]
         status([(f"Pinging {counted(len(usable), 'server')}...", "dim")])
         asyncio.run(_ping_all(usable, replace(options, timeout=options.timeout or PING_TIMEOUT)))
         status()
-    unreadable = [{"file": str(file.path), "problem": str(file.error)} for file in files if file.error]
+    unreadable += [{"file": str(file.path), "problem": str(file.error)} for file in files if file.error]
     if options.json:
-        show_json({"servers": [row.to_dict() for row in rows], "unreadable": unreadable})
+        about = [record.summary() | {"state": state, "problem": why} for record, state, why in started]
+        show_json({"servers": [row.to_dict() for row in rows], "started": about, "unreadable": unreadable})
     else:
+        _show_started(started)
+        if started and rows:
+            show()
         _show(rows)
         for each in unreadable:
             eprint([("mcpdial warning: ", "yellow"), (each["problem"], "")])
         if any(row.state == "unapproved" for row in rows):
             eprint("\nA project's servers run only once you approve them: mcpdial trust")
-        if not rows:
+        if not (rows or started):
             eprint("No servers are configured. SERVER can also be a URL, 'stdio:COMMAND LINE' or demo.")
             eprint("To give one a name: mcpdial add NAME SERVER")
     return next((row.exit_status for row in rows if row.exit_status), 0)
+
+
+def _started() -> tuple[list[_Started], list[dict[str, str]]]:
+    """And the records that cannot be read."""
+    started, unreadable = [], []
+    for files in Files.all():
+        try:
+            if record := files.load():
+                started.append((record, *control.state_of(files, record)))
+        except ConfigError as error:
+            unreadable.append({"file": str(files.record), "problem": str(error)})
+    return sorted(started, key=lambda each: each[0].name), unreadable
+
+
+def _show_started(started: list[_Started]) -> None:
+    if started:
+        paragraph([("In the background", "bold")])
+        cells: list[list[Styled]] = [
+            [[(record.name, "cyan")], [(state, _COLOURS.get(state, "dim"))], why or record.target]
+            for record, state, why in started
+        ]
+        table(cells, indent=2)
+
+
+def _show_log(name: str, *, is_json: bool) -> None:
+    if (files := Files.of(name)).load() is None:
+        raise ConfigError("No started server has that name. Only one from `mcpdial start` has a log.")
+    lines = files.read_log().splitlines()
+    show_json({"name": name, "lines": lines}) if is_json else show("\n".join(lines))
 
 
 async def _ping_all(rows: list[_ServerRow], options: Options) -> None:

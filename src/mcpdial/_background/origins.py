@@ -1,0 +1,50 @@
+"""Tells whether a started server is still what its configuration file describes."""
+
+import os
+
+from ..config import ConfigEntry, ServerSetup, read_config
+from ..errors import ConfigError
+from .records import Origin, Record, digest
+
+_POLICIES = ("allowedMcpServers", "deniedMcpServers")
+
+
+def origin_of(entry: ConfigEntry, setup: ServerSetup, key: bytes) -> Origin:
+    return Origin(
+        file=str(entry.path),
+        dialect=entry._source.dialect.name,
+        entry=entry.name,
+        written=_written(entry, key),
+        resolved=_resolved(setup, key),
+    )
+
+
+def _written(entry: ConfigEntry, key: bytes) -> str:
+    restrictions = entry._restrictions
+    policies = [each[name] for each in restrictions._settings.values() for name in _POLICIES if name in each]
+    return digest(key, entry._fields and vars(entry._fields), restrictions.denied_tools(entry.name), policies)
+
+
+def _resolved(setup: ServerSetup, key: bytes) -> str:
+    return digest(key, vars(setup.target))
+
+
+def change_of(record: Record, key: bytes) -> str | None:
+    """What has changed, as a clause. Raises ConfigError if the file cannot be read, which says nothing either way."""
+    if (origin := record.origin) is None:
+        return None
+    try:
+        entry = read_config(origin.file, dialect=origin.dialect, project=record.folder).entries.get(origin.entry)
+    except ConfigError:
+        if os.path.exists(origin.file):
+            raise
+        entry = None
+    if entry is None or entry.is_disabled or _written(entry, key) != origin.written:
+        return f"its configuration in {origin.file} has changed"
+    try:
+        setup = entry.resolve()
+    except ConfigError:  # only `start` needs the variables and the inputs
+        return None
+    if _resolved(setup, key) != origin.resolved:
+        return f"a variable or a file that its configuration in {origin.file} uses has changed"
+    return None

@@ -1,0 +1,72 @@
+import os
+import shlex
+
+import click
+
+from ... import ConfigError, Http, ServerSetup
+from ..._background import control
+from ..completing import server_argument
+from ..configs import find_entry, short_path
+from ..forms import ask_for_input
+from ..options import ALL, SECONDS, Options, with_options
+from ..output import can_ask, show, show_json, status
+from ..server import adjusted, check_options, configured, find_server, is_demo, is_name
+from ..started import file_with
+
+IDLE = 3600
+MAX_NAME = 200
+
+
+@with_options(*ALL)
+@server_argument
+@click.option("--as", "name", metavar="NAME", help="What other commands call it. A URL or a command line needs this.")
+@click.option("--idle", type=SECONDS, default=IDLE, metavar="SECONDS", help=f"End if unused so long. Default: {IDLE}.")
+def command(options: Options, server: str, name: str | None, idle: float) -> None:
+    """Keep a connection in the background, so that the server keeps its state between commands.
+
+    Other commands use it by its name, until `mcpdial stop`. If its state is lost, they fail and say so. Starting one
+    that runs changes nothing. `mcpdial servers` shows it, and `mcpdial servers --log NAME` its log.
+
+    \b
+    Examples:
+      mcpdial start 'stdio:npx @playwright/mcp' --as browser
+      mcpdial call browser browser_navigate url=https://example.com
+      mcpdial call browser browser_snapshot
+      mcpdial stop browser
+    """
+    name = _checked_name(server, name, options.config)
+    if is_name(server) and not is_demo(server, options.config):
+        entry = find_entry(server, options.config, may_ask=can_ask())
+        source = entry, (resolved := entry.resolve(ask_for_input if can_ask() else None))
+        check_options(options, is_http=isinstance(resolved.target, Http))
+        found = adjusted(configured(resolved), options)
+        setup = ServerSetup(found.target, found.options, resolved.allow, resolved.deny)
+    else:
+        found = find_server(server, options, may_be_started=False)
+        source, setup = None, ServerSetup(found.target, found.options)
+    if options.root:  # commands may run in other folders
+        setup.options["roots"] = [
+            each if "://" in each else os.path.abspath(os.path.expanduser(each)) for each in options.root
+        ]
+    status([("Starting...", "dim")])
+    record, is_new = control.start(name, setup, source, min(idle, 1e9))
+    status()
+    if options.json:
+        show_json(record.summary() | {"alreadyStarted": not is_new})
+    else:
+        start = f"Started {name}." if is_new else f"{name} is started already."
+        show(f"{start} It ends with `mcpdial stop {shlex.quote(name)}`, or when unused for {record.idle:g} s.")
+
+
+def _checked_name(server: str, name: str | None, config: str | None) -> str:
+    if name is None and not is_name(server):
+        raise click.UsageError("Other commands need a name for it. Give one with --as NAME.")
+    if name is None or (name == server and is_name(name)):
+        return server
+    if not (is_name(name) and name.strip() and name.isprintable() and len(name) <= MAX_NAME) or name[0] == "-":
+        raise click.UsageError("--as takes a short name, such as browser.")
+    file = file_with(name, None) or (file_with(name, config) if config else None)
+    if file or name == "demo":
+        whose = f"a server in {short_path(file)}" if file else "the demo server"
+        raise ConfigError(f"{name!r} is the name of {whose}. Choose another for --as.")
+    return name
