@@ -1,6 +1,7 @@
 """A tool never runs twice unasked."""
 
 import asyncio
+import json
 import time
 from email.utils import formatdate
 
@@ -133,6 +134,23 @@ def test_a_server_that_is_always_busy_is_given_up(connect, stateless):
     with pytest.raises(TransportError, match="503"):
         connect(stateless).list_tools()
     assert len(stateless.seen("tools/list")) == 6
+
+
+def unavailable(code=-31503):
+    body = json.dumps({"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": "Not now"}}).encode()
+    return lambda request: request.http(503, body, {"Retry-After": "0"})
+
+
+def test_a_tool_call_is_sent_again_when_the_server_itself_says_that_it_is_unavailable(connect, script):
+    client = connect(script)
+    script.once("tools/call", unavailable(), text("once"), unavailable(-32603))
+    assert client.call_tool("echo").text == "once"
+    with pytest.raises(TransportError, match="may have run"):
+        client.call_tool("echo")
+    script.on("tools/call", unavailable())
+    with pytest.raises(TransportError, match="503") as caught:
+        client.call_tool("echo")
+    assert (caught.value.may_have_run, len(script.seen("tools/call"))) == (False, 9)
 
 
 def test_a_tool_call_is_sent_again_after_a_refusal_but_not_after_a_gateway_error(connect, script):

@@ -1,12 +1,15 @@
 """Replicas whose Redis is down, hangs, or comes back without what it had."""
 
+import asyncio
 import signal
 import traceback
 from contextlib import contextmanager
 
+import aiohttp
 import pytest
 
-from mcpdial import ConfigError, McpError
+from mcpdial import Asgi, Client, ConfigError, McpError
+from mcpdial.auth import Bearer
 from mcpdial.server import Server
 from tests.server.callers import PATIENCE, start_fixture, text_of  # noqa: F401
 from tests.server.replicas import Replica, Session, accept, next_uri
@@ -109,6 +112,42 @@ def test_tasks_go_on_through_an_outage_that_empties_the_store(redis, start):
         one.note("after")
         assert [there.task_result(task).text for task in tasks.values()] == ["ann during", "ann after"]
     assert [note for note in one.notes + two.notes if "started" in note] == ["during started", "after started"]
+
+
+def test_our_client_sends_a_call_and_an_answer_again_after_a_short_outage(redis, start, version):
+    one, two = start(store=redis.url), start(store=redis.url)
+    ports, refusals = [one.port], []
+
+    async def balancer(scope, receive, send):
+        """The first replica has the call, and the second the rest. Redis is back after each refusal."""
+        if scope["type"] != "http":
+            return
+        headers = {name.decode(): value.decode() for name, value in scope["headers"] if name != b"host"}
+        url, body = f"http://127.0.0.1:{ports[-1]}/mcp", (await receive()).get("body")
+        async with aiohttp.request(scope["method"], url, data=body, headers=headers) as reply:
+            if reply.status == 503 and not refusals[-1]:
+                refusals[-1] = True
+                await asyncio.to_thread(redis.start)
+            await send({"type": "http.response.start", "status": reply.status, "headers": reply.raw_headers})
+            async for chunk in reply.content.iter_any():
+                await send({"type": "http.response.body", "body": chunk, "more_body": True})
+            await send({"type": "http.response.body"})
+
+    def fail():
+        redis.kill()
+        wait_for_store([one, two], "down")
+        refusals.append(False)
+
+    def answer(params):
+        fail()
+        ports.append(two.port)
+        return accept("fig")
+
+    with Client(Asgi(balancer, auth=Bearer("ann")), protocol_version=version, on_elicitation=answer) as client:
+        fail()
+        assert client.task_result(client.start_task("job", {"name": "job"})).text == "ann job"
+        assert client.call_tool("ask").text == "ann ask fig"
+    assert (refusals, one.notes + two.notes) == ([True, True], ["job started", "ask started", "ask answered"])
 
 
 def test_the_others_are_told_of_changes_that_one_replica_could_not_send(redis, start):

@@ -4,7 +4,7 @@ import pytest
 
 from mcpdial import Client, Http, ServerError
 from mcpdial.auth import Bearer
-from mcpdial.server import Server, User, rates
+from mcpdial.server import RpcError, Server, User, rates
 from tests.support import eventually
 from tests.support.clock import ManualClock
 from tests.support.redis import redis_fixture  # noqa: F401
@@ -65,6 +65,20 @@ def test_our_client_waits_and_the_tool_runs_once(served, version):
         for number in range(3):
             client.call_tool("count", {"number": number}).raise_for_error()
     assert runs == [0, 1, 2]
+
+
+@pytest.mark.parametrize("code", [-31429, -31503])
+def test_a_tool_that_passes_on_a_busy_error_is_not_run_again(served, version, code):
+    shop, runs = served(), []
+
+    @shop.server.tool
+    def pay():
+        runs.append(1)
+        raise RpcError(code, "The bank is busy.")
+
+    with Client(shop.url, protocol_version=version) as client, pytest.raises(ServerError, match="The bank is busy"):
+        client.call_tool("pay")
+    assert runs == [1]
 
 
 def test_with_no_http_it_is_an_error():

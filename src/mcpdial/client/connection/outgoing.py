@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import Context
 from copy import copy
+from functools import partial
 from time import monotonic
 from typing import Any, Protocol
 
@@ -15,7 +16,7 @@ from ..._rpc import Received
 from ..._runtime import closed_error
 from ..._wire import envelope, versions
 from ..._wire.codec import Frame, Json, NotJsonError, decode, encode
-from ..._wire.methods import CANCELLED, DISCOVER, INITIALIZE, RESPONSE, Method
+from ..._wire.methods import CANCELLED, DISCOVER, INITIALIZE, RESPONSE, UNSUBSCRIBE, Method
 from ...errors import ConfigError, InvalidMessageError, McpError, ServerError, TransportError
 from ...transports import new_channel
 from ...transports.auth import Identity
@@ -24,7 +25,7 @@ from ...types import WireMessage
 from ..call import Call, Caller, UserKey
 from ..context import ClientContext
 from .description import Description
-from .request import ClientRequest
+from .request import MAX_BUSY_RETRIES, ClientRequest
 
 # Responses and notifications that the server has not taken yet.
 MAX_UNDELIVERED = 1000
@@ -162,29 +163,41 @@ class Sender(ChannelPeer[ClientRequest]):
         """Send something whose outcome nobody needs. The task ends when the server has dealt with it."""
         if self.failure is not None:
             return None
-        return self._follow_up(self.start(era, method, params, call or self.context.background_call()))
+        return self._follow_up(partial(self.start, era, method, params, call or self.context.background_call()))
 
     def respond(self, response: Json, served: ClientRequest | None = None) -> None:
         """`served` is the request that cannot go on without it, if that is known."""
         if self.failure is None and len(self._undelivered) < MAX_UNDELIVERED:
             call = self._cleanup_call(served.call) if served else self.context.background_call()
-            self._follow_up(self._send(next(self.ids), RESPONSE, response, self.version, call), served)
+            self._follow_up(lambda: self._send(next(self.ids), RESPONSE, response, self.version, call), served)
 
     def _cleanup_call(self, call: Call) -> Call:
         """For what must still be sent when a call has run out of time."""
         return call.background_copy(self.context.settings.timeout, math.inf)
 
-    def _follow_up(self, request: ClientRequest, served: ClientRequest | None = None) -> asyncio.Task[None]:
-        async def follow_up() -> None:
+    def _follow_up(self, send: Callable[[], ClientRequest], served: ClientRequest | None = None) -> asyncio.Task[None]:
+        """Sends at once, and again while the server is busy, unless its era has ended."""
+
+        async def follow_up(request: ClientRequest, era: EraRules | None) -> None:
+            give_up_at = monotonic() + request.call.timeout
             with suppress(Exception):  # from on_message, which has no caller to raise in
                 await self.finish(request)
+                # A late unsubscription could undo a newer subscription.
+                for _ in range(0 if request.method is UNSUBSCRIBE else MAX_BUSY_RETRIES):
+                    wait = getattr(request.error, "retry_after", 0)
+                    if request.failure_kind is not FailureKind.BUSY or monotonic() + wait >= give_up_at:
+                        break
+                    await asyncio.sleep(wait)
+                    if self.era is not era:
+                        break
+                    await self.finish(request := send())
             if request.error is not None:
                 logger.debug("Could not deliver %s: %s", request.method.name, request.error)
                 if served is not None:
                     error = TransportError(str(request.error), may_have_run=True)
                     self.give_up(served, error.with_hint("That was the client's answer to a request of the server's."))
 
-        task = self.spawn(follow_up())
+        task = self.spawn(follow_up(send(), self.era))
         self._undelivered.add(task)
         task.add_done_callback(self._undelivered.discard)
         return task

@@ -16,6 +16,8 @@ from ...transports.channel import Exchange, FailureKind
 from ..call import Call
 from ..context import ClientContext
 
+MAX_BUSY_RETRIES = 5
+
 
 class ClientRequest(Exchange, eq=False, kw_only=True):
     """One request of a call, which may take several: retries, pages and rounds of input."""

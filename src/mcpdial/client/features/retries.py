@@ -9,10 +9,8 @@ from ...transports.channel import FailureKind
 from ..connection.connector import Connector
 from ..connection.eras import Era
 from ..connection.negotiation import choose_version, offered_versions, refuse_versions
-from ..connection.request import ClientRequest
+from ..connection.request import MAX_BUSY_RETRIES, ClientRequest
 from ..context import ClientContext
-
-MAX_BUSY_RETRIES = 5
 
 
 class Retries:

@@ -12,7 +12,7 @@ from .asgi import RETRY_AFTER, Headers, Receive, Scope, Send
 
 # As nginx logs it. Nobody reads it, but a framework's middleware fails if it gets no response.
 HUNG_UP = 499
-_LEGACY_STATUSES = {names.PARSE_ERROR: 400, names.INVALID_REQUEST: 400, names.SERVER_BUSY: 429}
+_LEGACY_STATUSES = {names.PARSE_ERROR: 400, names.INVALID_REQUEST: 400}
 _STATELESS_STATUSES = {
     **_LEGACY_STATUSES,
     **dict.fromkeys([names.INVALID_PARAMS, *names.STATELESS_ERRORS], 400),
@@ -37,12 +37,11 @@ class Exchange(Struct, eq=False):
 
 
 def status_of(code: int, error: Exception | None, *, is_legacy: bool) -> tuple[int, Headers]:
-    """For a JSON-RPC error, with the headers that go with it."""
+    """For a JSON-RPC error, with its headers. No code of an author's gives 429 or 503, which say that nothing ran."""
     if isinstance(error, UnknownSessionError):
         return 404, ()
     if isinstance(error, UnavailableError):
         return 503, RETRY_AFTER
     if isinstance(error, BusyError):
         return 429, [(b"retry-after", b"%d" % max(math.ceil(error.retry_after), 1))]
-    status = (_LEGACY_STATUSES if is_legacy else _STATELESS_STATUSES).get(code, 200)
-    return status, RETRY_AFTER if status == 429 else ()
+    return (_LEGACY_STATUSES if is_legacy else _STATELESS_STATUSES).get(code, 200), ()

@@ -96,6 +96,7 @@ class HttpChannel(TaskChannel):
         if in_session and not is_about_request and says_session_expired(status, body):
             exchange.fail(failure, FailureKind.EXPIRED)
         elif status in (429, 502, 503, 504):
+            failure.may_have_run &= (status, code) != (503, names.UNAVAILABLE)  # the server's own word, not a proxy's
             exchange.fail(failure, None if failure.retry_after is None else FailureKind.BUSY)
         else:
             may_be_old = status in (400, 404, 405) and code not in names.STATELESS_ERRORS
