@@ -4,7 +4,7 @@ import pytest
 
 from mcpdial import Client, Http, ServerError
 from mcpdial.auth import Bearer
-from mcpdial.server import RpcError, Server, User, rates
+from mcpdial.server import Limits, RpcError, Server, User, rates
 from tests.support import eventually
 from tests.support.clock import ManualClock
 from tests.support.redis import redis_fixture  # noqa: F401
@@ -88,8 +88,8 @@ def test_with_no_http_it_is_an_error():
 
 
 def test_replicas_count_together_and_alone_while_redis_is_down(redis, served):
-    first, second = (served(auth=by_name, rate_limit="2/minute", store=redis.url) for _ in range(2))
-    other = served(auth=by_name, rate_limit="2/minute", store=f"{redis.url}?prefix=other")
+    options = {"auth": by_name, "rate_limit": "2/minute", "limits": Limits(store_time=60)}
+    first, second, other = (served(store=redis.url + each, **options) for each in ("", "", "?prefix=other"))
 
     def are(status):
         return all(each.http("GET", path="/health").json()["status"] == status for each in (first, second))
@@ -104,3 +104,14 @@ def test_replicas_count_together_and_alone_while_redis_is_down(redis, served):
     redis.start()
     eventually(lambda: are("ok"))
     assert statuses("cat", first, second, first) == [200, 200, 429]
+
+
+def test_a_silent_redis_is_asked_once_and_gives_no_fresh_allowance(redis, served, caplog):
+    shop = served(auth=by_name, rate_limit="4/minute", store=redis.url, limits=Limits(store_time=6))
+    assert statuses("ann", shop) == [200]
+    redis.client.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")  # pings are answered, so it never counts as down
+    try:
+        assert statuses("ann", shop, shop, shop, shop) == [200, 200, 200, 429]
+    finally:
+        redis.client.execute_command("CLIENT", "UNPAUSE")
+    assert caplog.text.count("The store is slow") == 1 and "has failed" not in caplog.text

@@ -67,7 +67,7 @@ class ServerEngine:
         if settings.rate_limit is not None:
             from .rates import RateLimiter
 
-            self._rate_limiter = RateLimiter(settings.rate_limit, relay.store)
+            self._rate_limiter = RateLimiter(settings.rate_limit, relay.store, limits.store_time)
         rounds = Rounds(settings.signer, limits, relay, self.tasks)
         self._lifespans = lifespans = Lifespans()
         self.services = Services(limits, settings.signer, settings.on_crash, rounds, ThreadPool(limits), lifespans)

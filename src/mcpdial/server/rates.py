@@ -1,5 +1,6 @@
 """Counts each caller's requests: in a shared store, or in this process while there is none."""
 
+import asyncio
 import hashlib
 import time
 from collections import OrderedDict
@@ -12,6 +13,7 @@ from limits import RateLimitItem, parse_many
 from limits.aio.storage import RedisStorage
 from limits.aio.strategies import FixedWindowRateLimiter
 
+from .._logs import logger
 from ..errors import ConfigError
 from .errors import BusyError, UnavailableError
 from .request import Handler, Request
@@ -49,9 +51,10 @@ class _Windows:
 class RateLimiter:
     """A window starts with a caller's first request."""
 
-    def __init__(self, text: str, store: Any) -> None:
+    def __init__(self, text: str, store: Any, store_time: float) -> None:
         self._local, self._store = [(rate, _Windows(rate)) for rate in parse_rates(text)], store
         self._shared = None
+        self._store_time, self._silent_until = min(store_time, 1e9), 0.0
         if store.is_shared:
             prefix = f"{store.prefix}rate:{FORMAT}"
             self._shared = FixedWindowRateLimiter(
@@ -66,13 +69,21 @@ class RateLimiter:
 
     async def _hit(self, rate: RateLimitItem, windows: _Windows, request: Request) -> float | None:
         """The seconds until the window ends, if it is full."""
+        here = windows.hit(request.caller)  # always, so that an outage gives nobody a fresh allowance
         # A connection with no user or address is one process's alone.
-        if (shared := self._shared) is not None and (request.user or isinstance(request.address, str)):
+        is_common = request.user or isinstance(request.address, str)
+        if (shared := self._shared) is not None and is_common and monotonic() > self._silent_until:
             caller = hashlib.sha256(ascii(request.caller).encode()).hexdigest()[:32]
-            with suppress(UnavailableError):
-                async with self._store.commands():
+            try:
+                async with asyncio.timeout(self._store_time / 6), self._store.commands():
                     if await shared.hit(rate, caller):
                         return None
                     reset_time = (await shared.get_window_stats(rate, caller)).reset_time
                     return reset_time - time.time() + 0.5  # Redis rounds it
-        return windows.hit(request.caller)
+            except TimeoutError:  # by then the store has answered a ping, or is known to be down
+                if monotonic() > self._silent_until:
+                    logger.warning("The store is slow, so this replica counts requests by itself for a while")
+                self._silent_until = monotonic() + 2 * self._store_time
+            except UnavailableError:
+                pass
+        return here
