@@ -7,10 +7,12 @@ from contextlib import contextmanager
 
 import aiohttp
 import pytest
+import trustme
 
 from mcpdial import Asgi, Client, ConfigError, McpError
 from mcpdial.auth import Bearer
 from mcpdial.server import Server
+from mcpdial.server.replicas.redis import RedisAddress
 from tests.server.callers import PATIENCE, start_fixture, text_of  # noqa: F401
 from tests.server.replicas import Replica, Session, accept, next_uri
 from tests.support import eventually, free_port
@@ -234,6 +236,28 @@ def test_a_script_does_not_wait_for_a_hung_store_at_each_change(redis):
         """
     with redis.paused(), start_program(program, redis.url) as script:
         assert "store has failed" in script.communicate(timeout=PATIENCE)[1] and script.returncode == 0
+
+
+def test_tls_is_verified_and_carries_rounds_and_a_scripts_changes(tmp_path, start):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(trusted := tmp_path / "ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own := tmp_path / "redis.pem")
+    tls = ["--tls-port", str(port), "--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no"]
+    with RedisServer(tmp_path, *tls, password=PASSWORD):
+        url = f"rediss://:{PASSWORD}@127.0.0.1:{port}?ssl_ca_certs={trusted}"
+        one, two = (start(store=url, rate_limit="1000/minute") for _ in range(2))
+        assert text_of(two.round({}, one.round({}).answer()["result"]).answer()) == "ann ask fig"
+        listener = two.listen("note://a")
+        run_program(f"from mcpdial.server import Server; Server('shop', store={url!r}).updated('note://a')")
+        assert next_uri(listener) == "note://a"
+        for wrong in (url.partition("?")[0], url.replace("127.0.0.1", "localhost")):
+            (refusing := start(store=wrong)).wait_for_store("down")
+            assert "certificate verify failed" in refusing.log and PASSWORD not in refusing.log
+
+
+def test_connections_share_one_tls_context():
+    pool = RedisAddress("rediss://127.0.0.1", "shop").pool()
+    assert pool.make_connection().ssl_context.get() is pool.make_connection().ssl_context.get()
 
 
 def test_a_wrong_password_is_named_in_the_log_but_not_quoted(tmp_path, start):

@@ -4,6 +4,7 @@ import asyncio
 import math
 import random
 import secrets
+import weakref
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from contextvars import Context
@@ -15,7 +16,7 @@ from urllib.parse import quote, urlsplit
 import redis as blocking
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.client import PubSub
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import SSLConnection, parse_url
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
@@ -38,6 +39,18 @@ BACKOFF = Backoff(0.05, 1)
 _FAILURES = (RedisError, OSError, TimeoutError)
 
 
+class _Pool(BlockingConnectionPool):
+    """Its connections share a TLS context. Each would load the system's certificates again, which blocks the loop."""
+
+    _tls: Any = None
+
+    def make_connection(self) -> Any:
+        connection = super().make_connection()  # type: ignore[no-untyped-call]
+        if isinstance(connection, SSLConnection):
+            connection.ssl_context = self._tls = self._tls or connection.ssl_context
+        return connection
+
+
 class RedisAddress:
     """A store's URL, checked. Its `prefix` parameter takes the place of the server's name in keys."""
 
@@ -49,16 +62,16 @@ class RedisAddress:
                 raise ValueError
             self.prefix = f"mcpdial:{quote(options.pop('prefix', name), safe='')}:"
             self.options = {"protocol": 2, **options, "decode_responses": False, "socket_timeout": None}
-            self.pool().make_connection()  # type: ignore[no-untyped-call]
+            self.pool().make_connection()
             self._blocking_class = blocking.connection.parse_url(url).get("connection_class", blocking.Connection)  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):  # their texts may quote the password
             text = "store must be a URL such as redis://:password@host:6379/0, rediss://host or unix:///path"
             raise ConfigError(f"{text}, with parameters that redis-py knows and an escaped password.") from None
 
-    def pool(self) -> BlockingConnectionPool:
+    def pool(self) -> _Pool:
         """With no retries, since a command that is sent again could publish twice."""
         options: Any = {"max_connections": MAX_CONNECTIONS, "timeout": None, **self.options}
-        return BlockingConnectionPool(**options | {"retry": Retry(NoBackoff(), 0)})
+        return _Pool(**options | {"retry": Retry(NoBackoff(), 0)})
 
     def blocking_client(self, seconds: float) -> blocking.Redis:
         options = self.options | {"connection_class": self._blocking_class, "retry": BlockingRetry(NoBackoff(), 0)}
@@ -119,7 +132,9 @@ class RedisStore(Store):
 
     @cached_property
     def _blocking(self) -> Any:
-        return self._address.blocking_client(self._seconds)
+        client = self._address.blocking_client(self._seconds)
+        weakref.finalize(self, client.close)  # also at the exit
+        return client
 
     def publish_blocking(self, channel: str, message: bytes) -> int:
         try:
