@@ -75,7 +75,7 @@ def requests(redis, one, two, limited):
     cancellation = {"method": "notifications/cancelled", "params": {"requestId": 1}}
     row("Legacy: a cancellation on another", lambda: session.post(two, **cancellation).status)
     assert list(held.messages()) == []
-    row("Legacy: `DELETE`", lambda: session.delete(two))
+    row("Legacy: `DELETE`, after a subscription", lambda: session.delete(two))
     return running
 
 
@@ -89,7 +89,7 @@ def commands(redis):
 
 
 def costs(redis, replica, task_id):
-    before, at_first = cpu(redis), redis.client.info("memory")["used_memory"]
+    before = cpu(redis)
     for _ in range(REPEATS):
         with ExitStack() as replica.stack:
             of_task(replica, "tasks/get", task_id)
@@ -99,7 +99,8 @@ def costs(redis, replica, task_id):
         with ExitStack() as replica.stack:
             assert Session(replica).delete(replica) == 204
     print(f"For a write and a message to 3 replicas: {(cpu(redis) - before) / REPEATS * 1e6:.0f} µs")
-    print(f"An ended session: {(redis.client.info('memory')['used_memory'] - at_first) / REPEATS:.0f} bytes")
+    size = sum(map(redis.client.memory_usage, redis.client.keys("*:ended:*")))
+    print(f"An ended session: {size / REPEATS:.1f} bytes")
 
 
 async def many(redis):

@@ -124,7 +124,19 @@ def test_a_delete_ends_the_session_everywhere(redis, start, one, two):
     assert (list(events.messages()), list(held.messages())) == ([], [])
     one.wait_for("deleted cancelled")
     assert [session.ping(each) for each in (one, two, start(store=redis.url))] == [404] * 3
-    assert set(redis.client.hkeys(f"mcpdial:shop:session:{session.id.partition('.')[0]}")) == {b"format", b"has_ended"}
+    assert not redis.client.exists(f"mcpdial:shop:session:{session.id.partition('.')[0]}")
+
+
+def test_ended_sessions_take_little_room_and_their_neighbours_go_on(redis, start):
+    first = start(name="many", store=redis.url)
+    sessions = [Session(first) for _ in range(120)]
+    assert {each.delete(first) for each in sessions[1:]} == {204}
+    assert (
+        sum(map(redis.client.memory_usage, set(redis.client.keys("mcpdial:many:*")) - {b"mcpdial:many:secret"}))
+        < 119 * 15
+    )
+    second = start(name="many", store=redis.url)
+    assert [sessions[each].ping(second) for each in (0, 1, 10, 100, 119)] == [200, 404, 404, 404, 404]
 
 
 def test_a_cancellation_reaches_its_own_call_alone(one, two):
@@ -291,12 +303,13 @@ def test_uvicorns_workers_are_replicas(redis, start, version):
 
 def test_every_key_expires_and_every_record_has_its_format(redis, one, two):
     Session(one).subscribe(two, "note://a")
+    Session(one).delete(two)
     two.round(arguments := {"times": LARGE}, one.round(arguments).answer()["result"]).answer()
     with one.client() as client:
         client.start_task("job", {"name": "kept", "seconds": 1000})
     stored = redis.keys()
     keys = [key for key in stored if key.startswith("mcpdial:shop:")]
-    assert {key.split(":")[2] for key in keys} == {"secret", "session", "message", "task", "replica", "rate"}
+    assert {key.split(":")[2] for key in keys} == {"secret", "session", "ended", "message", "task", "replica", "rate"}
     assert -1 not in map(redis.client.ttl, stored)
     assert {redis.client.hget(key, "format") for key in keys if redis.client.type(key) == b"hash"} == {b"1"}
 
@@ -315,6 +328,8 @@ def test_records_and_messages_of_format_1_are_read(redis, start):
     assert next_uri(events) == "note://a"
     redis.client.publish("mcpdial:old:0:all", "2 of a later release")
     assert events.next()["method"].endswith("list_changed")
+    session.id = stored["ended_session_id"]
+    assert session.ping(replica) == 404
 
 
 def test_nothing_is_left_of_what_was_relayed(redis, one, two):

@@ -80,7 +80,8 @@ class LegacyEndpoint:
         self, exchange: Exchange, message: Any, delivery: Delivery, stream: Stream, *, is_request: bool, opens: bool
     ) -> None:
         if opens:
-            self._sessions.add(session := HttpSession(self._engine, exchange.caller, exchange.user_id))
+            session = HttpSession(self._engine, exchange.caller, exchange.user_id, next(self._sessions.keys))
+            self._sessions.add(session)
         else:
             session = await self._session_of(exchange)
         if not (is_request or opens):

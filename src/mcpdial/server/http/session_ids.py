@@ -1,5 +1,6 @@
 """A legacy session's id holds its handshake, signed, so that any replica with the secret can serve it."""
 
+import secrets
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -11,6 +12,8 @@ from ..signing import Signer
 FORMAT = 1
 # Of the client's capabilities and identity. An id is then under 1,100 characters, which proxies take in a header.
 MAX_HANDSHAKE = 600
+# The ends of so many sessions share a record. Redis packs a hash of up to 128 short fields into a few bytes for each.
+GROUP_SIZE = 100
 
 
 class Handshake(NamedTuple):
@@ -23,8 +26,21 @@ class Handshake(NamedTuple):
 
 
 def key_of(session_id: str) -> str:
-    """The random part, which names a session in tables and in the store."""
+    """The part that names a session in tables and in the store."""
     return session_id.partition(".")[0]
+
+
+def new_keys() -> Iterator[str]:
+    """Each has its group, its place in that, and a random part."""
+    while True:
+        group = secrets.token_hex(8)
+        yield from (f"{group}-{place}-{secrets.token_hex(8)}" for place in range(GROUP_SIZE))
+
+
+def place_of(key: str) -> tuple[str, str]:
+    """Its group, and its place in that."""
+    group, _, rest = key.partition("-")
+    return group, rest.partition("-")[0]
 
 
 def write_id(signer: Signer, key: str, user_id: str | None, handshake: Handshake) -> str:

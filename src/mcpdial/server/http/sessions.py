@@ -1,7 +1,6 @@
 """Legacy sessions, and their streams that can be resumed."""
 
 import asyncio
-import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
@@ -15,7 +14,7 @@ from ..engine import ServerEngine
 from ..peer import ServerPeer
 from ..request import Client
 from .asgi import RETRY_AFTER, HttpError
-from .session_ids import Handshake, key_of, read_id, write_id
+from .session_ids import Handshake, key_of, new_keys, read_id, write_id
 from .streams import Stream
 
 # After its connection has gone, and its request has been answered.
@@ -48,11 +47,13 @@ class HttpSession:
         "user_id",
     )
 
-    def __init__(self, engine: ServerEngine, caller: Hashable, user_id: str | None, session_id: str = "") -> None:
+    def __init__(
+        self, engine: ServerEngine, caller: Hashable, user_id: str | None, key: str, session_id: str = ""
+    ) -> None:
         self.caller = caller
         self.user_id = user_id
         """As `auth` has it. Middleware's user is known only later, so the peer checks that."""
-        self.id, self.key = session_id, key_of(session_id) or secrets.token_hex(16)
+        self.id, self.key = session_id, key
         self.is_restored = bool(session_id)
         self.is_current = not session_id
         """Its state has all that the store has."""
@@ -84,6 +85,7 @@ class Sessions:
 
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
+        self.keys = new_keys()
         self._by_key: OrderedDict[str, HttpSession] = OrderedDict()
         self._by_caller: dict[Hashable, OrderedDict[str, HttpSession]] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
@@ -146,7 +148,7 @@ class Sessions:
             return None
         if handshake.client.version not in engine.settings.versions:
             return None
-        session = HttpSession(engine, caller, user_id, session_id)
+        session = HttpSession(engine, caller, user_id, key_of(session_id), session_id)
         session.peer.session.client, session.peer.session.owner = handshake.client, handshake.owner
         self.add(session)
         return session

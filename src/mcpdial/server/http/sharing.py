@@ -1,6 +1,6 @@
 """Keeps a legacy session the same on all replicas, and takes its messages to the one that holds their call.
 
-The store has a record only for a session whose client has set something, or has ended it.
+The store has a record only for a session whose client has set something. One that has ended is a field in its group's.
 """
 
 import asyncio
@@ -16,6 +16,7 @@ from ..errors import RpcError, UnavailableError
 from ..peer import Delivery
 from ..replicas.relay import Emit, GoneError, holder_of, is_replica
 from ..request import NoOutput
+from .session_ids import place_of
 from .sessions import HttpSession, Sessions
 from .streams import Stream
 
@@ -44,7 +45,7 @@ class SharedSessions:
         with suppress(UnavailableError):
             while not session.is_current:
                 changes, era = session.changes, session.peer.session
-                record = await self._relay.store.get(f"session:{session.key}")
+                record = await self._read(session.key)
                 if changes != session.changes:  # the record may be older than that news
                     continue
                 # The store may have lost a subscription, and one too many does less harm than one too few.
@@ -53,6 +54,12 @@ class SharedSessions:
                 if lost and not record.get("has_ended"):
                     await self._save(session.key, lost)
                 session.is_current = True
+
+    async def _read(self, key: str) -> Json:
+        group, place = place_of(key)
+        if place in await self._relay.store.get(f"ended:{group}"):
+            return {"has_ended": True}
+        return await self._relay.store.get(f"session:{key}")
 
     async def _save(self, key: str, change: Json) -> None:
         await self._relay.store.put(f"session:{key}", change, self._engine.limits.session_time)
@@ -66,7 +73,12 @@ class SharedSessions:
             session.peer.session.update(change)
 
     async def end(self, session: HttpSession) -> None:
-        await self._save(session.key, dict.fromkeys(session.peer.session.state) | {"has_ended": True})
+        store, (group, place) = self._relay.store, place_of(session.key)
+        await store.put(f"ended:{group}", {place: 1}, self._engine.limits.session_time)
+        await self._relay.tell("session", {"key": session.key, "change": {"has_ended": True}})
+        if session.peer.session.state:
+            with suppress(UnavailableError):
+                await store.put(f"session:{session.key}", {}, 0)  # which expires it
 
     def _on_missed(self) -> None:
         for session in self._sessions:
