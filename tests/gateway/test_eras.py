@@ -125,7 +125,7 @@ def test_a_call_that_was_cut_off_is_not_sent_again(script, front):
     for count, version in enumerate((STATELESS, LEGACY), 1):
         script.once("tools/call", lambda request: request.cut())
         result = served.client(version).call_tool("echo", retry=True)
-        assert result.is_error and "The call may have run" in result.text
+        assert result.is_error and "The call may have run" in result.text and "retry" not in result.text
         assert len(script.seen("tools/call")) == count
 
 

@@ -10,7 +10,7 @@ import pytest
 from mcpdial import Client, ConfigError, ServerError
 from mcpdial.gateway import Gateway, upstreams
 from tests.cli.driver import PROGRAM
-from tests.gateway.command import counter, gateway_fixture, servers_of, tool_names  # noqa: F401
+from tests.gateway.command import COUNTER, counter, gateway_fixture, servers_of, tool_names  # noqa: F401
 from tests.support import LEGACY, eventually, free_port
 from tests.support.processes import is_alive
 
@@ -131,6 +131,32 @@ def test_a_projects_file_needs_its_approval_again(gateway, words):
     assert client.call_tool("variable", {"name": "COLOUR"}).text == "red"
     gateway("trust")
     eventually(lambda: client.call_tool("variable", {"name": "COLOUR"}).text == "blue", 30)
+
+
+@pytest.mark.parametrize("awaits_approval", [False, True])
+@pytest.mark.parametrize(
+    "rules",
+    [
+        {"allowedMcpServers": [{"serverName": "b"}]},
+        {"deniedMcpServers": [{"serverCommand": [sys.executable, COUNTER, "0"]}]},
+        {"disabledMcpjsonServers": ["a"]},
+        {"permissions": {"deny": ["mcp__a__count"]}},
+    ],
+)
+def test_a_new_restriction_holds_for_a_running_server(gateway, monkeypatch, rules, awaits_approval):
+    monkeypatch.setattr(upstreams, "POLL_INTERVAL", 0.02)
+    monkeypatch.chdir(gateway.folder)
+    file = gateway.configure(".mcp.json", a=counter("0"), b=counter())
+    client = gateway.enter_context(Client(Gateway.from_config(file)))
+    assert [client.call_tool(name).text for name in ("a__count", "b__count")] == ["1", "1"]
+    if awaits_approval:
+        gateway.configure(".mcp.json", a=counter("0"), b=counter(), c=counter())
+    (gateway.folder / ".claude").mkdir()
+    (gateway.folder / ".claude" / "settings.json").write_text(json.dumps(rules))
+    eventually(lambda: "a__count" not in tool_names(client))
+    with pytest.raises(ServerError, match="Unknown tool"):
+        client.call_tool("a__count")
+    assert client.call_tool("b__count").text == "2" and "c" not in servers_of(client)
 
 
 # Never its own upstream.

@@ -9,7 +9,7 @@ from datetime import datetime
 
 import pytest
 
-from mcpdial import AuthError, Client, ConfigError, Http, Stdio
+from mcpdial import AuthError, Client, ConfigError, Http, McpError, Stdio
 from mcpdial.auth import Bearer
 from mcpdial.gateway import Gateway, log
 from mcpdial.testing.demo import demo
@@ -65,6 +65,8 @@ def test_over_http_with_each_side_s_secrets(gateway, servers):
     url = gateway.serve(site.url, "-H", "Authorization: Bearer of-the-upstream", "--keys", "keys", "--log", "log")
     with pytest.raises(AuthError):
         Client(url).connect()
+    with pytest.raises(McpError):
+        Client(f"{url}/{key}").connect()
     with Client(
         Http(f"{url}?k=in-the-query", {"X-Own": "in-a-header"}, Bearer(key)), protocol_version=LEGACY
     ) as client:

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from mcpdial import ServerError, Stdio
+from mcpdial import ConfigError, ServerError, Stdio
 from mcpdial.gateway import Gateway
 from mcpdial.server import Context, RpcError
 from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
@@ -46,6 +46,22 @@ def test_what_is_not_offered_is_never_sent(front, script, entry, options, prefix
         client.request("files/erase")
     assert client.call_tool(f"{prefix}read").text == "ok"
     assert (len(script.seen("tools/call")), script.seen("files/erase")) == (1, [])
+
+
+@pytest.mark.parametrize(
+    "more", [{"Name": "write"}, {"ARGUMENTS": {}}, {"argument\u017f": {}}, {"arguments": []}, {"arguments": ""}]
+)
+def test_what_an_upstream_could_read_otherwise_is_never_sent(front, script, more):
+    client = front(script.target, deny=["write"]).client(LEGACY)
+    with pytest.raises(ServerError) as raised:
+        client.request("tools/call", {"name": "read"} | more)
+    assert (raised.value.code, script.seen("tools/call")) == (-32602, [])
+
+
+@pytest.mark.parametrize("auth", ["", {}, [], 0])
+def test_an_empty_auth_does_not_open_it(auth):
+    with pytest.raises(ConfigError, match="auth must be"):
+        Gateway(COUNTER, auth=auth)
 
 
 def test_with_no_policy_a_lone_server_gets_what_it_does_not_list(front, script):

@@ -5,16 +5,19 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from .._logs import logger
 from ..config.approvals import Approvals
 from ..config.files import ConfigFile
+from ..config.restrictions import Restrictions
 from ..config.setup import ServerSetup
 from ..config.text import read_bytes, to_text
 from ..config.variables import InputHandler
 from ..errors import ConfigError, McpError
+from ..transports.targets import Http, Stdio
 from .loops import serves_file
 
 
@@ -59,10 +62,26 @@ class FollowedFile:
             if self._seen == self._taken or (waits and self._seen != earlier):
                 return
             self._taken = self._seen
+            config = None
             try:
-                self._take(self._checked(self._read()), is_first=False)
+                self._take(self._checked(config := self._read()), is_first=False)
             except McpError as error:
                 logger.warning("The gateway keeps its servers as they were. %s", error)
+            if config is not None and (rules := _restrictions_of(config)) and rules.problem is None:
+                self._restrict(rules)
+
+    def _restrict(self, rules: Restrictions) -> None:
+        """They hold also for a server that is kept as it was, since its entry is broken or waits for an approval."""
+        servers, setups = dict(self.servers), dict(self._setups)
+        for name, setup in self._setups.items():
+            own = self._names[name] if self._names else name
+            if why := _why_forbidden(rules, own, setup):
+                logger.warning("The gateway stops %r all the same: %s.", name, why)
+                del servers[name], setups[name]
+            elif more := [each for each in rules.denied_tools(own) if each not in setup.deny]:
+                deny = [*setup.deny, *more]
+                servers[name], setups[name] = replace(servers[name], deny=deny), replace(setup, deny=deny)
+        self.servers, self._setups = servers, setups
 
     def _checked(self, config: ConfigFile) -> ConfigFile:
         if config.error is not None:
@@ -98,9 +117,21 @@ class FollowedFile:
                 else:
                     logger.warning("The gateway leaves out %r. %s", name, error)
         self.servers, self._setups = servers, setups
-        rules = [path for entry in list(config.entries.values())[:1] for path in entry._restrictions.paths]
+        rules = found.paths if (found := _restrictions_of(config)) else []
         approvals = [Approvals().path] if config.needs_approval or self._first else []
         self._watched = [self.path, *approvals, *rules, *config._source.contents]
+
+
+def _restrictions_of(config: ConfigFile) -> Restrictions | None:
+    return next((entry._restrictions for entry in config.entries.values()), None)
+
+
+def _why_forbidden(rules: Restrictions, name: str, setup: ServerSetup) -> str | None:
+    try:
+        rules.check(name, cast(Stdio | Http, setup.target))
+    except ValueError as error:
+        return str(error)
+    return rules.why_off(name)
 
 
 def _stamp(path: Path) -> tuple[int, ...] | None:

@@ -72,7 +72,7 @@ class Gateway(Server):
             "validate_output": False,  # the caller decides that, and would lose the result
             "per_user": True,
         }
-        if auth:  # nobody uses the hub's own processes then
+        if auth not in (None, False):  # nobody uses the hub's own processes then
             defaults |= {"lazy": True, "stop_idle": STOP_IDLE}
         hub = defaults | hub | ({"auth": login} if (login := options.pop("login", None)) else {})
         hub["allow"], hub["deny"] = take_patterns(hub)
@@ -98,9 +98,10 @@ class Gateway(Server):
         self._refuse_loop(loops.leading_back(self._gateway.servers, os.environ.get(loops.VARIABLE, "")))
         self._token = OwnerToken(absolute(token_file) if token_file else None) if auth is None else None
         self._is_open = auth is False
+        auth = self._token or (None if auth is False else auth)  # the server refuses an empty one, such as ""
         if self._is_open and not is_loopback(urlsplit(options.get("url") or "//localhost").hostname or ""):
             raise ConfigError(f"{_OPEN_TO_ALL}, and takes no public url.")
-        super().__init__(name or "mcpdial-gateway", version, auth=auth or self._token, **options)
+        super().__init__(name or "mcpdial-gateway", version, auth=auth, **options)
         self._host._settings.tap = None if self._gateway.log is None else self._gateway.log.of_caller
 
     @classmethod

@@ -21,6 +21,7 @@ from .._wire.envelope import meta_of, params_of
 from .._wire.headers import purpose
 from ..errors import ConfigError
 from ..hub.upstream import Upstream
+from ..server.auth.verifier import MIN_KEY
 from ..server.http.asgi import Scope, Send, headers_of
 from ..testing.credentials import credentials_in
 from ..testing.masking import Masker, blob_texts
@@ -35,6 +36,8 @@ MAX_REMEMBERED, MAX_REMEMBERED_LENGTH = 1024, 16 << 10
 _START = b'{"format":%d,' % FORMAT_VERSION
 # Any other header may be a credential, under whatever name.
 _SHOWN_HEADERS = re.compile(r"accept|content-(type|length)|host|origin|user-agent|mcp-(method|name|protocol-version)")
+# A host that can send no header may have been given its key as a part of the path.
+_LONG_SEGMENT = re.compile(rf"(?<!/\.well-known)/[^/]{{{MIN_KEY},}}")
 _exchange: ContextVar[int | None] = ContextVar("exchange", default=None)
 
 
@@ -91,7 +94,7 @@ class MessageLog:
         with self._lock:
             self._remember(Secrets(given[name] for name in given if purpose(name) == "credential").spellings())
         shown = {name: value if _SHOWN_HEADERS.fullmatch(name) else MASK for name, value in given.items()}
-        head = {"method": scope["method"], "path": scope["path"], "headers": shown}
+        head = {"method": scope["method"], "path": _LONG_SEGMENT.sub(f"/{MASK}", scope["path"]), "headers": shown}
         self._write({"from": "caller", "exchange": number}, "http", head)
 
         def logged(event: Any) -> Any:

@@ -206,8 +206,9 @@ class GatewayOfferings(Offerings):
         """The server, the parameters in its names, and the tool's definition. Or the gateway's own answer."""
         params = translation.params_to_pass(request.params)
         if method is methods.CALL_TOOL:
-            if not isinstance(arguments := params.get("arguments") or {}, dict):
+            if not isinstance(arguments := params.get("arguments"), dict | None):
                 raise invalid_params("arguments must be an object")
+            arguments = arguments or {}
             if self._settings.search:
                 return await _search(catalog, str(params.get("name")), arguments)
             server, name, tool = await catalog.named(methods.LIST_TOOLS, params.get("name"))

@@ -6,9 +6,20 @@ from .._logs import logger
 from .._wire import methods, names
 from .._wire.codec import Json
 from .._wire.envelope import meta_of
-from ..errors import AuthError, CapabilityError, McpError, ProtocolError, RequestTimeoutError, ServerError, printable
+from ..errors import (
+    AuthError,
+    CapabilityError,
+    Hint,
+    McpError,
+    Option,
+    ProtocolError,
+    RequestTimeoutError,
+    ServerError,
+    in_python,
+    printable,
+)
 from ..server import Request, RpcError, ToolFailure
-from ..server.errors import method_not_found
+from ..server.errors import invalid_params, method_not_found
 from ..server.functions.results import for_version, wrapped_schema
 from .token import OWNER
 
@@ -27,6 +38,8 @@ _CAUSES = {
     ProtocolError: "Its answer could not be used.",
 }
 _PARAMS_OF_THE_HOP = ("_meta", "inputResponses", "requestState", "task")
+# The members that policy and middleware go by.
+_DECISIVE = {name.casefold(): name for name in ("name", "arguments", "uri", "ref", *_PARAMS_OF_THE_HOP)}
 
 
 def meta_to_pass(meta: Json) -> Json:
@@ -34,6 +47,10 @@ def meta_to_pass(meta: Json) -> Json:
 
 
 def params_to_pass(params: Json) -> Json:
+    """Go's JSON decoder ignores case, so an upstream could take `Name` for the `name` that was checked here."""
+    for name in params:
+        if (meant := _DECISIVE.get(name.casefold(), name)) != name:
+            raise invalid_params(f"{name} must be spelled {meant}")
     return {name: value for name, value in params.items() if name not in _PARAMS_OF_THE_HOP}
 
 
@@ -108,10 +125,15 @@ def unavailable(request: Request, error: McpError, server: str, *, may_have_run:
     if request.method == methods.CALL_TOOL.name:
         said.append("The call may have run." if may_have_run else "Nothing was run.")
     if is_owner(request):
-        said.append(str(error))
+        said.append(error.describe(_unless_about_retry))
     else:
         said += [text for kind, text in _CAUSES.items() if isinstance(error, kind)]
     return ToolFailure(" ".join(said))
+
+
+def _unless_about_retry(hint: Hint) -> str:
+    """A caller cannot give that option, and a model would take it as advice to run the tool again."""
+    return "" if Option("retry", True) in hint else in_python(hint)
 
 
 def is_owner(request: Request) -> bool:
