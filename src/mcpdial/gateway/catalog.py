@@ -16,7 +16,7 @@ from ..hub.lists import HubList
 from ..hub.names import prefix_of, public_names
 from ..hub.users import caller_of
 from ..hub.values import OWN_NAME, SERVER
-from ..server.errors import invalid_params
+from ..server.errors import RpcError, invalid_params
 from ..toolbox.sources import HubTools
 from .translation import objects_in, without_own
 from .upstreams import Upstreams
@@ -140,11 +140,11 @@ class Catalog:
 
     async def named(self, listing: Method, name: Any) -> tuple[str, str, Json | None]:
         """The server of a tool or a prompt, its own name there, and its definition if it is listed."""
-        unknown = invalid_params(f"Unknown {listing.items.removesuffix('s')}: {printable(str(name), 200)}")
+        asked = name
         if isinstance(name, str) and self._former is not None and self._server_of(name) is None:
             name = public_names(prefix_of(self._former), [name])[name]
         if not isinstance(name, str) or (server := self._server_of(name)) is None:
-            raise unknown
+            raise _unknown(listing, asked)
         public = name if self.only is None else public_names(prefix_of(server), [name])[name]
         wire, is_tool = None, listing is methods.LIST_TOOLS
         with _failures_of(server), suppress(CapabilityError):
@@ -159,7 +159,7 @@ class Catalog:
                 return server, wire[OWN_NAME], wire
         elif self.is_unrestricted or (self.only is not None and not is_tool):  # it may take more than it lists
             return server, name, None
-        raise unknown
+        raise _unknown(listing, asked)
 
     def _allows(self, tool: Json) -> bool:
         return is_read_only(tool) or not self._settings.read_only
@@ -228,6 +228,10 @@ def _is_for_app(tool: Json) -> bool:
         case {"_meta": {"ui": {"visibility": list(visibility)}}}:
             return "app" in visibility
     return True
+
+
+def _unknown(listing: Method, name: Any) -> RpcError:
+    return invalid_params(f"Unknown {listing.items.removesuffix('s')}: {printable(str(name), 200)}")
 
 
 def _extensions(described: Json) -> Json:

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._wire import headers, methods, names
-from .._wire.codec import Json, decode, dump, plain
+from .._wire.codec import Json, dump, decode, dump, plain
 from .._wire.methods import Method
 from ..client.options import CallOptions
 from ..errors import ConfigError, McpError, printable
@@ -212,7 +212,7 @@ class GatewayOfferings(Offerings):
             if self._settings.search:
                 return await _search(catalog, str(params.get("name")), arguments)
             server, name, tool = await catalog.named(methods.LIST_TOOLS, params.get("name"))
-            if tool is not None and request.headers and request.is_stateless:
+            if tool is not None and headers.ANNOTATION.encode() in dump(tool["inputSchema"]):  # quicker than a walk
                 with suppress(ValueError):  # no client would have sent headers for such a schema
                     check_mirrors(headers.find_mirrors(tool["inputSchema"]), request, arguments)
             return server, params | {"name": name, "arguments": arguments}, tool
