@@ -152,6 +152,7 @@ def test_a_killed_one_leaves_no_server_and_is_not_replaced(mcpdial, number, why)
         error = gone(mcpdial, *words)
         assert why in error["message"] and "`mcpdial start it`" in error["message"] and not error["mayHaveRun"]
     assert why in mcpdial("servers").out and len(server_pids(mcpdial)) == 1
+    assert mcpdial("servers", "--json").json["started"][0]["pid"] is None
     assert "earlier state" in mcpdial("start", "it", "--config", "own.json").err
     assert mcpdial("call", "it", "note", "text=b").out == "b"
 

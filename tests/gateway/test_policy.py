@@ -6,7 +6,7 @@ import pytest
 
 from mcpdial import ConfigError, ServerError, Stdio
 from mcpdial.gateway import Gateway
-from mcpdial.server import Context, RpcError
+from mcpdial.server import Context, RpcError, Server
 from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
 from tests.support import LEGACY, eventually
 from tests.support.processes import is_alive
@@ -62,6 +62,11 @@ def test_what_an_upstream_could_read_otherwise_is_never_sent(front, script, more
 def test_an_empty_auth_does_not_open_it(auth):
     with pytest.raises(ConfigError, match="auth must be"):
         Gateway(COUNTER, auth=auth)
+
+
+def test_it_is_not_included_without_its_upstreams():
+    with pytest.raises(ConfigError, match="Let the gateway include"):
+        Server("outer").include(Gateway(COUNTER, auth=False))
 
 
 def test_with_no_policy_a_lone_server_gets_what_it_does_not_list(front, script):

@@ -1,10 +1,11 @@
 """Several users of one gateway."""
 
+import json
 import sys
 
 import pytest
 
-from mcpdial import ConfigError, ServerError, Stdio
+from mcpdial import Asgi, Client, ConfigError, Http, ServerError, Stdio
 from mcpdial.auth import Bearer
 from mcpdial.gateway import Gateway
 from mcpdial.server import User
@@ -112,6 +113,25 @@ def test_a_function_gives_each_users_credentials(front, servers, behind, is_asyn
     with pytest.raises(ServerError, match="failed unexpectedly") as raised:
         served.client(user="broken").list_tools()
     assert "vault" not in str(raised.value)
+
+
+@pytest.mark.parametrize("given", [{"CRM": {"auth": Bearer("anns")}}, {"auth": Bearer("anns")}])
+def test_credentials_under_a_wrong_name_are_not_replaced_by_the_owners(front, scripted, caplog, given):
+    script = scripted("json")
+    served = front({"crm": Http(script.target, auth=Bearer("owners"))}, team=True, credentials=lambda user: given)
+    with pytest.raises(ServerError, match="failed unexpectedly"):
+        served.client(user="ann").call_tool("echo")
+    assert script.seen("tools/call") == [] and "the upstreams are: crm" in caplog.text
+
+
+def test_credentials_may_name_a_disabled_server(scripted, tmp_path):
+    url, file = scripted("json").target, tmp_path / "own.json"
+    servers = {"on": {"url": url}, "off": {"url": url, "disabled": True}}
+    file.write_text(json.dumps({"mcpServers": servers}))
+    options = {"auth": User, "credentials": lambda user: {"off": {"auth": Bearer("anns")}}, "lists_folder": tmp_path}
+    for gateway in (Gateway(servers, **options), Gateway.from_config(file, **options)):
+        with Client(Asgi(gateway, auth=Bearer("ann"))) as client:
+            assert client.call_tool("echo").text == "ok"
 
 
 def test_only_the_listed_headers_go_on(front, scripted, behind, version):

@@ -40,6 +40,8 @@ class FollowedFile:
         self.path, self._read, self._names, self._adjust, self._on_input = config.path, read, names, adjust, on_input
         self.servers: dict[str, Any] = {}
         """Replaced and never changed. A server stays the same object for as long as its entry means the same."""
+        self.known: frozenset[str] = frozenset(names or ())
+        """Each name that it has had, also of entries that are disabled or left out."""
         self._setups: dict[str, ServerSetup] = {}
         # Whoever named a project's file has vouched for it as it was then, and not for what a pull brings.
         self._first = config.fingerprint if config._source.is_project else None
@@ -116,7 +118,7 @@ class FollowedFile:
                     servers[name] = entry  # the hub says what is wrong with it
                 else:
                     logger.warning("The gateway leaves out %r. %s", name, error)
-        self.servers, self._setups = servers, setups
+        self.servers, self._setups, self.known = servers, setups, self.known.union(config.entries)
         rules = found.paths if (found := _restrictions_of(config)) else []
         approvals = [Approvals().path] if config.needs_approval or self._first else []
         self._watched = [self.path, *approvals, *rules, *config._source.contents]

@@ -83,6 +83,7 @@ class Gateway(Server):
         fixed = {name: _resolved(each, on_input) for name, each in servers.items() if name not in in_files}
         self._gateway = GatewaySettings(
             fixed={name: each for name, each in fixed.items() if not getattr(each, "is_disabled", False)},
+            known=set(servers),
             files=files,
             hub=hub,
             shared=_checked_shared(shared, servers),

@@ -46,6 +46,8 @@ class GatewaySettings:
     """A gateway's own options, and those of its hub."""
 
     fixed: Mapping[str, Any]
+    known: Collection[str]
+    """The names that it was given, also of disabled servers."""
     files: list[FollowedFile]
     hub: dict[str, Any]
     shared: Collection[str]
@@ -228,8 +230,12 @@ class Upstreams:
                 is_async = inspect.iscoroutinefunction(function)
                 own = function(user) if is_async else await services.threads.run(partial(function, user), user.id)
                 own = await own if inspect.isawaitable(own) else own
-        for name in [name for name in own or () if name in self.settings.shared]:
-            raise ValueError(f"credentials has some for {name!r}, which is shared by all users")
+        for name in own or ():
+            if name in self.settings.shared:
+                raise ValueError(f"credentials has some for {name!r}, which is shared by all users")
+            # After a misspelt name the user would act with the upstream's own credentials.
+            if name not in self.settings.known and not any(name in file.known for file in self.settings.files):
+                raise ValueError(f"credentials has some for {name!r}, but the upstreams are: {', '.join(hub._servers)}")
         return hub.for_user(
             user.id, per_server={name: each for name, each in (own or {}).items() if name in hub._servers}
         )

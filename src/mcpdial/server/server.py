@@ -215,6 +215,8 @@ class Server(TransportFactory):
 
     def include(self, other: "Server", prefix: str = "") -> None:
         """Offer all that another server does, now and later. Its tools and prompts are called `prefix_name`."""
+        if type(other)._offerings is not Server._offerings:
+            raise ConfigError("A gateway's upstreams cannot be included. Let the gateway include this server instead.")
         if other._auth not in (None, self._auth):
             text = f"{other.name} has an auth of its own, which would not be checked in {self.name}."
             raise ConfigError(f"{text} Give both the same, or only the outer server one.")

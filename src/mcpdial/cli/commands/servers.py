@@ -82,6 +82,8 @@ def command(options: Options, ping: bool, log: str | None) -> int:
     unreadable += [{"file": str(file.path), "problem": str(file.error)} for file in files if file.error]
     if options.json:
         about = [record.summary() | {"state": state, "problem": why} for record, state, why in started]
+        for facts in about:  # the id of one that has ended may be another program's by now
+            facts["pid"] = None if facts["state"] == "gone" else facts["pid"]
         show_json({"servers": [row.to_dict() for row in rows], "started": about, "unreadable": unreadable})
     else:
         _show_started(started)
