@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -282,3 +283,16 @@ def test_entering_a_hubs_subscription_as_the_hub_closes(count):
         await closing
 
     asyncio.run(asyncio.wait_for(main(), 30))
+
+
+def test_no_task_is_finalized_in_the_callers_thread():
+    """Python would ignore a Ctrl-C that struck in asyncio's callback for it."""
+
+    async def watch():
+        weakref.finalize(asyncio.current_task(), lambda: threads.append(threading.current_thread()))
+
+    threads = []
+    with Client(Server()) as client:
+        for _ in range(20):
+            client._engine_loop.run(watch())
+    assert len(threads) == 20 and threading.current_thread() not in threads

@@ -196,6 +196,7 @@ class EngineLoop:
         except BaseException as error:
             submission.error = error
         self._by_task.pop(task, None)
+        submission.task = None  # freeing it runs a callback, which in the caller's thread could swallow a Ctrl-C
         self._submissions.discard(submission)
         submission.post(submission)
         if self.is_stopped:
