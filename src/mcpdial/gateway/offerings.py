@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._wire import headers, methods, names
-from .._wire.codec import Json, dump, decode, dump, plain
+from .._wire.codec import Json, decode, dump, plain
 from .._wire.methods import Method
 from ..client.options import CallOptions
 from ..errors import ConfigError, McpError, printable
