@@ -4,25 +4,22 @@ Beside it are fastmcp's proxy and npm's mcp-proxy, with their defaults. Only our
 """
 
 import asyncio
-import ctypes
 import shlex
-import statistics
 import subprocess
 import sys
 import tempfile
-import time
-from contextlib import AsyncExitStack
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from mcpdial import AsyncClient, Http, McpError
-from mcpdial.auth import Bearer
 from tests import peers
 from tests.interop.servers import listening
 from tests.support import LEGACY, STATELESS, free_port
 
+from .load import PATIENCE, HttpCaller, RefusedError, in_turns
 from .measure import HERE, PYTHONS
-from .serving import CALLS
+from .serving import connect, echo, listing, rows, small
 
 ROUNDS, SECONDS = 5, 0.5
 GATEWAYS = ("mcpdial", "fastmcp", "mcp-proxy")
@@ -38,8 +35,7 @@ proxy.run("http", host="127.0.0.1", port=int(sys.argv[1]), log_level="warning", 
 
 class Load(NamedTuple):
     title: str
-    call: str | None = "Small call"
-    """None lists the tools."""
+    operation: Callable = small
     at_once: int = 1
     version: str = STATELESS
     more_tools: int = 0
@@ -49,22 +45,15 @@ LOADS = [
     Load("Small call, one at a time"),
     Load("Small call, 16 at a time", at_once=16),
     Load("Small call, 16 legacy callers", at_once=16, version=LEGACY),
-    Load("1,000 rows out", "1,000 rows out"),
-    Load("200 kB of text in and out", "200 kB of text in and out"),
+    Load("1,000 rows out", rows),
+    Load("200 kB of text in and out", echo),
     Load("Small call, among 5,000 tools", more_tools=5000),
-    Load("Listing 5,000 tools", None, more_tools=5000),
+    Load("Listing 5,000 tools", listing(5000), more_tools=5000),
 ]
 
 
-def cpu_seconds(pid):
-    """Of all its threads, and of none of its children. /proc counts only in hundredths."""
-    clock = ctypes.c_int()
-    assert ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) == 0
-    return time.clock_gettime(clock.value)
-
-
 async def start(stack, name, load):
-    """Gives the process, and a client for each caller."""
+    """Gives the process's id, and its callers."""
     upstream = ["env", f"MORE_TOOLS={load.more_tools}", sys.executable, str(HERE / "tools.py"), "mcpdial"]
     port, token = str(free_port()), Path(stack.enter_context(tempfile.TemporaryDirectory()), "token")
     ours = [sys.executable, "-m", "mcpdial", "gateway", f"stdio:{shlex.join(upstream)}"]
@@ -75,43 +64,27 @@ async def start(stack, name, load):
         "mcp-proxy": [*npm, "--host", "127.0.0.1", "--port", port, "--", *upstream],
     }[name]
     process = stack.enter_context(listening(command, int(port), stderr=subprocess.DEVNULL))
-    target = Http(f"http://127.0.0.1:{port}/mcp", auth=Bearer(token) if name == "mcpdial" else None)
-    clients = [AsyncClient(target, protocol_version=load.version) for _ in range(load.at_once)]
-    return process, [await stack.enter_async_context(each) for each in clients]
-
-
-async def microseconds(process, clients, load):
-    async def use(client):
-        count = 0
-        while not count or time.perf_counter() < deadline:
-            if load.call is None:
-                assert len(await client.list_tools(fresh=True)) > load.more_tools
-            else:
-                tool, arguments, check = CALLS[load.call]
-                assert check(await client.call_tool(tool, arguments))
-            count += 1
-        return count
-
-    before, deadline = cpu_seconds(process.pid), time.perf_counter() + SECONDS
-    counts = await asyncio.gather(*map(use, clients))
-    return (cpu_seconds(process.pid) - before) / sum(counts) * 1e6
+    bearer = token.read_text().strip() if name == "mcpdial" else None
+    opening = (HttpCaller.of(int(port), load.version, bearer and (lambda: bearer)) for _ in range(load.at_once))
+    return process.pid, [await connect(stack, each) for each in opening]
 
 
 async def measure(load):
-    """The gateways take turns. One of the others that fails has no figure."""
-    async with AsyncExitStack() as stack:
-        running = {name: await start(stack, name, load) for name in GATEWAYS}
-        times = {name: [] for name in GATEWAYS}
-        for _ in range(ROUNDS + 1):
-            for name in list(times):
-                try:
-                    times[name].append(await microseconds(*running[name], load))
-                except McpError as error:
-                    if name == "mcpdial":
-                        raise
-                    print(f"{name}, {load.title}: {error}", file=sys.stderr)
-                    del times[name]
-        return {name: statistics.median(each[1:]) for name, each in times.items()}  # the first warms up
+    """One of the others that fails has no figure."""
+    with ExitStack() as stack:
+        targets = {}
+        for name in GATEWAYS:
+            try:
+                async with asyncio.timeout(2 * PATIENCE):
+                    pid, callers = await start(stack, name, load)
+                    await load.operation(callers[0])
+                targets[name] = pid, callers
+            except RefusedError as error:
+                if name == "mcpdial":
+                    raise
+                print(f"{name}, {load.title}: {error}", file=sys.stderr)
+        measured = await in_turns(targets, load.operation, ROUNDS, SECONDS)
+        return {name: each.cpu * 1e6 for name, each in measured.items()}
 
 
 async def main():

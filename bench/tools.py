@@ -1,12 +1,18 @@
-"""The same tools on either framework, with its defaults: python tools.py mcpdial|mcp [PORT [ISSUER]]"""
+"""The same tools on either framework, with its defaults: python tools.py mcpdial|mcp [PORT]
+
+In the environment, MORE_TOOLS adds that many, WIDE adds those that need Pydantic or a context, ISSUER asks for its
+tokens, and STORE names a Redis.
+"""
 
 import os
 import sys
-import time
 from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Literal
 
 framework, port = sys.argv[1], int(sys.argv[2]) if sys.argv[2:] else None
-issuer, url = sys.argv[3] if sys.argv[3:] else None, f"http://127.0.0.1:{port}/mcp"
+issuer, url = os.environ.get("ISSUER"), f"http://127.0.0.1:{port}/mcp"
+LINE = 'She said, "the café is shut."\n\tSo we left, and walked home along the river.\n'
 
 
 def sdk_auth():
@@ -26,12 +32,18 @@ def sdk_auth():
     return {"auth": settings, "token_verifier": Verifier()}
 
 
-if framework == "mcpdial":
-    from mcpdial.server import JwtVerifier, Server
+def our_auth():
+    from mcpdial.server import JwtVerifier
 
-    server = Server("tools", **{"url": url, "auth": JwtVerifier(issuer)} if issuer else {})
+    return {"url": url, "auth": JwtVerifier(issuer)}
+
+
+if framework == "mcpdial":
+    from mcpdial.server import Context, Server
+
+    server = Server("tools", store=os.environ.get("STORE"), **our_auth() if issuer else {})
 else:
-    from mcp.server.mcpserver import MCPServer
+    from mcp.server.mcpserver import Context, Elicit, MCPServer, Resolve
 
     server = MCPServer("tools", log_level="WARNING", **sdk_auth() if issuer else {})
 
@@ -49,6 +61,17 @@ class Table:
     rows: list[Row]
 
 
+# Made once, so that the time is the framework's.
+@cache
+def table_of(size):
+    return Table([Row(n, f'The "{n}th"\nrow', n / 8, ["new", "café"]) for n in range(size)])
+
+
+@cache
+def text_of(size):
+    return (LINE * (size // len(LINE) + 1))[:size]
+
+
 @server.tool()
 async def double(n: int) -> int:
     return 2 * n
@@ -61,7 +84,12 @@ def double_in_thread(n: int) -> int:
 
 @server.tool()
 async def table(size: int) -> Table:
-    return Table([Row(n, f'The "{n}th"\nrow', n / 8, ["new", "café"]) for n in range(size)])
+    return table_of(size)
+
+
+@server.tool()
+async def text(size: int) -> str:
+    return text_of(size)
 
 
 @server.tool()
@@ -69,13 +97,57 @@ async def echo(text: str) -> str:
     return text
 
 
-@server.tool()
-async def cpu_seconds() -> str:
-    return str(time.process_time())
+async def search(query: str, limit: int = 10, exact: bool = False) -> str:
+    return query
 
 
 for number in range(int(os.environ.get("MORE_TOOLS", 0))):
-    server.tool(name=f"echo_{number}", description=f"Says a text back. It is tool number {number}.")(echo)
+    server.tool(name=f"search_{number}", description=f'Finds "records" in collection {number}.\nBest first.')(search)
+
+if os.environ.get("WIDE"):
+    from pydantic import BaseModel, Field
+
+    class Item(BaseModel):
+        name: str = Field(max_length=100)
+        count: int = Field(gt=0)
+        size: Literal["small", "large"]
+        note: str | None = None
+
+    class Order(BaseModel):
+        customer: str
+        items: list[Item]
+
+    class Sure(BaseModel):
+        yes: bool
+
+    @server.tool()
+    async def place(order: Order) -> int:
+        return len(order.items)
+
+    if framework == "mcpdial":
+
+        @server.tool()
+        async def confirm(context: Context) -> bool:
+            return (await context.elicit("Are you sure?", into=Sure)).yes
+
+        @server.tool()
+        async def announce() -> None:
+            server.changed("tools")
+
+        server.tool(double, name="double_as_task", task=True)
+    else:
+
+        async def ask() -> Elicit[Sure]:
+            return Elicit("Are you sure?", Sure)
+
+        @server.tool()
+        async def confirm(sure: Annotated[Sure, Resolve(ask)]) -> bool:
+            return sure.yes
+
+        @server.tool()
+        async def announce(context: Context) -> None:
+            await context.notify_tools_changed()
+
 
 if port is None:
     server.run()
