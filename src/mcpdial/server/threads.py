@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import threading
+from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from functools import partial
@@ -29,6 +30,8 @@ class ThreadPool:
         self._main_jobs = main_thread_jobs.get()
         self._threads = self._busy = 0
         self._turns: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._finished: deque[Callable[[], None]] = deque()
+        self._is_waking = False
 
     async def run(self, function: Callable[[], Any], caller: Hashable, *, on_main: bool = False) -> Any:
         """With the context variables of the present task. One caller cannot take all of the threads."""
@@ -77,8 +80,16 @@ class ThreadPool:
             if not outcome.done():
                 outcome.set_result((result, error))
 
-        with suppress(RuntimeError):  # the loop has closed
-            self._loop.call_soon_threadsafe(finish)
+        self._finished.append(finish)
+        if not self._is_waking:  # each wake-up is a system call, and lets another thread take the GIL
+            self._is_waking = True
+            with suppress(RuntimeError):  # the loop has closed
+                self._loop.call_soon_threadsafe(self._finish_all)
+
+    def _finish_all(self) -> None:
+        self._is_waking = False
+        while self._finished:
+            self._finished.popleft()()
 
     def _serve(self) -> None:
         while (job := self._jobs.get()) is not None:

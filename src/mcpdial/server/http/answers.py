@@ -18,6 +18,8 @@ from .streams import Stream, watch
 
 # Writes a stream until the task ends, which it does when the caller hangs up.
 Write: TypeAlias = Callable[[asyncio.Task[None]], Awaitable[None]]
+# Watching for a hang-up takes a task, which a call that ends this soon does without.
+UNWATCHED_TIME = 0.02
 
 
 class Answers:
@@ -46,7 +48,9 @@ class Answers:
     async def has_streamed(self, exchange: Exchange, delivery: Delivery, stream: Stream, write: Write | None) -> bool:
         """Waits for the answer. Unless that has to be streamed, it is left for `respond`."""
         if not stream.is_finished:
-            await asyncio.sleep(0)  # many functions wait for nothing, and then nobody has to watch for a hang-up
+            await asyncio.sleep(0)  # many functions wait for nothing, and then need no timer
+        if not (stream.is_finished or stream.is_streamed):
+            await stream.wait_for_news(UNWATCHED_TIME)
         if stream.is_finished and not stream.is_streamed:
             return False
         hang_up, request = watch(exchange.receive), None if delivery.is_batch else delivery.request

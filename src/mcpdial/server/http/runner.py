@@ -10,6 +10,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from ...errors import ConfigError
+from ...transports.channel import shrink_reads
 from ..engine import ServerEngine
 
 # Longer than balancers keep an idle connection, so that they are the ones to close it.
@@ -17,6 +18,25 @@ IDLE_CONNECTION_LIFE = 75
 BACKLOG = 2048
 MAX_HEADERS = 256 << 10
 MAX_OPEN_FILES = 65536
+
+
+class _HeldHeaders:
+    """The transport of one POST. uvicorn writes the headers by themselves, and a write is a fifth of a small call."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._held = transport, b""
+
+    def __getattr__(self, name: str) -> Any:
+        if self._held:
+            self.write(b"")
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if data.startswith(b"HTTP/1.1 200"):  # the endpoint sends a body, or its first piece, right behind these
+            self._held = data
+        else:
+            held, self._held = self._held, b""
+            self._transport.write(held + data)
 
 
 class _Connection(HttpToolsProtocol):
@@ -30,6 +50,7 @@ class _Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
+        shrink_reads(transport)
         self._head_timer = self.loop.call_later(self.transfer_time, transport.abort)
 
     def data_received(self, data: bytes) -> None:
@@ -50,6 +71,8 @@ class _Connection(HttpToolsProtocol):
         _cancel(self._head_timer)
         self._head_size = self._head_timer = None
         super().on_headers_complete()
+        if self.scope["method"] == "POST" and self.cycle is not None:
+            self.cycle.transport = _HeldHeaders(self.transport)  # type: ignore[assignment]
 
     def pause_writing(self) -> None:
         super().pause_writing()

@@ -33,7 +33,7 @@ class Stream:
         self._count = count
         self.connections = self._unsent_size = self._sent_size = 0
         self._reader: object = None
-        self._waiter: asyncio.Future[None] | None = None
+        self._waiter: asyncio.Future[bool] | None = None
 
     @property
     def is_written(self) -> bool:
@@ -79,22 +79,28 @@ class Stream:
 
     def _wake(self, *_: object) -> None:
         if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
+            self._waiter.set_result(True)
 
     # For a connection.
 
-    async def wait(self, hang_up: asyncio.Future[None]) -> bool:
-        """Until there is news or the caller hangs up. False if it is time for a keep-alive instead."""
+    async def wait_for_news(self, seconds: float) -> bool:
+        """False if there was none in that time."""
         loop = asyncio.get_running_loop()
-        self._waiter = waiter = loop.create_future()
-        timer = loop.call_later(self._limits.keep_alive, waiter.cancel)
-        hang_up.add_done_callback(self._wake)
+        waiter: asyncio.Future[bool] = loop.create_future()
+        self._waiter = waiter
+        timer = loop.call_later(seconds, lambda: None if waiter.done() else waiter.set_result(False))
         try:
-            await asyncio.wait([waiter])
+            return await waiter
         finally:
             timer.cancel()
+
+    async def wait(self, hang_up: asyncio.Future[None]) -> bool:
+        """Until there is news or the caller hangs up. False if it is time for a keep-alive instead."""
+        hang_up.add_done_callback(self._wake)
+        try:
+            return await self.wait_for_news(self._limits.keep_alive)
+        finally:
             hang_up.remove_done_callback(self._wake)
-        return not waiter.cancelled()
 
     def rewind(self, last_seen: int) -> bool:
         """Have all after that event written again. False if some of it is gone."""
