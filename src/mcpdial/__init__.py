@@ -13,19 +13,16 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 from ._version import __version__ as __version__
-from .client.async_client import AsyncClient as AsyncClient
-from .client.blocking import Client as Client
-from .client.options import CallOptions as CallOptions
-from .client.options import ClientOptions as ClientOptions
-from .client.options import UserOptions as UserOptions
-from .client.subscription import AsyncSubscription as AsyncSubscription
-from .client.subscription import Subscription as Subscription
 from .errors import *
 from .transports import *
 from .types import *
 
-# These are loaded on first use, so that a program with one client does not pay for them.
+# These are loaded on first use, so that a server, or a program with one client, does not pay for the rest.
 _LAZY = {
+    "client.async_client": "AsyncClient",
+    "client.blocking": "Client",
+    "client.options": "CallOptions ClientOptions UserOptions",
+    "client.subscription": "AsyncSubscription Subscription",
     "config": "Approvals ConfigEntry ConfigFile ConfigInput ServerSetup find_configs read_config",
     "hub": "AsyncHub AsyncHubSubscription Hub HubEvent HubOptions HubPrompt HubResource HubResourceTemplate "
     "HubSkill HubSubscription HubTask HubTool HubUserOptions ServerOptions ServerStatus",
@@ -33,6 +30,13 @@ _LAZY = {
 }
 
 if TYPE_CHECKING:
+    from .client.async_client import AsyncClient as AsyncClient
+    from .client.blocking import Client as Client
+    from .client.options import CallOptions as CallOptions
+    from .client.options import ClientOptions as ClientOptions
+    from .client.options import UserOptions as UserOptions
+    from .client.subscription import AsyncSubscription as AsyncSubscription
+    from .client.subscription import Subscription as Subscription
     from .config import *
     from .hub import *
     from .toolbox import *

@@ -33,10 +33,10 @@ def test_nothing_else_reaches_the_protocols_descriptors(start):
     assert sorted(server.log.splitlines()) == sorted(expected)
 
 
-def test_no_http_library_is_imported(start):
+def test_neither_http_nor_the_client_is_imported(start):
     modules = set(text_of(start().ask(call("modules"))).split())
     assert "mcpdial.server.stdio" in modules
-    assert not modules & {"uvicorn", "httptools", "aiohttp", "mcpdial.server.http"}
+    assert not modules & {"uvicorn", "httptools", "aiohttp", "mcpdial.server.http", "mcpdial.client"}
 
 
 def test_only_json_rpc_gets_in(start):
