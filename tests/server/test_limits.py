@@ -143,7 +143,7 @@ def test_a_call_has_a_time_limit(start):
 
 
 def test_a_slow_reader_is_cut_off_and_others_miss_nothing(start):
-    server, uri = start(limits={"queued_output": 200_000}), "note://" + "x" * 8000
+    server, uri = start(limits={"queued_output": 200_000}), "long://" + "x" * 8000
     slow, quick = server.post(listen(uri)), server.post(listen(uri))
     slow.next(), quick.next()
     slow.connection.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
