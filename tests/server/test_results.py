@@ -35,6 +35,12 @@ class Team:
     members: list[User]
 
 
+@dataclass
+class Tree:
+    owner: User
+    branches: "list[Tree]"
+
+
 class UserRow(TypedDict):
     name: str
 
@@ -130,6 +136,8 @@ def test_content_is_sent_as_blocks(version, hint, value, kinds):
         (User | None, StoredUser("ann", "hunter2")),
         (User | CallToolResult, StoredUser("ann", "hunter2")),
         (Team, Team("a", [StoredUser("ann", "hunter2")])),
+        (Tree, Tree(User("bob"), [Tree(StoredUser("ann", "hunter2"), [])])),
+        (dict[str, User | None], {"a": StoredUser("ann", "hunter2")}),
         (list[User | Team], [StoredUser("ann", "hunter2")]),
         (dict[str, UserRow], {"a": {"name": "ann", "password": "hunter2"}}),
         (Reading, StoredReading(password="hunter2")),
@@ -186,6 +194,30 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
 def test_a_misfit_is_never_a_success(version, hint, value):
     result = run(returning(value, hint), version)
     assert (result.is_error, result.structured_content) == (True, None)
+
+
+def test_encoded_json_in_a_value_does_not_break_the_line():
+    server, lines = Server("test"), []
+    server.tool(returning({"a": msgspec.Raw(b"[\n1]")}, dict[str, Any]), name="tool")
+    server._host._settings.tap = lambda user: lambda direction, frame: lines.append(bytes(frame))
+    with Client(server) as client:
+        assert client.call_tool("tool").structured_content == {"a": [1]}
+    assert lines and not any(b"\n" in each for each in lines)
+
+
+@pytest.mark.parametrize("size", [1, 100_000])
+def test_middleware_sees_plain_data_and_cannot_add_nan(version, size):
+    seen = []
+
+    async def spoil(request, call_next):
+        result = await call_next(request)
+        if request.method != "tools/call":
+            return result
+        seen.append(result["structuredContent"])
+        return result | {"_meta": {"score": math.nan}}
+
+    assert run(returning(User("a" * size), User), version, {"middleware": [spoil]}).is_error
+    assert seen == [{"name": "a" * size}]
 
 
 def test_prompts_and_resources_keep_to_their_annotations_too(version):

@@ -42,6 +42,8 @@ def _convert(value: Any) -> Any:
     if hasattr(value, "model_dump"):
         refuse_nan(value.model_dump())  # Pydantic too writes some as null
         return value.model_dump(mode="json", by_alias=True)
+    if isinstance(value, msgspec.Raw):
+        return decode(bytes(value))
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):
@@ -69,13 +71,14 @@ def dump(value: Any) -> bytes:
         return json.dumps(plain(value), separators=(",", ":")).encode()
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, *, is_mostly_text: bool = False) -> bytes:
     """Encode a user's value as one line."""
     try:
         if len(frame := dump(value)) > memory.LARGE:
             memory.expect(len(frame))
-        # msgspec writes NaN and infinity as null, so only a frame with a null can hide one.
-        if b"null" in frame and _may_hold_nan(value):
+        # msgspec writes NaN and infinity as null, so only a frame with a null can hide one. In a long text,
+        # looking for that takes longer than encoding it, and than looking for the NaN itself.
+        if ((is_mostly_text and len(frame) > memory.LARGE) or b"null" in frame) and _may_hold_nan(value):
             refuse_nan(plain(value))
     except RecursionError:
         raise NotJsonError("it is nested too deeply, or contains itself") from None
@@ -90,9 +93,10 @@ def _may_hold_nan(value: Any) -> bool:
     Without this, the benchmark's call with 10,000 rows of arguments takes four times as long.
     """
     try:
-        return _NOT_FINITE.search(msgspec.msgpack.encode(value, enc_hook=_convert)) is not None
+        packed = msgspec.msgpack.encode(value, enc_hook=_convert)
     except (OverflowError, UnicodeEncodeError):  # a huge integer or half a character, which only JSON can carry
         return True
+    return b"\xcb" in packed and _NOT_FINITE.search(packed) is not None
 
 
 def decode(frame: Frame) -> Any:

@@ -201,7 +201,7 @@ class ServerPeer(Peer[PendingRequest]):
             if request.is_announced:
                 return {**result}
             result = era.finish(request, result)
-            frame, code = encode(envelope.response(request.id, {**result})), None
+            frame, code = encode(envelope.response(request.id, {**result}), is_mostly_text=True), None
         except (Exception, SystemExit) as error:
             if request.is_announced:
                 raise self._told(request, error) from None

@@ -6,10 +6,10 @@ from functools import partial
 from time import monotonic
 from typing import Any, Protocol, TypeAlias
 
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from .._wire import names, versions
-from .._wire.codec import Json
+from .._wire.codec import Json, decode
 from .errors import ScopeError, ToolFailure
 from .timeouts import Timeout
 from .users import User, has_scopes
@@ -116,6 +116,10 @@ class Request(Struct, eq=False):
     @property
     def caller(self) -> Hashable:
         return caller_of(self.user, self.address)
+
+    def member_of(self, frame: bytes) -> Any:
+        """Valid JSON on one line, as a member of its result. It stays encoded, unless something may look into it."""
+        return decode(frame) if self.has_middleware or self.may_be_task else Raw(frame)
 
     def authorize(self, scopes: Sequence[str]) -> None:
         """Raises unless its user has them all. Until this is called, no HTTP response to a call is begun."""

@@ -14,7 +14,7 @@ from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from types import NoneType, UnionType
-from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Generic, NotRequired, Required, Union, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -23,7 +23,8 @@ from ..schemas import Validator
 from ..schemas.coercion import coerce
 from ..schemas.inlining import inline
 
-_LARGE_FLOAT = re.compile(rb"\.(?<=\d{16}\.)|e\+?\d\d[,\]}]|e\+?\d\d$")
+# Apart, since a pattern that starts with a literal is searched for four times as fast.
+_LARGE_FLOATS = re.compile(rb"\.(?<=\d{16}\.)"), re.compile(rb"e\+?\d\d(?:[,\]}]|$)")
 
 
 class Shape(ABC):
@@ -195,9 +196,13 @@ class _MsgspecShape(Shape):
             _with_finite_decimals(self._decoder.decode(frame))
         return self._held_to_schema(frame) if self._says_more else frame
 
+    @cached_property
+    def _checker(self) -> msgspec.json.Decoder[Any]:
+        return msgspec.json.Decoder(_as_structs(self._hint), dec_hook=_read_path)
+
     def _pruned(self, frame: bytes) -> bytes:
         try:
-            read_back = self._decoder.decode(frame)  # encoding alone checks nothing
+            read_back = self._checker.decode(frame)  # encoding alone checks nothing
             if not self._names_members or dump(read_back) == frame:
                 return frame
         except ValueError:
@@ -206,6 +211,19 @@ class _MsgspecShape(Shape):
         frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
         self._decoder.decode(frame)
         return frame
+
+
+def _as_structs(hint: Any, within: tuple[type, ...] = ()) -> Any:
+    """The same type, with Structs for dataclasses that have no checks of their own. It is read in half the time."""
+    origin: Any = Union if get_origin(hint) is UnionType else get_origin(hint)
+    if origin in (list, dict, Union) and get_args(hint):
+        return origin[tuple(_as_structs(each, within) for each in get_args(hint))]
+    is_plain = isinstance(hint, type) and dataclasses.is_dataclass(hint) and not issubclass(hint, Generic)
+    if not is_plain or hint in within or hasattr(hint, "__post_init__"):
+        return hint
+    hints = _fields(hint)
+    fields = [(each.name, _as_structs(hints[each.name], (*within, hint))) for each in dataclasses.fields(hint)]
+    return msgspec.defstruct(hint.__name__, fields, gc=False)
 
 
 class _ComputedShape(_MsgspecShape):
@@ -302,7 +320,8 @@ class _PydanticShape(Shape):
         self.schema = inline(schema, closes=not is_output)
 
     def read(self, value: Any) -> Any:
-        if _LARGE_FLOAT.search(frame := dump(value)):
+        frame = dump(value)
+        if any(each.search(frame) for each in _LARGE_FLOATS):
             coerce(value, self.schema, self.schema)  # which refuses one as an integer, unlike Pydantic
         try:
             return self._adapter.validate_json(frame)

@@ -2,12 +2,13 @@
 
 import itertools
 import threading
+from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ..._wire import methods, names
-from ..._wire.codec import Json, plain
+from ..._wire.codec import Json, encode, plain
 from ..._wire.methods import Method
 from ..._wire.templates import as_sent
 from ...errors import ConfigError, printable
@@ -47,6 +48,15 @@ class _Item(NamedTuple):
     route: Route
 
 
+class _EncodedList(NamedTuple):
+    """A whole list, for all users."""
+
+    items: list[_Item]
+    frames: list[bytes]
+    is_personal: bool
+    """Some of it is not for everyone."""
+
+
 class Registry(Offerings):
     """Any thread may add and remove. `announce` is told of each change, with a notification's method and parameters."""
 
@@ -61,6 +71,8 @@ class Registry(Offerings):
         self._items: dict[str, dict[str, _Item]] = {each.name: {} for each in _LISTS}
         self._respelled: dict[str, str] = {}
         """The URIs of resources that clients spell another way, by that spelling."""
+        self._encoded: dict[tuple[str, bool], _EncodedList] = {}
+        """By method and era, since the last change."""
         self._numbers = itertools.count(1)
         self._lifespan, self._middleware, self._page_size, self._announce = lifespan, middleware, page_size, announce
         self._declared = set(declares)
@@ -89,9 +101,13 @@ class Registry(Offerings):
         uses |= {"tasks": entry.function.task, "skills": entry.skill}
         self._scopes |= set(entry.access.scopes)
         self._declared |= {str(entry.listing.capability), *(name for name, used in uses.items() if used)}
-        self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
+        self._on_change(entry)
         for parent, prefix in self._parents:
             parent._add(entry, _prefixed(prefix, entry, key), ((self, key), *route), old)
+
+    def _on_change(self, entry: Entry) -> None:
+        self._encoded = {}
+        self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
 
     def _check_free(self, entry: Entry, key: str, old: Entry | None = None) -> None:
         if (item := self._items[entry.listing.name].get(key)) is not None and item.entry not in (entry, old):
@@ -131,7 +147,7 @@ class Registry(Offerings):
         del items[key]
         if entry.listing is methods.LIST_RESOURCES and self._respelled.get(as_sent(key)) == key:
             del self._respelled[as_sent(key)]
-        self._announce(_CHANGES[entry.listing.name].name, {}, is_explicit=False)
+        self._on_change(entry)
         for parent, prefix in self._parents:
             parent._remove(entry, _prefixed(prefix, entry, key))
 
@@ -219,12 +235,13 @@ class Registry(Offerings):
         return is_template or any(self._resources_at(uri)) or any(self._skills_around(uri))
 
     def listed(self, listing: Method, request: Request) -> list[Json]:
-        return [_wire(listing, key, item, request) for key, item in self._shown(listing, request)]
+        items = self._items_of(listing).items()
+        return [_wire(listing, key, item, request) for key, item in items if _is_shown(item, request)]
 
-    def _shown(self, listing: Method, request: Request) -> list[tuple[str, _Item]]:
-        is_skills = listing is methods.LIST_SKILLS
-        items = list(self._items[(methods.LIST_RESOURCES if is_skills else listing).name].items())
-        return [(key, item) for key, item in items if _is_shown(item, request) and (item.entry.skill or not is_skills)]
+    def _items_of(self, listing: Method) -> dict[str, _Item]:
+        if listing is methods.LIST_SKILLS:
+            return {key: item for key, item in self._items_of(methods.LIST_RESOURCES).items() if item.entry.skill}
+        return self._items[listing.name].copy()
 
     async def around_tool(self, name: str, handler: Handler, request: Request, services: Services) -> Json:
         item = self._items[methods.LIST_TOOLS.name].get(name)
@@ -273,12 +290,24 @@ class Registry(Offerings):
         cursor, purpose = request.params.get("cursor"), listing.name.encode()
         if (after := 0 if cursor is None else services.signer.verify(purpose, cursor)) is None:
             raise invalid_params("Invalid cursor")
-        rest = [(key, item) for key, item in self._shown(listing, request) if item.number > after]
+        whole = self._encoded_list(listing, request)
+        rest: Sequence[int] = range(bisect_right(whole.items, after, key=lambda item: item.number), len(whole.items))
+        if whole.is_personal:
+            request.is_personal, rest = True, [n for n in rest if _is_shown(whole.items[n], request)]
         page = rest[: self._page_size]
-        result: Json = {listing.items: [_wire(listing, key, item, request) for key, item in page]}
+        result: Json = {listing.items: request.member_of(b"[%b]" % b",".join([whole.frames[n] for n in page]))}
         if len(rest) > len(page):
-            result["nextCursor"] = services.signer.sign(purpose, page[-1][1].number)
-        return plain(result) if self._middleware else result  # a copy, which it may change for one caller
+            result["nextCursor"] = services.signer.sign(purpose, whole.items[page[-1]].number)
+        return result
+
+    def _encoded_list(self, listing: Method, request: Request) -> _EncodedList:
+        lists = self._encoded  # first, so that a list which a thread changes meanwhile is not kept
+        if (form := (listing.name, request.is_stateless)) not in lists:
+            items = self._items_of(listing)
+            frames = [encode(_wire(listing, key, item, request)) for key, item in items.items()]
+            is_personal = any(item.entry.access.visible is not None for item in items.values())
+            lists[form] = _EncodedList(list(items.values()), frames, is_personal)
+        return lists[form]
 
     # Skills.
 

@@ -153,12 +153,12 @@ class ToolOutput:
 
     def result(self, value: Any, request: Request) -> Json:
         """Raises ValueError if the value does not fit."""
+        result = self._result(value, request)
         if request.is_stateless:
-            return self._result(value, is_legacy=False)
-        result = self._result(value, is_legacy=True)
+            return result
         return result | {"content": [for_version(each, request.protocol_version) for each in result["content"]]}
 
-    def _result(self, value: Any, *, is_legacy: bool) -> Json:
+    def _result(self, value: Any, request: Request) -> Json:
         if isinstance(value, CallToolResult):
             result: Json = {"content": []} | decode(encode(value))
             data = result.get("structuredContent")
@@ -167,20 +167,24 @@ class ToolOutput:
                 self._validate(encode(data))
             elif data is None:
                 return result
-            return result | self._structured(data, is_legacy)
+            return result | self._structured(data, isinstance(data, dict), request)
         is_free = self._validator is None and self._returned.is_free(value)
         if is_free and (content := _content(self._returned.fitted(value))) is not None:
             return {"content": content}
-        data = decode(frame := self._validate(self._returned.write(value)))
+        frame = self._validate(self._returned.write(value))
+        # The check against a schema has parsed it already. Only a `Raw` in the value can bring a line break.
+        is_sound = self.schema is not None and frame.startswith((b"{", b"[")) and b"\n" not in frame
+        data = request.member_of(frame) if is_sound else decode(frame)
+        is_object = frame.startswith(b"{") or isinstance(data, dict)
         if self.schema is None and (data is None or (self._lists_blocks and data == [])):
             return {"content": []}
         content = [text_block(data if isinstance(data, str) else frame.decode())]
-        if self._objects_only and not isinstance(data, dict):
+        if self._objects_only and not is_object:
             return {"content": content}
-        return {"content": content} | self._structured(data, is_legacy)
+        return {"content": content} | self._structured(data, is_object, request)
 
-    def _structured(self, data: Any, is_legacy: bool) -> Json:
-        is_wrapped = is_legacy and (self._is_wrapped or not isinstance(data, dict))
+    def _structured(self, data: Any, is_object: bool, request: Request) -> Json:
+        is_wrapped = not request.is_stateless and (self._is_wrapped or not is_object)
         return {"structuredContent": {"result": data} if is_wrapped else data}
 
     def _validate(self, frame: bytes) -> bytes:
