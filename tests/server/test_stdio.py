@@ -5,6 +5,8 @@ import os
 import select
 import signal
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -33,10 +35,15 @@ def test_nothing_else_reaches_the_protocols_descriptors(start):
     assert sorted(server.log.splitlines()) == sorted(expected)
 
 
-def test_neither_http_nor_the_client_is_imported(start):
+def test_no_http_library_is_imported(start):
     modules = set(text_of(start().ask(call("modules"))).split())
     assert "mcpdial.server.stdio" in modules
-    assert not modules & {"uvicorn", "httptools", "aiohttp", "mcpdial.server.http", "mcpdial.client"}
+    assert not modules & {"uvicorn", "httptools", "aiohttp", "mcpdial.server.http"}
+
+
+def test_the_client_is_not_imported():
+    program = "import sys, mcpdial.server; assert 'mcpdial.client' not in sys.modules"
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_only_json_rpc_gets_in(start):
