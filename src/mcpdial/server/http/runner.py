@@ -21,7 +21,7 @@ MAX_OPEN_FILES = 65536
 
 
 class _HeldHeaders:
-    """The transport of one POST. uvicorn writes the headers by themselves, and a write is a fifth of a small call."""
+    """The transport of one POST. uvicorn writes the headers by themselves, which wakes the caller twice."""
 
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport, self._held = transport, b""
