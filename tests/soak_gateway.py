@@ -21,7 +21,7 @@ import aiohttp
 from mcpdial import AsyncClient, Http, RequestTimeoutError, ServerError
 from mcpdial.auth import Bearer
 from tests.interop.servers import listening
-from tests.support import LEGACY, STATELESS, eventually, free_port
+from tests.support import LEGACY, STATELESS, free_port
 from tests.support.processes import living
 
 COMMAND = [sys.executable, str(Path(__file__).parent / "support" / "soak_gateway.py")]
@@ -150,8 +150,10 @@ async def soak(users, calls, kills, seed, *, measures=True):
                 for some in map(iter, [work[: calls // 4], work[calls // 4 :]]):
                     await asyncio.gather(*(each(some) for each in callers))
                     if measures:  # once the idle processes have ended, with all the users still connected
-                        await asyncio.to_thread(eventually, lambda: not living(processes()), 60)
-                        await asyncio.sleep(6)
+                        async with asyncio.timeout(120):
+                            while living(processes()):
+                                await asyncio.sleep(1)
+                        await asyncio.sleep(3)
                         readings.append(json.loads((await client.call_tool("in_use")).text))
             gateway.terminate()
             assert await asyncio.to_thread(gateway.wait, 60) == 0

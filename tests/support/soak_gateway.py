@@ -62,8 +62,8 @@ def gateway(port, stateless_url, legacy_url):
         credentials=lambda user: {name: {"auth": Bearer(user.id)} for name in urls},
         per_server={name: {"protocol_version": LEGACY} for name in ("stdio-legacy", "http-legacy")},
         lists_folder=folder,
+        stop_idle=30,  # above the time that 40 processes take to start, or they would push each other out
         # Low, so that what callers leave behind has gone by each reading.
-        stop_idle=3,
         limits=Limits(answer_time=3, task_keep_time=5, sessions=50),
     )
 
