@@ -74,7 +74,8 @@ def test_a_hubs_subscription_takes_up_a_renewed_token(open_hub, scripted, versio
     with open_hub({"s": Http(server.target, auth=Bearer(file))}).listen(tools=True) as events:
         for method in (stream, "ping", "tools/list"):
             server.on(method, lambda r: r.http(401) if "first" in r.headers["Authorization"] else server.default(r))
-        server.seen(stream)[0].cut()
+        for each in server.seen(stream):  # a stateless hub has one of its own too
+            each.cut()
         while events.next(10).missed:  # until the hub has given the server up
             pass
         file.write_text("second-token")
@@ -99,7 +100,7 @@ def test_events_that_came_before_closing_are_delivered(connect, open_hub, script
     with source.listen(tools=True) as events:
         for _ in range(3):
             if script.is_stateless:
-                request = script.wait_for("subscriptions/listen")
+                request = script.seen("subscriptions/listen")[-1]  # a hub's first is its own
                 tag = {"io.modelcontextprotocol/subscriptionId": request.id}
                 request.emit(notification(CHANGE["method"], _meta=tag))
             else:
