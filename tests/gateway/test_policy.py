@@ -1,12 +1,14 @@
 """What a gateway offers of its upstreams, and what it adds."""
 
+import gc
 import json
+import threading
 
 import pytest
 
-from mcpdial import ConfigError, ServerError, Stdio
+from mcpdial import ConfigError, RequestTimeoutError, ServerError, Stdio
 from mcpdial.gateway import Gateway
-from mcpdial.server import Context, RpcError, Server
+from mcpdial.server import Context, Request, RpcError, Server
 from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
 from tests.support import LEGACY, eventually
 from tests.support.processes import is_alive
@@ -158,3 +160,21 @@ def test_its_own_functions_stand_beside_the_upstreams_and_win(front, script, ver
         gateway.updated("own://note")
         assert events.next(10).uri == "own://note"
     assert not {"tools/call", "resources/read", "resources/subscribe", "prompts/get"} & set(script.methods)
+
+
+def test_a_call_that_was_given_up_is_not_kept(front, script):
+    script.on("tools/call", lambda request: done.wait(60) and {})
+    done, client = threading.Event(), front(script.target).client(on_elicitation=answering("ann"))
+    try:
+        with pytest.raises(RequestTimeoutError):
+            client.call_tool("read", {"mark": "given up"}, max_time=2)
+        script.wait_for("notifications/cancelled")
+
+        def is_kept():
+            gc.collect()
+            requests = [each for each in gc.get_objects() if type(each) is Request]
+            return any(each.params.get("arguments") == {"mark": "given up"} for each in requests)
+
+        eventually(lambda: not is_kept())
+    finally:
+        done.set()

@@ -48,13 +48,13 @@ def upstream(port=None):
 def gateway(port, stateless_url, legacy_url):
     from mcpdial.auth import Bearer
     from mcpdial.gateway import Gateway
-    from mcpdial.server.http import sessions
+    from mcpdial.server.http import sessions, streams
 
     logging.basicConfig(filename=folder / "log", level="ERROR")
     logging.getLogger("mcpdial.server").disabled = True  # it gets what the shared upstream logs
     process = Stdio(sys.executable, __file__, str(folder), "upstream")
     urls = {"http": stateless_url, "http-legacy": legacy_url}
-    sessions.RESUMABLE_FOR = 1
+    sessions.RESUMABLE_FOR, streams.MAX_REPLAYED = 1, 4096  # so that what is kept for resuming is full by each reading
     served = Gateway(
         {"stdio": process, "stdio-legacy": process, "shared": process} | urls,
         auth=User,

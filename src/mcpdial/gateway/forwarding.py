@@ -85,11 +85,15 @@ class Forwarding:
                 stack.callback(self._withdraw_roots, kept, era, base)
                 if kept.is_kept and era.has_session and base.caller.settings.roots is list and method.interactive:
                     await stack.enter_async_context(kept.holding(await self._callers_roots(), era, base))
-            self.call.has_begun = True
+            self.call.has_begun, call = True, self._upstream_call(base, era, kept)
             try:
-                result = await self._send(session, era, self._upstream_call(base, era, kept), method, params)
+                result = await self._send(session, era, call, method, params)
             except ServerError:
                 await self._wait_for_answers()
+                raise
+            except BaseException:
+                # A legacy connection remembers whose call was given up, and with these handlers all of this request.
+                call.caller.settings = session.context.settings
                 raise
         await self._wait_for_answers()
         return result

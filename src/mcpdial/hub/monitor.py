@@ -75,6 +75,7 @@ class ServerMonitor:
         self._waiting = 0
         self._changed = asyncio.Event()
         self._recheck_due = asyncio.Event()
+        self._rechecked_at = -math.inf
         self._lists: dict[str, _Listed] = {}
         self._lost: dict[str, HubList] = {}
         self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
@@ -116,6 +117,7 @@ class ServerMonitor:
     def recheck(self) -> None:
         """Have the server's health looked at now."""
         self._recheck_due.set()
+        self._rechecked_at = monotonic()
 
     def use(self, call: Call) -> None:
         """Take a call's credentials, which may be newer."""
@@ -226,6 +228,8 @@ class ServerMonitor:
             return None
         known = self._lists.get(listing.name)
         is_needed = fresh or known is None or known.changes != self.session.cache.changes_of(listing)
+        if known and 0 < max_age < math.inf and known.asked_at < self._rechecked_at:
+            is_needed = True  # after a failure, another server may be in its place
         if known and not is_needed and await self._is_current(listing, known, call, max_age):
             return None
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
