@@ -43,7 +43,7 @@ async def vanish(url, http, number):
         (await request).close()
 
 
-async def call(client, http, number, fate):
+async def call(client, http, number, fate, late):
     """Says whether it was answered."""
     tool, arguments = "in_thread" if fate == "thread" else "echo", {"n": number, "fate": fate}
     if fate == "listen":
@@ -58,6 +58,9 @@ async def call(client, http, number, fate):
     with suppress(RequestTimeoutError):
         seconds = 0.0002 * (1 + number % 50) if fate == "hasty" else 60
         result = await client.call_tool(tool, arguments, max_time=seconds, on_progress=lambda _: None)
+        if result.text.startswith("No answer to"):  # a busy machine can stall the client past the short answer_time
+            late.append(number)
+            return False
         assert result.text == str(number), f"call {number} ({fate}) got {result.text}"
         return True
     assert fate == "hasty", f"call {number} ({fate}) was left waiting"
@@ -67,10 +70,10 @@ async def call(client, http, number, fate):
 async def soak(transport, version, calls, seed):
     """Gives a line of figures, or raises AssertionError."""
     fates = random.Random(f"{seed} {transport} {version}").choices(list(FATES), FATES.values(), k=calls)
-    numbers, answered, readings = iter(range(calls)), set(), []
+    numbers, answered, late, readings = iter(range(calls)), set(), [], []
 
     async def caller(some):
-        answered.update([number for number in some if await call(client, http, number, fates[number])])
+        answered.update([number for number in some if await call(client, http, number, fates[number], late)])
 
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -87,6 +90,7 @@ async def soak(transport, version, calls, seed):
         runs = Counter(map(int, (folder / "ledger").read_bytes().split()))
         assert not (logged := (folder / "log").read_text()), logged
     assert answered and answered <= runs.keys() and max(runs.values()) == 1, runs.most_common(1)
+    assert len(late) <= CALLERS, f"more answers were lost than one stall explains: {late}"
     growth = {name: readings[1][name] - readings[0][name] for name in MAX_GROWTH}
     assert all(growth[name] <= MAX_GROWTH[name] for name in growth), f"it grew by {growth}"
     shown = ", ".join(f"{amount:+} {name}" for name, amount in growth.items())

@@ -138,7 +138,7 @@ def test_a_program_that_has_used_up_its_descriptors_is_told_so(stateless):
             try:
                 client.call_tool("echo", timeout=20)
             except mcpdial.TransportError as error:
-                print("Too many open files" in str(error), error.may_have_run)
+                print("too many open files" in str(error), error.may_have_run)
             os.close(last)
             print(client.call_tool("echo").text)
     """
