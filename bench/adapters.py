@@ -62,7 +62,7 @@ async def compare(title, framework, count):
             small = [await caller(framework, each, "double", {"n": 617}) for each in both]
             await row(f"{title}: a small call", small, 100, "1234")
             rows = [await caller(framework, each, "rows", {"rows": 1000}) for each in both]
-            await row(f"{title}: a call that gives 1,000 rows", rows, 5, "row 999")
+            await row(f"{title}: a call that gives 1,000 rows", rows, 5, "999th")
 
         async def run(tools):
             return (await framework.run(tools, [("double", {"n": 617})])).results[0].text

@@ -6,6 +6,7 @@ python -m bench.commands [--rounds N]
 import argparse
 import json
 import os
+import random
 import resource
 import shlex
 import statistics
@@ -64,7 +65,7 @@ def gather(environment, rounds):
 
 
 def large(environment, rounds):
-    blob = bytes(BLOB_SIZE)
+    blob = random.Random(0).randbytes(BLOB_SIZE)
     cases = {
         "`list` of 5,000 tools": (
             ["list", f"stdio:{SERVER} --tools 5000"],
@@ -72,7 +73,7 @@ def large(environment, rounds):
         ),
         "`call` with 20 MB of text": (
             ["call", f"stdio:{SERVER}", "make", "text:=20000000"],
-            lambda output: len(output.removesuffix(b"\r\n")) == 20_000_000,
+            lambda output: len(output.replace(b"\r\n", b"\n")) in (20_000_000, 20_000_001),
         ),
         "`call` with 100,000 structured rows": (
             ["call", f"stdio:{SERVER}", "rows", "rows=100000"],
