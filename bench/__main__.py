@@ -5,24 +5,10 @@ from pathlib import Path
 
 from .chart import chart
 from .measure import PYTHONS, WORKERS, per_operation, whole_program
+from .tables import duration, head, row
 from .workloads import CORE, WIDE, Workload
 
 RUNTIMES = ("asyncio", "blocking", "trio")
-
-
-def duration(seconds):
-    scale, unit = (1e6, "µs") if seconds < 0.9995e-3 else (1e3, "ms") if seconds < 0.9995 else (1, "s")
-    return f"{seconds * scale:.3g} {unit}"
-
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def head(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def ratio(times):

@@ -25,6 +25,7 @@ from tests.support.redis import RedisServer
 
 from .load import PATIENCE, HttpCaller, StdioCaller, cpu_seconds, in_turns, resident_bytes
 from .measure import HERE, PYTHONS, WORKERS, running
+from .tables import duration, head, row
 from .workloads import Workload
 
 ROUNDS, SECONDS = 5, 0.2
@@ -125,20 +126,6 @@ OTHERS = [
     Load("A question and its answer, with Redis", question, servers=OURS, environment=WIDE, has_redis=True),
     Load("A task and its result, with Redis", task, servers=OURS, environment=WIDE, has_redis=True),
 ]
-
-
-def duration(seconds):
-    return f"{seconds * 1e6:.0f} µs" if seconds < 0.9995e-3 else f"{float(f'{seconds * 1e3:.3g}'):,g} ms"
-
-
-def row(*cells):
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def head(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
 
 
 def compare(title, times, names):

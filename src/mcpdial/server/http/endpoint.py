@@ -12,7 +12,6 @@ from .. import request_log
 from ..engine import ServerEngine
 from ..errors import RpcError
 from ..peer import Delivery, ServerPeer, read, says_stateless
-from ..request import caller_of
 from .answers import Answers
 from .asgi import Bodies, HttpError, Receive, Scope, Send, adding_headers, headers_of, respond
 from .bearer import WELL_KNOWN, BearerAuth
@@ -44,7 +43,7 @@ class Endpoint:
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         given, path, address = headers_of(scope), scope["path"].rstrip("/"), _address_of(scope)
-        exchange = Exchange(scope, receive, send, given, address, address)
+        exchange = Exchange(scope, receive, send, given, address)
         # Where it is mounted, the path still begins with that place.
         if (place := self._paths.get(path)) is None:
             place = self._paths.get(path.removeprefix(scope.get("root_path", "").rstrip("/")))
@@ -64,7 +63,6 @@ class Endpoint:
                 raise HttpError(404, "There is nothing here. The endpoint is at /mcp.")
             if self._auth is not None:
                 exchange.user = await self._auth.user_of(given, address)
-                exchange.caller = caller_of(exchange.user, address)
             if scope["method"] == "POST":
                 await self._post(exchange)
             elif scope["method"] not in ("GET", "DELETE") or not self._has_legacy or SESSION not in given:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from ..._wire import names
 from ..errors import BusyError, UnavailableError, UnknownSessionError
+from ..request import caller_of
 from ..users import User
 from .asgi import RETRY_AFTER, Headers, Receive, Scope, Send
 
@@ -28,8 +29,11 @@ class Exchange(Struct, eq=False):
     send: Send
     headers: dict[str, str]
     address: Hashable
-    caller: Hashable
     user: User | None = None
+
+    @property
+    def caller(self) -> Hashable:
+        return caller_of(self.user, self.address)
 
     @property
     def user_id(self) -> str | None:
