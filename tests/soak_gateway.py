@@ -18,7 +18,7 @@ from pathlib import Path
 
 import aiohttp
 
-from mcpdial import AsyncClient, Http, RequestTimeoutError, ServerError
+from mcpdial import AsyncClient, Http, OutputValidationError, RequestTimeoutError, ServerError
 from mcpdial.auth import Bearer
 from tests.interop.servers import listening
 from tests.support import LEGACY, STATELESS, free_port
@@ -77,6 +77,9 @@ class Soak:
         except RequestTimeoutError:
             assert fate == "hasty", f"call {number} ({fate}) was left waiting"
             return "abandoned"
+        except OutputValidationError as error:  # its time ended between the result and the list of tools
+            assert fate == "hasty", error
+            result = error.result
         except ServerError:  # such as for a task or a question that a killed upstream held
             assert fate in ("task", "ask", "unanswered")
             return "failed"

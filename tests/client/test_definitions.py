@@ -81,7 +81,7 @@ def test_a_result_that_cannot_be_checked_in_time_comes_with_the_error(connect, s
     script.on("tools/list", lambda request: None)
     client = connect(script)
     for limit in ("timeout", "max_time"):
-        with pytest.raises(OutputValidationError, match="too slow to list its tools") as caught:
+        with pytest.raises(OutputValidationError, match=f"too slow to list its tools.*raise {limit}") as caught:
             client.call_tool("echo", **{limit: 0.6})
         assert caught.value.result.text == "ok"
     script.seen("tools/list")[0].result({"tools": script.tools})

@@ -97,7 +97,8 @@ class Tools(Feature):
             error = self._refusal(
                 name, "could not be checked, because the server is too slow to list its tools", result
             )
-            error.with_hint("If the server needs longer, raise ", Option("timeout"), ".")
+            limit = "max_time" if monotonic() >= call.deadline else "timeout"
+            error.with_hint("If the server needs longer, raise ", Option(limit), ".")
             raise error.with_hint("To go without the check, pass ", Option("validate_output", False), ".")
         if _fault(definition, result._wire):
             await self._check_anew(name, result, call, definition)
