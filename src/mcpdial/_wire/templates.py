@@ -21,8 +21,6 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 _CLIMBS = re.compile(r"\0|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?[/\\]")
 
-_MAX_PARENT_URI = 2048
-
 
 class _Operator(NamedTuple):
     """How one kind of expression is written."""
@@ -252,9 +250,3 @@ def _reconcile(found: list[tuple[_Variable, Value]]) -> dict[str, Value]:
         if value != (whole[: variable.prefix] if isinstance(whole, str) else whole):
             raise _Mismatch
     return values
-
-
-def covering(uri: str) -> list[str]:
-    """The URI, and those of the resources that it may be a part of. An update may name a part."""
-    parents = [uri[:at] for at, character in enumerate(uri[:_MAX_PARENT_URI]) if character == "/"]
-    return [uri, *parents, *(f"{parent}/" for parent in parents)]

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Collection
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from .._wire import methods, names
@@ -122,5 +121,7 @@ def _root(root: Any) -> Json:
     if isinstance(root, str) and ("://" in root or root.startswith("file:")):
         return {"uri": root}
     if isinstance(root, str | os.PathLike):
+        from pathlib import Path
+
         return {"uri": Path(os.path.abspath(os.path.expanduser(root))).as_uri()}
     return _typed(Root, root).to_dict()

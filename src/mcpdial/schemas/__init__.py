@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 
 from .._wire.codec import Json, plain
 from ..errors import ConfigError
-from .patterns import in_strict_syntax
 from .pointers import follow, locate, pointer
 
 __all__ = ["SchemaError", "SchemaFault", "Validator", "follow"]
@@ -74,6 +73,8 @@ class Validator:
             @cache
             def usable(pattern: str) -> str:
                 """One that is no pattern stays as it is: it may be only a member of an unknown keyword."""
+                from .patterns import in_strict_syntax
+
                 if monotonic() > deadline:
                     raise SchemaError("expensive", "its patterns are too expensive")
                 strict = in_strict_syntax(pattern)

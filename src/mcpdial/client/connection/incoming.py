@@ -16,7 +16,7 @@ from ..._rpc import Received
 from ..._wire import methods, names
 from ..._wire.codec import Json, dump
 from ..._wire.envelope import error_response, meta_of, own_id, params_of, response
-from ..._wire.templates import covering
+from ..._wire.uris import covering
 from ...errors import ProtocolError, ServerError, TransportError
 from ...transports.auth import Identity
 from ...transports.channel import FailureKind

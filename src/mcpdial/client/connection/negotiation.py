@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 from ..._runtime.cancellation import cancel_all
@@ -96,17 +95,21 @@ class Route:
             self.version, self.is_old_sse = self._pinned, False  # it may have been replaced by another kind
 
 
-@dataclass(eq=False, repr=False)
 class Negotiation:
-    """One attempt to open a connection. `_reconnect` replaces it with a new one, of the old SSE kind if told."""
+    """One attempt to open a connection. `reconnect` replaces it with a new one, of the old SSE kind if told."""
 
-    _context: ClientContext
-    _connection: Connection
-    _reconnect: Callable[[bool], Awaitable[Connection]]
-    _call: Call
-    _offers: frozenset[str]
-    _last_failure_kind: FailureKind | None = None
-    _chosen: Era | None = None
+    def __init__(
+        self,
+        context: ClientContext,
+        connection: Connection,
+        reconnect: Callable[[bool], Awaitable[Connection]],
+        call: Call,
+        offers: frozenset[str],
+    ) -> None:
+        self._context, self._connection, self._reconnect = context, connection, reconnect
+        self._call, self._offers = call, offers
+        self._last_failure_kind: FailureKind | None = None
+        self._chosen: Era | None = None
 
     async def run(self, version: str | None, known: Opening | None = None, *, may_retry: bool = True) -> Era:
         """Open with the given version, or find the era if there is none. `known` is a public answer to another user."""

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ..._wire import methods
 from ..._wire.codec import Json, decode, dump
 from ..._wire.methods import Method
-from ..._wire.templates import covering
+from ..._wire.uris import covering
 from ...types import SubscriptionFilter
 from ..call import Call
 from ..connection.request import ClientRequest

@@ -13,7 +13,7 @@ from ..._runtime.backoff import Backoff
 from ..._runtime.cancellation import cancel_all
 from ..._wire import methods
 from ..._wire.codec import Json
-from ..._wire.templates import covering
+from ..._wire.uris import covering
 from ...errors import McpError, ProtocolError, RequestTimeoutError, TransportError
 from ...types import Event, SubscriptionFilter
 from ..call import Call
