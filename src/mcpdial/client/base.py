@@ -14,7 +14,7 @@ from .call import Caller, UserKey
 from .connection.eras import Era
 from .engine import ClientEngine
 from .inputs import root_list
-from .options import CallOptions, ClientOptions, ClientSettings, UserOptions
+from .options import CallOptions, ClientOptions, ClientSettings, UserOptions, check_handlers
 from .subscription import AsyncSubscription, Listener, Subscription
 
 S = TypeVar("S", AsyncSubscription, Subscription)
@@ -140,6 +140,7 @@ def user_caller(base: Caller, name: str, options: Mapping[str, Any]) -> Caller:
         raise ConfigError("auth applies only to a server at a URL. Give a process its credentials in env.")
     caller = replace(base, auth=auth, has_own_auth="auth" in options, user=UserKey(name), last_token=None)
     if handlers:
+        check_handlers(handlers)
         caller.settings = settings = base.settings.with_handlers(handlers)
         caller.offers = settings.offers
         if "roots" in handlers:

@@ -101,7 +101,8 @@ class ClientSettings(Struct, kw_only=True):
             check_positive(name, getattr(self, name))
         if self.max_users is not None:
             check_positive("max_users", self.max_users)
-        self._check_handlers()
+        check_handlers({name: getattr(self, name) for name in HandlerOptions.__annotations__})
+        _check_function("on_message", self.on_message)
         if self.cache_size != 0:
             check_positive("cache_size", self.cache_size)
         info = self.client_info or {"name": "mcpdial", "version": __version__}
@@ -110,11 +111,6 @@ class ClientSettings(Struct, kw_only=True):
         except ValueError as error:
             raise ConfigError(f"client_info needs a name and a version: {error}") from None
         self.client_info = info.to_dict() | {"version": info.version}
-
-    def _check_handlers(self) -> None:
-        for name in ("on_elicitation", "on_sampling", "on_log", "on_notification", "on_message"):
-            if not callable(getattr(self, name) or print):
-                raise ConfigError(f"{name} must be a function.")
 
     @property
     def offers(self) -> frozenset[str]:
@@ -131,11 +127,21 @@ class ClientSettings(Struct, kw_only=True):
     def with_handlers(self, handlers: Mapping[str, Any]) -> "ClientSettings":
         settings = copy(self)
         for name, handler in handlers.items():
-            if name not in HandlerOptions.__annotations__:
-                raise TypeError(f"unexpected keyword argument {name!r}")
             setattr(settings, name, handler)
-        settings._check_handlers()
         return settings
+
+
+def check_handlers(handlers: Mapping[str, Any]) -> None:
+    for name, handler in handlers.items():
+        if name not in HandlerOptions.__annotations__:
+            raise TypeError(f"unexpected keyword argument {name!r}")
+        if name.startswith("on_"):
+            _check_function(name, handler)
+
+
+def _check_function(name: str, value: Any) -> None:
+    if value and not callable(value):
+        raise ConfigError(f"{name} must be a function.")
 
 
 def check_log_level(level: str) -> None:

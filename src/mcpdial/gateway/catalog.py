@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from typing import Any
 
 from .._wire import methods, names
@@ -112,16 +113,17 @@ class Catalog:
     async def items(self, listing: Method, max_age: float) -> list[Json]:
         """As the hub has them. They are shared, and must not be changed."""
         lists = await self._engine.lists(self._user, listing, self.options, max_age=max_age)
-        wires = [wire for each in lists.values() for wire in each.items.shared]
+        wires = list(chain.from_iterable(each.items.shared for each in lists.values()))
         if self.only is not None and not wires:  # an empty list would hide that it has failed
             self._check_available(self.only)
         is_filtered = listing is methods.LIST_TOOLS and self._settings.read_only
         return list(filter(is_read_only, wires)) if is_filtered else wires
 
     async def as_public(self, listing: Method, wires: list[Json]) -> list[Json]:
-        """Takes a copy of some `items`."""
+        """Some `items`, whose members may still be shared."""
         if self.only is not None:
             return [without_own(each | {"name": each[OWN_NAME]} if OWN_NAME in each else each) for each in wires]
+        wires = [plain(each) if _uris_in(listing, each) else each for each in wires]
         if places := [(wire[SERVER], holder, key) for wire in wires for holder, key in _uris_in(listing, wire)]:
             uris = await self.uris()
             for server, holder, key in places:

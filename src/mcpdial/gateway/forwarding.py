@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -72,29 +72,33 @@ class Forwarding:
         self._questions: set[asyncio.Future[None]] = set()
 
     async def send(self, session: Session, base: UpstreamCall, method: Method, params: Json) -> Json:
-        era, kept = await session.connector.ready(base), None
+        era, own, kept = await session.connector.ready(base), None, None
         if era.has_session:
             await self._set_level(session, era, base)
-        async with AsyncExitStack() as stack:
-            if self._tell_listeners is not None:
-                if (own := _own_sessions.get(session)) is None:
-                    own = _own_sessions[session] = _OwnSession(era, self._tell_listeners)
-                own.take_over(session)
-                kept, own.calls[self] = own.kept, None
-                stack.callback(own.calls.pop, self)
-                stack.callback(self._withdraw_roots, kept, era, base)
-                if kept.is_kept and era.has_session and base.caller.settings.roots is list and method.interactive:
-                    await stack.enter_async_context(kept.holding(await self._callers_roots(), era, base))
-            self.call.has_begun, call = True, self._upstream_call(base, era, kept)
-            try:
-                result = await self._send(session, era, call, method, params)
-            except ServerError:
-                await self._wait_for_answers()
-                raise
-            except BaseException:
-                # A legacy connection remembers whose call was given up, and with these handlers all of this request.
-                call.caller.settings = session.context.settings
-                raise
+        if self._tell_listeners is not None:
+            if (own := _own_sessions.get(session)) is None:
+                own = _own_sessions[session] = _OwnSession(era, self._tell_listeners)
+            own.take_over(session)
+            kept, own.calls[self] = own.kept, None
+        try:
+            turn: AbstractAsyncContextManager[None] = nullcontext()
+            if kept and kept.is_kept and era.has_session and base.caller.settings.roots is list and method.interactive:
+                turn = kept.holding(await self._callers_roots(), era, base)
+            async with turn:
+                self.call.has_begun, call = True, self._upstream_call(base, era, kept)
+                try:
+                    result = await self._send(session, era, call, method, params)
+                except ServerError:
+                    await self._wait_for_answers()
+                    raise
+                except BaseException:
+                    # A legacy connection remembers whose call was given up, and by these handlers all of this request.
+                    call.caller.settings = session.context.settings
+                    raise
+        finally:
+            if own is not None:
+                del own.calls[self]
+                self._withdraw_roots(own.kept, era, base)
         await self._wait_for_answers()
         return result
 
@@ -229,8 +233,12 @@ class Forwarding:
 
 def _authors_handlers(settings: ClientSettings) -> dict[str, Any]:
     """Those that the gateway's author has given answer in the caller's place."""
-    given = [name for name in _HANDLERS if getattr(settings, name) not in (None, refuse, list)]
-    return {each: getattr(settings, each) for name in given for each in (name, *_HANDLERS[name])}
+    return {
+        each: getattr(settings, each)
+        for name, options in _HANDLERS.items()
+        if getattr(settings, name) not in (None, refuse, list)
+        for each in (name, *options)
+    }
 
 
 async def _cancel(session: Session, task: Task, call: UpstreamCall) -> None:

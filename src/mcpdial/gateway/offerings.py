@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from .._wire import headers, methods, names
-from .._wire.codec import Json, decode, dump, plain
+from .._wire.codec import Json, dump, plain
 from .._wire.methods import Method
 from ..client.options import CallOptions
 from ..errors import ConfigError, McpError, printable
@@ -160,12 +160,13 @@ class GatewayOfferings(Offerings):
         items, key = own + theirs, listing.item_key
         start = _position_after(items, key, *after) if after else 0
         end = start + self._settings.page_size
-        page = decode(dump(items[max(start, len(own)) : end]))
+        page = items[max(start, len(own)) : end]
         page = page if is_search else await catalog.as_public(listing, page)
-        if listing is methods.LIST_TOOLS:
-            page = [translation.tool_for(request, each) for each in page]
+        if listing is methods.LIST_TOOLS and not request.is_stateless:
+            page = list(map(translation.legacy_tool, page))
         taken = {each[key] for each in own}
-        result: Json = {listing.items: plain(own[start:end]) + [each for each in page if each[key] not in taken]}
+        page = plain(own[start:end]) + [each for each in page if each[key] not in taken]
+        result: Json = {listing.items: request.member_of(dump(page))}
         if end < len(items):
             last = items[end - 1]
             result["nextCursor"] = services.signer.sign(purpose, [last.get(SERVER), last[key], end])
@@ -237,8 +238,11 @@ class GatewayOfferings(Offerings):
 
 def _position_after(items: list[Json], key: str, server: str | None, last: str, position: int) -> int:
     """After the last item that was given, so that a change before it makes no other repeat or go missing."""
-    found = [number for number, each in enumerate(items, 1) if each[key] == last and each.get(SERVER) == server]
-    return min(found, key=lambda number: abs(number - position), default=position - 1)
+    for distance in range(max(position, len(items))):
+        for number in (position - distance, position + distance):
+            if 0 < number <= len(items) and (items[number - 1][key], items[number - 1].get(SERVER)) == (last, server):
+                return number
+    return position - 1
 
 
 def _is_a_servers_own(method: Method) -> bool:

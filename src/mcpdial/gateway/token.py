@@ -44,5 +44,9 @@ class OwnerToken(Verifier):
             raise ConfigError(f"{self.path} must hold {text}.")
         return token
 
+    @cached_property
+    def _digest(self) -> bytes:
+        return token_digest(self.value)
+
     async def _user_of(self, token: str) -> User | None:
-        return OWNER if hmac.compare_digest(token_digest(token), token_digest(self.value)) else None
+        return OWNER if hmac.compare_digest(token_digest(token), self._digest) else None

@@ -56,9 +56,10 @@ def params_to_pass(params: Json) -> Json:
 
 def without_own(wire: Json) -> Json:
     """Without what the hub, or the connection that it came on, has added."""
-    passed = {name: value for name, value in wire.items() if name != "_meta" and not name.startswith("mcpdial/")}
-    meta = meta_to_pass(meta_of(wire))
-    return passed | {"_meta": meta} if meta else passed
+    passed = {name: value for name, value in wire.items() if not name.startswith("mcpdial/")}
+    if passed.pop("_meta", None) and (meta := meta_to_pass(meta_of(wire))):
+        passed["_meta"] = meta
+    return passed
 
 
 def _is_wrapped(tool: Json | None) -> bool:
@@ -66,13 +67,11 @@ def _is_wrapped(tool: Json | None) -> bool:
     return isinstance(schema, dict) and schema.get("type") != "object"
 
 
-def tool_for(request: Request, tool: Json) -> Json:
-    if request.is_stateless:
-        return tool
+def legacy_tool(tool: Json) -> Json:
     if _is_wrapped(tool):
-        tool["outputSchema"] = wrapped_schema(tool["outputSchema"])
+        tool = tool | {"outputSchema": wrapped_schema(tool["outputSchema"])}
     if isinstance(execution := tool.get("execution"), dict) and execution.get("taskSupport") == "required":
-        execution["taskSupport"] = "optional"  # the gateway can wait for the task
+        tool = tool | {"execution": execution | {"taskSupport": "optional"}}  # the gateway can wait for the task
     return tool
 
 

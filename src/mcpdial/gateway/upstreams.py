@@ -84,15 +84,13 @@ class GatewaySettings:
 
 def handlers_for(capabilities: Json, **handlers: Callable[..., Any]) -> dict[str, Any]:
     """The options that make a client declare to an upstream what a caller has declared to the gateway."""
-    elicitation, sampling, roots = (
-        each if isinstance(each := capabilities.get(kind), dict) else None for kind in EVERYTHING
-    )
+    elicitation, sampling = capabilities.get("elicitation"), capabilities.get("sampling")
     return {
-        "on_elicitation": None if elicitation is None else handlers["elicitation"],
-        "url_elicitation": "url" in (elicitation or ()),
-        "on_sampling": None if sampling is None else handlers["sampling"],
-        "sampling_tools": "tools" in (sampling or ()),
-        "roots": None if roots is None else handlers["roots"],
+        "on_elicitation": handlers["elicitation"] if isinstance(elicitation, dict) else None,
+        "url_elicitation": isinstance(elicitation, dict) and "url" in elicitation,
+        "on_sampling": handlers["sampling"] if isinstance(sampling, dict) else None,
+        "sampling_tools": isinstance(sampling, dict) and "tools" in sampling,
+        "roots": handlers["roots"] if isinstance(capabilities.get("roots"), dict) else None,
     }
 
 
