@@ -1,8 +1,8 @@
 """Lets the allocator keep the memory of one large message for the next.
 
-A message is held about three times over: as it came, unescaped, and as text. glibc gives free memory back to the system
-once that is twice the largest block that it has seen freed (mallopt(3)), so every message would start on fresh pages,
-which cost more than parsing it does. Freeing one larger block, which is never touched, moves that line.
+A message is held several times over: as it came, unescaped, as text, and in its answer. glibc gives free memory back to
+the system once that is twice the largest block that it has seen freed (mallopt(3)), so every message would start on
+fresh pages, which cost more than parsing it does. Freeing one larger block, which is never touched, moves that line.
 """
 
 from functools import cache
@@ -13,7 +13,7 @@ MAX_BLOCK = 31 << 20
 
 
 def expect(size: int) -> None:
-    _free_block(min(2 << size.bit_length(), MAX_BLOCK))
+    _free_block(min(8 << size.bit_length(), MAX_BLOCK))
 
 
 @cache

@@ -7,7 +7,7 @@ from functools import partial
 
 from .._runtime import telemetry
 from .._runtime.cancellation import cancel_all
-from .._wire import methods
+from .._wire import methods, versions
 from .._wire.codec import Frame, Json
 from .auth.verifier import Verifier
 from .errors import BusyError, OnCrash, RpcError, ToolFailure
@@ -58,6 +58,8 @@ class ServerEngine:
         self.settings = settings
         self.limits = limits = settings.limits
         self.offerings = offerings
+        self.has_stateless = any(map(versions.is_stateless, settings.versions))
+        self.has_legacy = not all(map(versions.is_stateless, settings.versions))
         self.loop = asyncio.get_running_loop()
         self.relay = relay = Relay(settings.open_store(), settings.signer, limits)
         relay.listeners["change"] = self._on_change

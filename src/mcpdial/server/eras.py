@@ -7,6 +7,8 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from msgspec import Struct
+
 from .._wire import methods, names, versions
 from .._wire.codec import Json, dump, plain
 from .._wire.envelope import meta_of, notification
@@ -106,11 +108,10 @@ def seconds_left(user: User | None) -> float | None:
     return None if user is None or user.expires_at is None else min(max(user.expires_at - time.time(), 0), 1e9)
 
 
-class Stateless:
+class Stateless(Struct, eq=False):
     """Each request says who the client is."""
 
-    def __init__(self, engine: ServerEngine) -> None:
-        self._engine = engine
+    _engine: ServerEngine
 
     def client_of(self, method: str, meta: Json) -> Client:
         version, capabilities = meta.get(names.PROTOCOL_VERSION), meta.get(names.CLIENT_CAPABILITIES)
@@ -191,22 +192,21 @@ class Stateless:
             engine.streams -= 1
 
 
-class Legacy:
+class Legacy(Struct, eq=False):
     """A session, from its handshake on."""
 
-    __slots__ = ("_engine", "_subscribed", "_watch", "client", "owner", "save", "subscriber")
+    _engine: ServerEngine
+    client: Client | None = None
+    owner: str | None = None
+    """Stands for the user of the handshake, if that came over HTTP, where anyone can send a session's id."""
+    subscriber: User | None = None
+    """As of the latest request for changes, which decides what the client may hear of."""
+    save: Callable[[Json], Awaitable[None]] | None = None
+    """Gives a change of the state to the other replicas."""
+    _subscribed: dict[str, str] = {}
+    _watch: Watch | None = None
 
-    def __init__(self, engine: ServerEngine) -> None:
-        self._engine = engine
-        self.client: Client | None = None
-        self._subscribed: dict[str, str] = {}
-        self._watch: Watch | None = None
-        self.owner: str | None = None
-        """Stands for the user of the handshake, if that came over HTTP, where anyone can send a session's id."""
-        self.subscriber: User | None = None
-        """As of the latest request for changes, which decides what the client may hear of."""
-        self.save: Callable[[Json], Awaitable[None]] | None = None
-        """Gives a change of the state to the other replicas."""
+    __repr__ = object.__repr__
 
     def client_of(self, method: str, meta: Json) -> Client:
         if self.client is not None:

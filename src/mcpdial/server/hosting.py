@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gc
 import math
 import os
 import signal
@@ -259,6 +260,9 @@ class Host:
 
             for number in _SIGNALS if is_main else ():
                 handlers.callback(signal.signal, number, signal.signal(number, on_signal))
+            if is_main:  # so it is the whole program, whose modules the collector need not go through again and again
+                gc.freeze()
+                handlers.callback(gc.unfreeze)
             outcome.add_done_callback(on_end)
             while not outcome.done() and monotonic() < stopped_at + self._settings.limits.shutdown_time:
                 with suppress(Empty, KeyboardInterrupt):  # in short waits, which a signal does not always end

@@ -180,12 +180,10 @@ class ServerPeer(Peer[PendingRequest]):
 
     def _era_of(self, message: Json, delivery: Delivery) -> Stateless | Legacy:
         engine = self._engine
-        spoken = engine.settings.versions  # newest first
-        has_stateless, has_legacy = versions.is_stateless(spoken[0]), not versions.is_stateless(spoken[-1])
         is_claimed = delivery.claims_stateless or says_stateless(message)
-        if not has_legacy and not is_claimed and message["method"] == methods.INITIALIZE.name:
+        if not engine.has_legacy and not is_claimed and message["method"] == methods.INITIALIZE.name:
             raise unsupported(engine, params_of(message).get("protocolVersion"))
-        return Stateless(engine) if has_stateless and (is_claimed or not has_legacy) else self.session
+        return Stateless(engine) if engine.has_stateless and (is_claimed or not engine.has_legacy) else self.session
 
     async def _serve(
         self, era: Stateless | Legacy, request: Request, delivery: Delivery, handshake: Request | None

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from .._wire import methods, names
@@ -55,33 +56,38 @@ class Quota:
             del self._by_caller[caller]
 
 
-class Call:
+class Call(Struct, eq=False):
     """One run of a function. `request` is that of the latest round."""
 
-    def __init__(self, request: Request, threads: Quota | None) -> None:
-        self.request = request
-        self.is_cancelled = self.has_ended = self.holds_thread = False
-        self.time_limit: Timeout | None = None
-        self.open: dict[str, _Question] = {}
-        """By the key that the client is to answer under."""
-        self.known: Json = {}
-        """By the digest of its question, each answer from the rounds of earlier runs."""
-        self.ahead: Json = {}
-        """By key, what the client has sent with no question asked."""
-        self.has_news = asyncio.Event()
-        self.status: str | None = None
-        self.progress: Json | None = None
-        """A task's latest progress: as text, and as the parameters of a notification."""
-        self.is_task = self.has_begun = self.has_own_timeout = False
-        self.adoption: asyncio.Event | None = None
-        """The function waits for this once it wants to go on as a task."""
-        self._threads = threads
-        self._waits: list[asyncio.Task[Any]] = []
-        self._asked: Counter[str] = Counter()
-        self._keys: set[str] = set()
-        self._pauses = 0
-        self._is_reporting = False
-        self._release_thread: Callable[[], None] | None = None
+    request: Request
+    _threads: Quota | None
+    is_cancelled: bool = False
+    has_begun: bool = False
+    has_ended: bool = False
+    holds_thread: bool = False
+    time_limit: Timeout | None = None
+    has_own_timeout: bool = False
+    open: dict[str, _Question] = {}
+    """By the key that the client is to answer under."""
+    known: Json = {}
+    """By the digest of its question, each answer from the rounds of earlier runs."""
+    ahead: Json = {}
+    """By key, what the client has sent with no question asked."""
+    has_news: asyncio.Event = field(default_factory=asyncio.Event)
+    status: str | None = None
+    progress: Json | None = None
+    """A task's latest progress: as text, and as the parameters of a notification."""
+    is_task: bool = False
+    adoption: asyncio.Event | None = None
+    """The function waits for this once it wants to go on as a task."""
+    _waits: list[asyncio.Task[Any]] = []
+    _asked: dict[str, int] = {}
+    _keys: set[str] = set()
+    _pauses: int = 0
+    _is_reporting: bool = False
+    _release_thread: Callable[[], None] | None = None
+
+    __repr__ = object.__repr__
 
     def end(self, *, is_cancelled: bool) -> None:
         self.is_cancelled |= is_cancelled
@@ -174,7 +180,7 @@ class Call:
 
     async def _ask_in_round(self, wire: Json, given_key: str | None) -> Json:
         text = digest_of(wire)
-        self._asked[text] += 1
+        self._asked[text] = self._asked.get(text, 0) + 1
         digest, key = f"{text}-{self._asked[text]}", self._new_key(given_key)
         if key == given_key and isinstance(answer := self.ahead.get(key), dict):
             self.known[digest] = answer

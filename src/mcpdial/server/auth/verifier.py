@@ -30,7 +30,7 @@ class Verifier:
     ) -> None:
         if not callable(function):
             raise ConfigError("auth must be a function from a token to a User, or a verifier such as KeyVerifier.")
-        self._function = function
+        self._function, self._is_async = function, inspect.iscoroutinefunction(function)
         if not (issuer is None or (isinstance(issuer, str) and issuer.strip().startswith(("https://", "http://")))):
             raise ConfigError("issuer must be the identity provider's URL, such as 'https://login.example.com'.")
         self.issuer = issuer and issuer.strip()
@@ -45,7 +45,7 @@ class Verifier:
     async def verify(self, token: str, in_thread: InThread) -> User | None:
         """Raises InvalidTokenError if it knows what is wrong. Any other exception means that it cannot tell."""
         function = self._function
-        user = function(token) if inspect.iscoroutinefunction(function) else await in_thread(partial(function, token))
+        user = function(token) if self._is_async else await in_thread(partial(function, token))
         return checked_user(await user if inspect.isawaitable(user) else user, "auth")
 
 

@@ -38,8 +38,6 @@ class Endpoint:
         # What each path is for.
         self._paths = {each + suffix: suffix for each in own for suffix in (_HEALTH, WELL_KNOWN)}
         self._paths |= {WELL_KNOWN + each: WELL_KNOWN for each in own} | dict.fromkeys(own, "")
-        self._has_stateless = any(map(versions.is_stateless, settings.versions))
-        self._has_legacy = not all(map(versions.is_stateless, settings.versions))
 
     async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         given, path, address = headers_of(scope), scope["path"].rstrip("/"), _address_of(scope)
@@ -65,7 +63,7 @@ class Endpoint:
                 exchange.user = await self._auth.user_of(given, address)
             if scope["method"] == "POST":
                 await self._post(exchange)
-            elif scope["method"] not in ("GET", "DELETE") or not self._has_legacy or SESSION not in given:
+            elif scope["method"] not in ("GET", "DELETE") or not self._engine.has_legacy or SESSION not in given:
                 raise HttpError(405, "Send requests with POST", headers=[(b"allow", b"POST")])
             else:
                 await (self._legacy.get if scope["method"] == "GET" else self._legacy.delete)(exchange)
@@ -95,7 +93,7 @@ class Endpoint:
         is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
         is_claimed = versions.is_stateless(given.get(VERSION, "")) or says_stateless(message)
         is_request = is_valid and "id" in message and "method" in message
-        if self._has_legacy and not (self._has_stateless and is_claimed) and (is_valid or SESSION in given):
+        if engine.has_legacy and not (engine.has_stateless and is_claimed) and (is_valid or SESSION in given):
             return await self._legacy.post(
                 exchange, message, delivery, stream, is_request=is_request, opens=is_handshake
             )

@@ -1,9 +1,10 @@
 """The answer to one POST or GET: a JSON body, unless something has to be streamed."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+
+from msgspec import Struct
 
 from ..limits import Limits
 from .asgi import Receive, Send, until_disconnect
@@ -18,22 +19,28 @@ MAX_REPLAYED = 256 << 10
 RETRY_MILLISECONDS = 1000
 
 
-class Stream:
+class Stream(Struct, eq=False):
     """Holds the messages of a request until a connection takes them. With an `id`, another connection can resume it."""
 
-    def __init__(self, limits: Limits, count: int = 0) -> None:
-        self._limits = limits
-        self.id: str | None = None
-        self.response: bytes | None = None
-        self.error_code: int | None = None
-        self.is_finished = self.is_streamed = self.has_overflowed = self.wants_disconnect = False
-        self.on_finish: Callable[[], None] | None = None
-        self._unsent: deque[tuple[int, bytes]] = deque()
-        self._sent: deque[tuple[int, bytes]] = deque()
-        self._count = count
-        self.connections = self._unsent_size = self._sent_size = 0
-        self._reader: object = None
-        self._waiter: asyncio.Future[bool] | None = None
+    _limits: Limits
+    _count: int = 0
+    id: str | None = None
+    response: bytes | None = None
+    error_code: int | None = None
+    is_finished: bool = False
+    is_streamed: bool = False
+    has_overflowed: bool = False
+    wants_disconnect: bool = False
+    on_finish: Callable[[], None] | None = None
+    connections: int = 0
+    _unsent: list[tuple[int, bytes]] = []
+    _sent: list[tuple[int, bytes]] = []
+    _unsent_size: int = 0
+    _sent_size: int = 0
+    _reader: object = None
+    _waiter: asyncio.Future[bool] | None = None
+
+    __repr__ = object.__repr__
 
     @property
     def is_written(self) -> bool:
@@ -50,7 +57,7 @@ class Stream:
             return
         if self._unsent_size > self._limits.queued_output:  # the reader learns of the gap by being cut off
             self.has_overflowed = True
-            self._unsent, self._unsent_size = deque(), 0
+            self._unsent, self._unsent_size = [], 0
             self.finish(None)
         else:
             self._append(frame)
@@ -107,9 +114,10 @@ class Stream:
         oldest = (self._sent or self._unsent or [(self._count + 1, b"")])[0][0]
         if self.has_overflowed or not oldest - 1 <= last_seen <= self._count:
             return False
-        while self._sent and self._sent[-1][0] > last_seen:
-            self._unsent.appendleft(event := self._sent.pop())
-            self._sent_size, self._unsent_size = self._sent_size - len(event[1]), self._unsent_size + len(event[1])
+        seen = last_seen - oldest + 1
+        self._sent, again = self._sent[:seen], self._sent[seen:]
+        self._unsent[:0], size = again, sum(len(frame) for _, frame in again)
+        self._sent_size, self._unsent_size = self._sent_size - size, self._unsent_size + size
         return True
 
     async def write_to(self, send: Send, hang_up: asyncio.Task[None], *, primes: bool) -> None:
@@ -150,13 +158,16 @@ class Stream:
                 return
             await self.wait(never)
 
-    def _take_events(self) -> deque[tuple[int, bytes]]:
-        events, self._unsent, self._unsent_size = self._unsent, deque(), 0
+    def _take_events(self) -> list[tuple[int, bytes]]:
+        events, self._unsent, self._unsent_size = self._unsent, [], 0
         if self.id is not None:
             self._sent += events
             self._sent_size += sum(len(frame) for _, frame in events)
-            while self._sent_size > MAX_REPLAYED and len(self._sent) > 1:
-                self._sent_size -= len(self._sent.popleft()[1])
+            dropped = 0
+            while self._sent_size > MAX_REPLAYED and dropped < len(self._sent) - 1:
+                self._sent_size -= len(self._sent[dropped][1])
+                dropped += 1
+            del self._sent[:dropped]
         return events
 
     def _take(self) -> bytes:
