@@ -53,12 +53,11 @@ class _Variable(NamedTuple):
 
 
 class _Step(NamedTuple):
-    """A fixed `lead`, and then a run of `least` to `most` characters that are not `stops`."""
+    """A fixed `lead`, and then at least `least` characters of what `run` matches."""
 
     lead: str
-    most: float = 0
+    run: re.Pattern[str] = re.compile("")
     least: int = 0
-    stops: str = ""
     skip: int = 0
     """How many steps are left out if this one is. 0 if it must be there."""
     operator: _Operator = _OPERATORS[""]
@@ -89,15 +88,13 @@ class UriTemplate:
             if self._steps and self._steps[-1].operator.is_named and self._steps[-1].operator.separator == lead:
                 before = self._steps.pop()
                 lead, variables = before.lead, [*before.variables, *variables]
-            self._steps.append(_Step(lead, math.inf, 0, operator.stops, 1, operator, variables))
+            self._steps.append(_Step(lead, _run_of(operator.stops), 0, 1, operator, variables))
             return
         for number, variable in enumerate(variables):
             lead = operator.separator if number else operator.first
             stops = operator.stops.replace(operator.separator, "") if variable.is_exploded else operator.stops
             skip = 0 if not lead else 1 if operator.first == operator.separator else len(variables) - number
-            self._steps.append(
-                _Step(lead, variable.prefix or math.inf, int(not lead), stops, skip, operator, [variable])
-            )
+            self._steps.append(_Step(lead, _run_of(stops, variable.prefix), int(not lead), skip, operator, [variable]))
 
     def match(self, uri: str) -> dict[str, Value] | None:
         """The decoded values of the variables that the URI has, or None if it does not fit.
@@ -158,6 +155,10 @@ def _parse(expression: str) -> tuple[_Operator, list[_Variable]]:
     return _OPERATORS[symbol], variables
 
 
+def _run_of(stops: str, most: int | None = None) -> re.Pattern[str]:
+    return re.compile(f"{f'[^{stops}]' if stops else '.'}{{0,{most or ''}}}", re.DOTALL)
+
+
 def _normalize(text: str) -> str:
     """One spelling for `é`, `%C3%A9` and `%c3%a9`."""
     held = re.sub("%[2-5][0-9A-Fa-f]", lambda found: _STAND_INS.get(found[0].upper(), found[0]), text)
@@ -166,38 +167,51 @@ def _normalize(text: str) -> str:
 
 def _split(steps: list[_Step], text: str) -> Iterator[tuple[_Step, int, int]]:
     """Where each step's run is. A pass from the back marks where the rest can match, so nothing is tried twice."""
-    viable = [bytearray(len(text) + 1) for _ in range(len(steps) + 1)]
+    viable, backwards = [bytearray(len(text) + 1) for _ in range(len(steps) + 1)], text[::-1]
     viable[-1][-1] = True
     for number, step in reversed(list(enumerate(steps))):
+        runs = _run_starts(step, backwards, viable[number + 1]) if step.variables else viable[number + 1]
+        if not step.lead:
+            viable[number] = runs
+            continue
         if step.skip:
             viable[number][:] = viable[number + step.skip]
-        for start in _starts(step, text, viable[number + 1]):
-            viable[number][start] = True
+        at = -1
+        while (at := text.find(step.lead, at + 1)) >= 0:
+            viable[number][at] |= runs[at + len(step.lead)]
     if not viable[0][0]:
         raise _Mismatch
     at = number = 0
     while number < len(steps):
         step, ends = steps[number], viable[number + 1]
         start = at + len(step.lead)
-        stops = [place for each in step.stops if (place := text.find(each, start)) >= 0]
-        limit = int(min(len(text), start + step.most, *stops))
-        find = ends.find if step.most == math.inf else ends.rfind  # a prefix is as long as it can be
-        if text.startswith(step.lead, at) and (end := find(True, start + step.least, limit + 1)) >= 0:
+        is_prefix = not step.operator.is_named and any(each.prefix for each in step.variables)
+        find = ends.rfind if is_prefix else ends.find  # a prefix is as long as it can be
+        if (
+            text.startswith(step.lead, at)
+            and (end := find(True, start + step.least, _reach(step, text, start) + 1)) >= 0
+        ):
             yield step, start, end
             at, number = end, number + 1
         else:
             number += step.skip
 
 
-def _starts(step: _Step, text: str, ends: bytearray) -> Iterator[int]:
-    """The places from which a step reaches one of `ends`."""
-    nearest = None  # the first end that a run from here reaches
-    for at in range(len(text), -1, -1):
-        beyond = None if at == len(text) or text[at] in step.stops else nearest
-        nearest = at if ends[at] else beyond
-        end = beyond if step.least else nearest
-        if end is not None and end - at <= step.most and text.endswith(step.lead, 0, at):
-            yield at - len(step.lead)
+def _reach(step: _Step, text: str, start: int) -> int:
+    """The end of the step's longest run from here."""
+    return step.run.match(text, start).end()  # type: ignore[union-attr]
+
+
+def _run_starts(step: _Step, backwards: str, ends: bytearray) -> bytearray:
+    """Marks the places from which the step's run reaches one of `ends`."""
+    starts, end, size = bytearray(len(ends)), ends.rfind(True), len(backwards)
+    while end >= 0:
+        first, stop = size - _reach(step, backwards, size - end), end + 1 - step.least
+        starts[first:stop] = b"\1" * (stop - first)
+        # Of the other ends in this run, only the first may be reached from further back.
+        inside = ends.find(True, first, end)
+        end = inside if inside >= 0 else ends.rfind(True, 0, first)
+    return starts
 
 
 def _read(step: _Step, run: str, may_be_absolute: bool) -> Iterator[tuple[_Variable, Value]]:
