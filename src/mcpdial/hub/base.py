@@ -72,14 +72,21 @@ class BaseHub(Facade, Generic[S]):
             servers = inner  # a whole file, as people paste it
         _check_names(list(servers))
         super().__init__("The hub")
-        self._servers = {name: _given(name, server, {}) for name, server in servers.items()}
-        """Replaced and never changed, since any thread may read it."""
+        self._set_servers({name: _given(name, server, {}) for name, server in servers.items()})
         self._removed: dict[str, None] = {}
         self._settings = HubSettings(options)
         check_login_for_all(self._settings.auth)
         ToolSearch(self._settings.embed)  # to refuse a bad one now
         for name in self._settings.per_server.keys() - self._servers.keys():
             raise ConfigError(f"per_server names {name!r}, but the hub has no such server.")
+
+    def _set_servers(self, servers: dict[str, _Given]) -> None:
+        """They are replaced together and never changed, since any thread may read them."""
+        self._table = servers, frozenset(name for name, given in servers.items() if given.is_http)
+
+    @property
+    def _servers(self) -> dict[str, _Given]:
+        return self._table[0]
 
     @classmethod
     def from_config(cls, path: StrPath, *, only: Iterable[str] | None = None, **options: Unpack[HubOptions]) -> Self:
@@ -156,7 +163,7 @@ class BaseHub(Facade, Generic[S]):
         resolved = await engine.engine_loop.run_handlers(job)
         engine.check_open()
         check()  # another caller may have been quicker
-        self._servers = self._servers | {name: given}
+        self._set_servers(self._servers | {name: given})
         return await engine.put(name, resolved, grace)
 
     async def _remove(self, name: str, grace: float | None) -> None:
@@ -165,7 +172,7 @@ class BaseHub(Facade, Generic[S]):
         self._removed[name] = None
         if len(self._removed) > MAX_REMOVED_NAMES:
             del self._removed[next(iter(self._removed))]
-        self._servers = {other: given for other, given in self._servers.items() if other != name}
+        self._set_servers({other: given for other, given in self._servers.items() if other != name})
         await self._engine.remove(name, grace)
 
 
@@ -174,12 +181,11 @@ class BaseHubView(BaseHub[Any]):
 
     def __init__(self, hub: BaseHub[Any], name: str, options: HubUserOptions) -> None:
         self._hub: BaseHub[Any] = hub._hub if isinstance(hub, BaseHubView) else hub
-        self._name = hub._name
-        is_http = {server: given.is_http for server, given in self._servers.items()}
-        self._user = HubUser(name, options, is_http, self._hub._removed, self._hub._settings.client)
+        self._name, (servers, urls) = hub._name, self._hub._table
+        self._user = HubUser(name, options, servers, urls, self._hub._removed)
 
     @property
-    def _servers(self) -> dict[str, _Given]:  # type: ignore[override]
+    def _servers(self) -> dict[str, _Given]:
         return self._hub._servers
 
     @property

@@ -1,11 +1,11 @@
 """One user of a hub, and which of that user's credentials go to which server."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Container, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from .._wire.headers import purpose
-from ..client.base import check_user_name, user_caller
+from ..client.base import user_caller
 from ..client.call import Caller
 from ..client.options import ClientSettings, UserOptions
 from ..errors import ConfigError
@@ -19,52 +19,58 @@ class HubUserOptions(UserOptions, total=False):
     per_server: Mapping[str, UserOptions]
 
 
+# Options are checked by making a caller from one of these, since the hub may have yet to connect.
+_AT_URL, _PROCESS = (Caller(ClientSettings(), frozenset(), is_http=each) for each in (True, False))
+
+
 class HubUser:
     """A user's options, and a caller for each server.
 
-    `is_http` says of each server whether it is at a URL. `removed` are the names that the hub once had.
+    `urls` are those of the `servers` that are at a URL. `removed` are the names that the hub once had.
     """
 
     def __init__(
         self,
         name: str,
         options: Mapping[str, Any],
-        is_http: Mapping[str, bool],
+        servers: Container[str],
+        urls: Collection[str],
         removed: Container[str],
-        settings: ClientSettings,
     ) -> None:
-        check_user_name(name)
-        self._name = name
-        self._defaults = dict(options)
-        self._per_server = {server: dict(own) for server, own in (self._defaults.pop("per_server", None) or {}).items()}
+        self._name, self._defaults = name, dict(options)
+        self._per_server: dict[str, dict[str, Any]] = {}
         self._callers: WeakKeyDictionary[Upstream, Caller] = WeakKeyDictionary()
-        urls = [server for server in is_http if is_http[server]]
-        self._only_url = urls[0] if len(urls) == 1 else None
+        self._only_url = next(iter(urls)) if len(urls) == 1 else None
         """The server that the default credentials are meant for. One that is added later is not."""
-        # Made only to be checked, so that a mistake is raised here and not by some later call.
-        user_caller(Caller(settings, frozenset(), is_http=True), name, self._defaults)
-        for server, own in self._per_server.items():
-            if server not in is_http and server not in removed:
+        per_server = self._defaults.pop("per_server", None) or {}
+        user_caller(_AT_URL, name, self._defaults)
+        for server, own in per_server.items():
+            if server not in servers and server not in removed:
                 raise ConfigError(f"per_server names {server!r}, but the hub has no such server.")
-            user_caller(Caller(settings, frozenset(), is_http=is_http.get(server, True)), name, own)
+            user_caller(_PROCESS if server in servers and server not in urls else _AT_URL, name, own)
+            self._per_server[server] = dict(own)
         if len(urls) > 1:
             refuse_credentials(self._defaults.get("headers"))
             check_login_for_all(self._defaults.get("auth"))
 
     def caller(self, upstream: Upstream) -> Caller:
         if (caller := self._callers.get(upstream)) is None:
-            base, own = upstream.engine.caller, self._per_server.get(upstream.name, {})
-            defaults = dict(self._defaults)
-            if not (base.is_http and upstream.name == self._only_url):
-                if not (upstream.takes_shared_login and _is_login_for_all(defaults.get("auth"))):
-                    defaults.pop("auth", None)
-                if base.is_http and (headers := defaults.get("headers")):
-                    defaults["headers"] = {key: each for key, each in headers.items() if purpose(key) != "credential"}
-            options = defaults | own
-            if own.get("headers") and defaults.get("headers"):
-                options["headers"] = {**defaults["headers"], **own["headers"]}
-            caller = self._callers[upstream] = user_caller(base, self._name, options)
+            options = self._options_for(upstream)
+            caller = self._callers[upstream] = user_caller(upstream.engine.caller, self._name, options)
         return caller
+
+    def _options_for(self, upstream: Upstream) -> dict[str, Any]:
+        defaults, own = dict(self._defaults), self._per_server.get(upstream.name, {})
+        is_http = upstream.engine.caller.is_http
+        if not (is_http and upstream.name == self._only_url):
+            if not (upstream.takes_shared_login and _is_login_for_all(defaults.get("auth"))):
+                defaults.pop("auth", None)
+            if is_http and (headers := defaults.get("headers")):
+                defaults["headers"] = {key: each for key, each in headers.items() if purpose(key) != "credential"}
+        options = defaults | own
+        if own.get("headers") and defaults.get("headers"):
+            options["headers"] = {**defaults["headers"], **own["headers"]}
+        return options
 
 
 def caller_of(user: HubUser | None, upstream: Upstream) -> Caller:
