@@ -8,7 +8,6 @@ import json
 import os
 import shlex
 import time
-from dataclasses import asdict, dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, Self
@@ -25,8 +24,7 @@ class StateLostError(TransportError):
     """A started server no longer has what earlier commands left in it."""
 
 
-@dataclass(kw_only=True)
-class Origin:
+class Origin(msgspec.Struct, kw_only=True):
     """The entry of a configuration file that a server was started from."""
 
     file: str
@@ -38,8 +36,7 @@ class Origin:
     """And with its variables filled in."""
 
 
-@dataclass(kw_only=True)
-class Record:
+class Record(msgspec.Struct, kw_only=True):
     """It holds no secret: `target` is masked, and the digests are keyed."""
 
     name: str
@@ -49,7 +46,7 @@ class Record:
     settings: str
     """The digest of all that it was started with."""
     origin: Origin | None = None
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = {}
     """The defaults of the commands that use it."""
     idle: float
     started_at: float
@@ -115,7 +112,7 @@ class Files:
         )
 
     def save(self, record: Record) -> None:
-        write_whole(self.record, json.dumps({"version": FORMAT_VERSION} | asdict(record), indent=2))
+        write_whole(self.record, json.dumps({"version": FORMAT_VERSION} | msgspec.to_builtins(record), indent=2))
 
     def read_key(self) -> bytes | None:
         """There is one only while the process lives, or if it was killed."""

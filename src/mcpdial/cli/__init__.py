@@ -1,5 +1,7 @@
 """The command line. Each command is a module in `commands`, and the modules here are what they share."""
 
+import atexit
+import gc
 import os
 import re
 import sys
@@ -9,7 +11,7 @@ from contextlib import suppress
 import click
 
 from .. import McpError, __version__
-from .commands import COMPLETION_VARIABLE, JOBS, SUMMARIES, load
+from .commands import COMPLETION_VARIABLE, JOBS, LONG_RUNNING, SUMMARIES, load
 from .failures import INTERRUPTED, PIPE_CLOSED, exit_status, is_closed_pipe, report, unknown
 from .output import status
 
@@ -56,6 +58,10 @@ def mcpdial() -> None:
 
 
 def main() -> None:
+    # Looking for cycles, during the imports and at exit, would take a sixth of a short command's time.
+    atexit.register(gc.freeze)
+    if LONG_RUNNING.isdisjoint(sys.argv[1:2]):
+        gc.set_threshold(50_000)
     for name in ("stdin", "stdout", "stderr"):
         if getattr(sys, name) is None:  # it is closed, so its descriptor would go to the next file or socket
             setattr(sys, name, open(os.devnull, "r+"))  # noqa: SIM115

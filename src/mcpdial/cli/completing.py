@@ -10,7 +10,8 @@ import click
 from .. import Client, McpError
 from .options import Options
 from .schemas import Schema, prompt_schema
-from .server import SelectedServer, find_server, is_name
+from .server import SelectedServer, find_server
+from .targets import is_name
 
 TIMEOUT = 5.0
 

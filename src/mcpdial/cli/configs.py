@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, find_configs, read_config
+from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, ServerSetup, find_configs, read_config
 from .failures import suggestion
-from .forms import choose
+from .forms import ask_for_input, choose
 from .output import eprint, one_line
 
 
@@ -35,6 +35,11 @@ def find_entry(name: str, named: str | None, *, may_ask: bool) -> ConfigEntry:
     )
     errors = "".join(f"\n{file.error}" for file in files if file.error)
     raise ConfigError(f"There is no server {start!r}{f' in {named}' if named else ''}.{hint}{errors}")
+
+
+def find_setup(name: str, named: str | None, *, may_ask: bool) -> tuple[ConfigEntry, ServerSetup]:
+    entry = find_entry(name, named, may_ask=may_ask)
+    return entry, entry.resolve(ask_for_input if may_ask else None)
 
 
 def states_of(files: list[ConfigFile], named: str | None) -> Iterator[tuple[ConfigEntry, str]]:

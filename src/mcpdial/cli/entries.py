@@ -11,7 +11,7 @@ from ..config.writing import Written, write_entry
 from .configs import find_entry
 from .options import Options
 from .output import can_ask
-from .server import check_options, demo_target, is_demo, is_name, parse_headers, parse_target
+from .targets import check_options, direct_target, parse_headers
 
 OPTIONS = ("config", "header", "env", "timeout", "connect_timeout", "json")
 
@@ -37,12 +37,11 @@ def written_for(host: str, name: str, text: str, options: Options) -> Written:
 
 
 def _entry(name: str, text: str, options: Options) -> ConfigEntry:
-    if is_name(text) and not is_demo(text, options.config):
+    if (target := direct_target(text, options.config)) is None:
         entry = find_entry(text, options.config, may_ask=can_ask())
         if check := entry._source.check_approval:  # or a copy would run what nobody has approved
             check()
         return entry
-    target = demo_target() if is_name(text) else parse_target(text)
     if isinstance(target, Http):
         return entry_of(name, {"url": target.url})
     raw: dict[str, Any] = {"command": target.command, "args": target.args}

@@ -1,9 +1,8 @@
 """The options that commands share, in the groups that --help shows them in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
 from functools import wraps
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import click
 
@@ -12,8 +11,7 @@ from .observing import show_logs
 from .results import check_destination
 
 
-@dataclass
-class Options:
+class Options(NamedTuple):
     """The values of the shared options."""
 
     config: str | None = None
@@ -85,7 +83,7 @@ _GROUPS = {
     ],
 }
 ANSWERS = ("answer",)
-ALL = tuple(each.name for each in fields(Options) if each.name not in ANSWERS)
+ALL = tuple(name for name in Options._fields if name not in ANSWERS)
 TLS = ("cacert", "cert", "key", "insecure")
 OUTPUT = ("json", "trace", "log_level")
 

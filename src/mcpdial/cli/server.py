@@ -1,17 +1,10 @@
-"""From the SERVER argument and the shared options to a connected client."""
+"""The server that a command works on, and its connection."""
 
-import os
-import shlex
-import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from copy import copy
-from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import cast
 
 import click
-
-import mcpdial
 
 from .. import (
     CallOptions,
@@ -29,13 +22,12 @@ from .. import (
     Tool,
 )
 from .._wire.names import METHOD_NOT_FOUND
-from ..transports.targets import checked_headers
 from .answers import Answers
 from .failures import unknown
-from .forms import ask_for_input
 from .observing import show_progress
-from .options import TLS, Options
+from .options import Options
 from .output import can_ask, status
+from .targets import adjusted_target, check_options, client_options, direct_target, is_name
 
 NO_TOOLS_DECLARED = (
     "The server does not declare the tools capability, so it was not asked for any. "
@@ -43,23 +35,29 @@ NO_TOOLS_DECLARED = (
 )
 
 
-@dataclass
 class SelectedServer:
     """The server that a command works on, with the options of its client."""
 
-    target: Stdio | Http
-    options: ClientOptions = field(default_factory=lambda: ClientOptions())
-    allows: Callable[[str], bool] = lambda _: True
-    """Whether the configuration file lets a tool be used."""
-    answers: Answers | None = None
-    """Without these, the client does not declare that it takes questions."""
-    client: Client | None = None
-    """The connection, if it outlasts the command."""
-    tasks: dict[str, Task] = field(default_factory=dict)
-    """Those that were started on it. Each knows its tool, by which its result is checked."""
-    is_started: bool = False
-    """The target is the process of `mcpdial start`."""
-    _standing_answers: tuple[str, ...] = ()
+    def __init__(
+        self,
+        target: Stdio | Http,
+        options: ClientOptions,
+        allows: Callable[[str], bool] = lambda _: True,
+        *,
+        is_started: bool = False,
+    ) -> None:
+        self.target, self.options = target, options
+        self.allows = allows
+        """Whether the configuration file lets a tool be used."""
+        self.is_started = is_started
+        """The target is the process of `mcpdial start`."""
+        self.answers: Answers | None = None
+        """Without these, the client does not declare that it takes questions."""
+        self.client: Client | None = None
+        """The connection, if it outlasts the command."""
+        self.tasks: dict[str, Task] = {}
+        """Those that were started on it. Each knows its tool, by which its result is checked."""
+        self._standing_answers: tuple[str, ...] = ()
 
     @contextmanager
     def connect(self) -> Iterator[Client]:
@@ -117,10 +115,6 @@ def list_templates(client: Client) -> list[ResourceTemplate]:
         return []
 
 
-def is_name(text: str) -> bool:
-    return not text.strip().lower().startswith(("stdio:", "http://", "https://"))
-
-
 def find_server(
     text: str, options: Options, *, may_ask: bool = True, with_login: bool = True, may_be_started: bool = True
 ) -> SelectedServer:
@@ -129,123 +123,32 @@ def find_server(
     if (ctx := click.get_current_context(silent=True)) and (held := ctx.find_object(SelectedServer)):
         held.answers = answers
         return held
-    server = None
-    if may_be_started and is_name(text):
-        from .started import find_started
-
-        if started := find_started(text, options):
-            server = SelectedServer(started[0], _with_limits(started[1], options), is_started=True)
+    server = _started(text, options) if may_be_started and is_name(text) else None
     if server is None:
-        server = _named(text, options.config, may_ask) if is_name(text) else SelectedServer(parse_target(text))
+        server = _direct_or_named(text, options.config, may_ask)
         check_options(options, is_http=isinstance(server.target, Http))
-        server = adjusted(server, options, with_login=with_login)
+        server.target = adjusted_target(server.target, options, with_login=with_login)
+    server.options = client_options(server.options, options)
     server.answers = answers if options.answer or can_ask() else None
     return server
+
+
+def _started(name: str, options: Options) -> SelectedServer | None:
+    from .started import find_started
+
+    found = find_started(name, options)
+    return found and SelectedServer(*found, is_started=True)
+
+
+def _direct_or_named(text: str, config: str | None, may_ask: bool) -> SelectedServer:
+    if (target := direct_target(text, config)) is not None:
+        return SelectedServer(target, {})
+    from .configs import find_setup
+
+    _, setup = find_setup(text, config, may_ask=may_ask and can_ask())
+    return SelectedServer(cast(Stdio | Http, setup.target), setup.options, setup.allows)
 
 
 def call_options(options: Options) -> CallOptions:
     """The limits go with each call too, since in the shell the client is older than the command."""
     return {"timeout": options.timeout, "max_time": options.max_time, "on_progress": show_progress}
-
-
-def check_options(options: Options, *, is_http: bool) -> None:
-    for name in ("env",) if is_http else ("header", *TLS):
-        if getattr(options, name):
-            raise ConfigError(f"--{name} is for {'a stdio' if is_http else 'an HTTP'} server, and this is not one.")
-
-
-def is_demo(name: str, config: str | None) -> bool:
-    return name == "demo" and not (config and name in mcpdial.read_config(config).entries)
-
-
-def demo_target() -> Stdio:
-    return Stdio(sys.executable, "-P", "-m", "mcpdial", "serve-demo")
-
-
-def _named(name: str, config: str | None, may_ask: bool) -> SelectedServer:
-    if is_demo(name, config):
-        return SelectedServer(demo_target())
-    from .configs import find_entry
-
-    may_ask = may_ask and can_ask()
-    return configured(find_entry(name, config, may_ask=may_ask).resolve(ask_for_input if may_ask else None))
-
-
-def configured(setup: "mcpdial.ServerSetup") -> SelectedServer:
-    return SelectedServer(cast(Stdio | Http, setup.target), setup.options, setup.allows)
-
-
-def adjusted(
-    server: SelectedServer, options: Options, *, with_login: bool = True, is_login_optional: bool = False
-) -> SelectedServer:
-    """With the options on top of what the configuration file says. An optional login counts only if it is stored."""
-    # A copy, unlike a new target, still knows which of its parts came from secret variables.
-    target = copy(server.target)
-    if isinstance(target, Stdio):
-        target.env = Stdio(target.command, env=target.env | dict(map(_variable, options.env))).env
-    else:
-        _adjust_http(target, options)
-        if with_login:
-            from .logins import has_login, has_own_credentials, load_options, make_oauth
-
-            target.auth = None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
-            if is_login_optional and target.auth and not has_login(target):
-                target.auth = None
-    return SelectedServer(target, _with_limits(server.options, options), server.allows)
-
-
-def _with_limits(own: ClientOptions, options: Options) -> ClientOptions:
-    given: dict[str, Any] = {
-        "protocol_version": options.protocol_version,
-        "timeout": options.timeout,
-        "connect_timeout": options.connect_timeout or options.timeout,
-        "max_time": options.max_time,
-        "max_message_size": options.max_message_size and options.max_message_size << 20,
-        "log_level": options.log_level,
-        "roots": list(map(_root, options.root)) or None,
-    }
-    return cast(ClientOptions, {**own, **{name: value for name, value in given.items() if value is not None}})
-
-
-def _root(text: str) -> str:
-    if not ("://" in text or os.path.exists(os.path.expanduser(text))):
-        raise ConfigError(f"--root names {text!r}, which does not exist.")
-    return text
-
-
-def parse_target(text: str) -> Stdio | Http:
-    scheme, _, line = text.strip().partition(":")
-    if scheme.lower() != "stdio":
-        return Http(text)
-    try:
-        words = shlex.split(line.replace("\\", "\\\\") if os.name == "nt" else line)
-    except ValueError as error:
-        raise ConfigError(f"Cannot read the command line after 'stdio:': {error}.") from None
-    if not words:
-        raise ConfigError("A command line must follow 'stdio:', all in quotes, as in 'stdio:python server.py'.")
-    return Stdio(*words)
-
-
-def parse_headers(given: tuple[str, ...]) -> dict[str, str]:
-    if not all(":" in header for header in given):
-        raise ConfigError("--header takes 'NAME: VALUE', with a colon.")
-    return checked_headers({name.strip(): value for name, value in (header.split(":", 1) for header in given)})
-
-
-def _adjust_http(target: Http, options: Options) -> None:
-    if options.key and not options.cert:
-        raise ConfigError("--key needs --cert.")
-    if options.insecure and options.cacert:
-        raise ConfigError("Give --cacert or --insecure, not both.")
-    added = parse_headers(options.header)
-    replaced = {name.lower() for name in added}
-    target.headers = {name: value for name, value in target.headers.items() if name.lower() not in replaced} | added
-    target.verify = options.cacert or not options.insecure
-    target.cert = (options.cert, options.key) if options.cert and options.key else options.cert
-
-
-def _variable(setting: str) -> tuple[str, str]:
-    name, equals, value = setting.partition("=")
-    if not equals and name not in os.environ:
-        raise ConfigError(f"--env names the variable {name!r}, which is not set. Set it, or give NAME=VALUE.")
-    return name, value if equals else os.environ[name]

@@ -13,7 +13,7 @@ from ..gateway.files import FollowedFile, Sources
 from ..gateway.loops import LEADS_BACK
 from .configs import config_files, find_entry
 from .options import Options
-from .server import adjusted, check_options, configured, demo_target, is_demo, is_name, parse_target
+from .targets import adjusted, check_options, direct_target, is_name
 
 _LABELLED = re.compile(r"([^=:/\s]+)=(.+)", re.DOTALL)
 _RUNNERS = re.compile(
@@ -23,7 +23,7 @@ _RUNNERS = re.compile(
 
 def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bool) -> Sources:
     """With no arguments, all of the --config file."""
-    options = replace(options, header=tuple(map(_expanded, options.header)))
+    options = options._replace(header=tuple(map(_expanded, options.header)))
     if len(arguments) != 1:
         for flag in [name for name in ("header", "env", "cert", "key") if getattr(options, name)]:
             raise ConfigError(f"--{flag} is for one SERVER. To give several their own, put them in a --config file.")
@@ -31,10 +31,10 @@ def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bo
     def adjust(setup: ServerSetup) -> ServerSetup:
         if len(arguments) == 1:
             check_options(options, is_http=isinstance(setup.target, Http))
-        server = adjusted(configured(setup), options)
-        if isinstance(server.target, Http) and isinstance(server.target.auth, OAuth):
-            server.target.auth = replace(server.target.auth, interactive=may_log_in)
-        return replace(setup, target=server.target, options=server.options)
+        setup = adjusted(setup, options)
+        if isinstance(setup.target, Http) and isinstance(setup.target.auth, OAuth):
+            setup.target.auth = replace(setup.target.auth, interactive=may_log_in)
+        return setup
 
     def follow(config: ConfigFile, names: dict[str, str] | None) -> FollowedFile:
         return FollowedFile(config, partial(_read_again, config.path, options.config), names, adjust=adjust)
@@ -53,7 +53,7 @@ def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bo
     files, taken = [], set[str]()
     for argument in arguments:
         label, text = pair.groups() if (pair := _LABELLED.fullmatch(argument)) else (None, argument)
-        target = demo_target() if is_demo(text, options.config) else None if is_name(text) else parse_target(text)
+        target = direct_target(text, options.config)
         name = label or (text if target is None or is_name(text) else _name_for(target))
         if name in taken:
             raise ConfigError(f"Two servers would be called {name!r}. Give each a name of its own, as NAME=SERVER.")

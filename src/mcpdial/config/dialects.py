@@ -312,10 +312,10 @@ def named(name: str) -> Dialect:
 
 def by_path(path: Path) -> tuple[Dialect, Path | None] | None:
     """The dialect that a path implies, and the project's folder if it is a project's file. The longest match wins."""
-    lowered = PurePosixPath(path.as_posix().lower())
+    lowered = path.as_posix().lower()
     endings = [(end, each) for each in DIALECTS for end in each.files + each.project_files]
     for ending, dialect in sorted(endings, key=lambda pair: -len(pair[0])):
-        if lowered.match(ending.lower()):
+        if PurePosixPath(lowered).match(ending.lower()) if "*" in ending else lowered.endswith(f"/{ending.lower()}"):
             return dialect, path.parents[ending.count("/")] if ending in dialect.project_files else None
     return None
 

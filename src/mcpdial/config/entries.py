@@ -71,9 +71,9 @@ class ConfigEntry:
             raise ConfigError(f"{where} cannot be used: {self.problem}.")
         if self._source.check_approval is not None:
             self._source.check_approval()
-        expand = Expander(self._source, on_input, is_process=fields.transport == "stdio")
+        expand = self._expander(on_input)
         try:
-            target = self._stdio(fields, expand) if fields.transport == "stdio" else _http(fields, expand)
+            target = self._target(fields, expand)
             self._restrictions.check(self.name, target)
         except ValueError as error:
             cause = Secrets(expand.secrets).mask(str(error))
@@ -85,6 +85,12 @@ class ConfigEntry:
         options = cast(ClientOptions, dict(fields.timeouts))
         deny = fields.deny + self._restrictions.denied_tools(self.name)
         return ServerSetup(masking.mask_target(target, expand.secrets), options, fields.allow, deny)
+
+    def _expander(self, on_input: InputHandler | None = None) -> Expander:
+        return Expander(self._source, on_input, is_process=self.transport == "stdio")
+
+    def _target(self, fields: EntryFields, expand: Expander) -> Stdio | Http:
+        return self._stdio(fields, expand) if fields.transport == "stdio" else _http(fields, expand)
 
     def _stdio(self, fields: EntryFields, expand: Expander) -> Stdio:
         source = self._source

@@ -2,35 +2,37 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
+
+from msgspec import Struct
 
 from .dialects import ALLOW_KEYS, DENY_KEYS, KEYS, RESTRICTING_KEY, TIMEOUTS, TRANSPORTS, Dialect, at
 from .text import check_backslashes
 
 
-@dataclass(repr=False)
-class EntryFields:
+class EntryFields(Struct):
     """An entry's settings, under the same names for every host."""
 
     transport: str
-    words: list[str] = field(default_factory=list)
+    words: list[str] = []
     """The command and its arguments."""
     cwd: str | None = None
-    env: dict[str, str | None] = field(default_factory=dict)
+    env: dict[str, str | None] = {}
     env_file: str | None = None
-    passed_variables: list[str] = field(default_factory=list)
-    needed_variables: list[str] = field(default_factory=list)
+    passed_variables: list[str] = []
+    needed_variables: list[str] = []
     url: str = ""
-    url_env: dict[str, str] = field(default_factory=dict)
-    headers: dict[str, str] = field(default_factory=dict)
-    timeouts: dict[str, float] = field(default_factory=dict)
+    url_env: dict[str, str] = {}
+    headers: dict[str, str] = {}
+    timeouts: dict[str, float] = {}
     has_vague_timeout: bool = False
     allow: list[str] | None = None
-    deny: list[str] = field(default_factory=list)
-    unapplied: list[str] = field(default_factory=list)
+    deny: list[str] = []
+    unapplied: list[str] = []
     """Keys that seem to restrict something, and are not understood."""
+
+    __repr__ = object.__repr__  # its values may be secrets
 
     def texts(self) -> list[str]:
         return [each for each in (*self.words, self.cwd, *self.env.values(), self.url, *self.headers.values()) if each]

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 from ..transports.targets import StrPath
@@ -24,24 +25,31 @@ def project_folders(here: Path) -> list[Path]:
     return folders[: top + 1]
 
 
-def expand_path(template: str, **more: Path) -> Path:
+def expand_path(template: str, **given: Path) -> Path:
     """The path for a template of the dialect table, such as `{home}/.cursor/mcp.json`."""
+    name, _, rest = template.removeprefix("{").partition("}/")
+    return absolute(os.path.join(given.get(name) or _FOLDERS[name](), rest))
+
+
+def _apps() -> Path:
     from platformdirs import user_config_path
 
-    home, apps = Path.home(), user_config_path(roaming=True)
-    xdg = os.environ.get("XDG_CONFIG_HOME") or home / ".config"
-    return absolute(
-        template.format(
-            home=home,
-            apps=apps,
-            xdg=xdg,
-            dotted=apps if os.name == "nt" else xdg,  # for hosts that use ~/.config on macOS too
-            claude=os.environ.get("CLAUDE_CONFIG_DIR") or home / ".claude",
-            claude_state=os.environ.get("CLAUDE_CONFIG_DIR") or home,
-            claude_managed=MANAGED_CLAUDE,
-            codex=os.environ.get("CODEX_HOME") or home / ".codex",
-            copilot=os.environ.get("COPILOT_HOME") or home / ".copilot",
-            goose=apps / "Block" / "goose" / "config" if os.name == "nt" else Path(xdg, "goose"),
-            **more,
-        )
-    )
+    return user_config_path(roaming=True)
+
+
+def _xdg() -> str:
+    return os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+
+
+_FOLDERS: dict[str, Callable[[], StrPath]] = {
+    "home": lambda: "~",
+    "apps": _apps,
+    "xdg": _xdg,
+    "dotted": _apps if os.name == "nt" else _xdg,  # for hosts that use ~/.config on macOS too
+    "claude": lambda: os.environ.get("CLAUDE_CONFIG_DIR") or "~/.claude",
+    "claude_state": lambda: os.environ.get("CLAUDE_CONFIG_DIR") or "~",
+    "claude_managed": lambda: MANAGED_CLAUDE,
+    "codex": lambda: os.environ.get("CODEX_HOME") or "~/.codex",
+    "copilot": lambda: os.environ.get("COPILOT_HOME") or "~/.copilot",
+    "goose": lambda: _apps() / "Block/goose/config" if os.name == "nt" else f"{_xdg()}/goose",
+}

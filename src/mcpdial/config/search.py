@@ -21,12 +21,12 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
     """
     here, approvals = absolute(project or "."), approvals or Approvals()
     own = {
-        path: each.name for each in DIALECTS for template in each.user_files for path in _matches(expand_path(template))
+        path: each.name for each in DIALECTS for template in each.user_files for path in _files(expand_path(template))
     }
     patterns = [folder / name for folder in project_folders(here) for each in DIALECTS for name in each.project_files]
-    in_project = [path for pattern in patterns for path in _matches(pattern) if path not in own]
+    in_project = [path for pattern in patterns for path in _files(pattern) if path not in own]
     found = []
-    for path in filter(os.path.isfile, in_project + list(own)):
+    for path in [*in_project, *own]:
         try:
             config = read_config(path, dialect=own.get(path), project=here)
         except ConfigError as error:
@@ -40,6 +40,9 @@ def find_configs(project: StrPath | None = None, *, approvals: Approvals | None 
     return found
 
 
-def _matches(pattern: Path) -> list[Path]:
+def _files(pattern: Path) -> list[Path]:
     """Only the file's name may have a `*`."""
-    return [pattern.parent / name for name in sorted(glob.glob(pattern.name, root_dir=pattern.parent))]
+    if "*" not in pattern.name:
+        return [pattern] if os.path.isfile(pattern) else []
+    paths = (pattern.parent / name for name in sorted(glob.glob(pattern.name, root_dir=pattern.parent)))
+    return list(filter(os.path.isfile, paths))

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +14,28 @@ from .text import read_bytes, to_text
 MAX_INCLUDED_BYTES = 1 << 20
 
 
-@dataclass(eq=False, repr=False)
 class SourceFile:
     """Where entries came from. Included files are read once and kept, so the approved bytes are the ones used."""
 
-    path: Path
-    dialect: Dialect
-    folder: Path
-    """What `${workspaceFolder}` and relative paths refer to."""
-    is_project: bool = False
-    inputs: dict[str, dict[str, Any]] = field(default_factory=dict)
-    is_dict: bool = False
-    """The program gave the entry, and there is no file."""
-    check_approval: Callable[[], None] | None = None
-    contents: dict[Path, bytes | str] = field(default_factory=dict)
-    """The contents of each file, or why there are none."""
-    is_sealed: bool = False
+    def __init__(
+        self,
+        path: Path,
+        dialect: Dialect,
+        folder: Path,
+        is_project: bool = False,
+        inputs: dict[str, dict[str, Any]] | None = None,
+        *,
+        is_dict: bool = False,
+    ) -> None:
+        self.path, self.dialect, self.is_project, self.inputs = path, dialect, is_project, inputs or {}
+        self.folder = folder
+        """What `${workspaceFolder}` and relative paths refer to."""
+        self.is_dict = is_dict
+        """The program gave the entry, and there is no file."""
+        self.check_approval: Callable[[], None] | None = None
+        self.contents: dict[Path, bytes | str] = {}
+        """The contents of each file, or why there are none."""
+        self.is_sealed = False
 
     def read_included(self, name: str) -> str:
         path = self.locate(name)

@@ -3,7 +3,6 @@
 import io
 import json
 import re
-import tomllib
 from decimal import Decimal
 from functools import cache, partial
 from pathlib import Path
@@ -56,15 +55,11 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     text = to_text(data, path)
     try:
         if path.suffix.lower() == ".toml":
-            return tomllib.loads(text, parse_float=Decimal)
+            return _parse_toml(text, path)
         if is_yaml(path):
             document = _parse_yaml(text, path)
         else:
             document = jsonc.loads(text, parse_float=Decimal, object_pairs_hook=partial(unique, path))
-    except tomllib.TOMLDecodeError as error:
-        place = re.search(r"line (\d+), column (\d+)", str(error))
-        culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
-        raise ConfigError(f"{path} is not valid TOML: {error}.{_hint(str(error), culprit)}") from None
     except json.JSONDecodeError as error:
         if not error.doc.strip():  # hosts create the file empty
             return {}
@@ -76,6 +71,17 @@ def parse(data: bytes, path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise ConfigError(f'{path} must hold an object, such as {{"mcpServers": {{...}}}}.')
     return document
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    import tomllib
+
+    try:
+        return tomllib.loads(text, parse_float=Decimal)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        culprit = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        raise ConfigError(f"{path} is not valid TOML: {error}.{_hint(str(error), culprit)}") from None
 
 
 def _parse_yaml(text: str, path: Path) -> Any:

@@ -32,6 +32,7 @@ SUMMARIES = {
     "diff": "Compare a server with its saved definitions",
     "serve-demo": "Run the demo server for another client",
 }
+LONG_RUNNING = {"gateway", "serve-demo", "shell", "watch"}
 # The rows of --help, by job. Related commands share a row, so that it all fits 24 lines of 80 columns.
 JOBS = {
     "Explore": {

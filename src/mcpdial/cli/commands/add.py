@@ -9,7 +9,7 @@ from ..configs import short_path
 from ..entries import OPTIONS, written_for
 from ..options import Options, with_options
 from ..output import show, show_json
-from ..server import is_name
+from ..targets import is_name
 
 
 @with_options(*OPTIONS)

@@ -12,7 +12,8 @@ from ..layout import heading, paragraph, table
 from ..options import ALL, Options, with_options
 from ..output import Styled, as_json, one_line, show, show_json
 from ..schemas import Schema, signature
-from ..server import SelectedServer, find_server, is_name
+from ..server import SelectedServer, find_server
+from ..targets import is_name
 
 MAX_FIELDS = 500
 _HINTS = {

@@ -7,7 +7,7 @@ from ..completing import server_argument
 from ..entries import OPTIONS, written_for
 from ..options import Options, with_options
 from ..output import is_terminal, show, show_json, write
-from ..server import is_name
+from ..targets import is_name
 
 
 @with_options(*OPTIONS)

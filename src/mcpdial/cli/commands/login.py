@@ -3,7 +3,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -60,7 +59,7 @@ def command(options: Options, server: str, **given: Any) -> None:
       mcpdial login crm --client-id abc --redirect-uri http://localhost:8765/cb
     """
     # --timeout is for the person.
-    found = find_server(server, replace(options, timeout=None), with_login=False, may_be_started=False)
+    found = find_server(server, options._replace(timeout=None), with_login=False, may_be_started=False)
     target = over_http(found.target)
     if has_own_credentials(target):
         raise ConfigError(f"{target} has credentials in a header or its URL, which would be used in place of a login.")

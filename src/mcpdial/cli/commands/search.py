@@ -1,5 +1,4 @@
 import logging
-from dataclasses import replace
 
 import click
 
@@ -11,7 +10,7 @@ from ..layout import catalogue
 from ..options import OUTPUT, TLS, Options, with_options
 from ..output import Styled, counted, eprint, first_sentence, one_line, show_json, status
 from ..schemas import Schema, signature
-from ..server import adjusted, configured
+from ..targets import adjusted
 
 PATIENCE = 20.0
 
@@ -59,9 +58,7 @@ def _servers(options: Options) -> tuple[dict[str, ServerSetup], dict[str, str]]:
     for entry, state in states_of(files, options.config):
         if state not in ("shadowed", "disabled"):
             try:
-                setup = entry.resolve()
-                server = adjusted(configured(setup), options, is_login_optional=True)
-                setups[entry.name] = replace(setup, target=server.target, options=server.options)
+                setups[entry.name] = adjusted(entry.resolve(), options, is_login_optional=True)
             except McpError as error:
                 skipped[entry.name] = message_of(error)
     return setups, skipped
@@ -77,8 +74,7 @@ def _problem(health: ServerStatus) -> str:
 
 
 def _to_dict(tool: HubTool) -> dict[str, object]:
-    wire = {key: value for key, value in tool.to_dict().items() if not key.startswith("mcpdial/")}
-    return wire | {"name": tool.own_name, "server": tool.server}
+    return tool.to_wire() | {"name": tool.own_name, "server": tool.server}
 
 
 def _row(tool: HubTool) -> list[Styled]:

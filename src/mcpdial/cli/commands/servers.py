@@ -1,6 +1,6 @@
 import asyncio
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import groupby
 from time import perf_counter
 from typing import Any
@@ -16,8 +16,8 @@ from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
 from ..output import Styled, counted, eprint, show, show_json, status
-from ..server import adjusted, configured
 from ..started import is_from
+from ..targets import adjusted
 
 PING_TIMEOUT = 20.0
 PINGS_AT_ONCE = 8
@@ -77,7 +77,7 @@ def command(options: Options, ping: bool, log: str | None) -> int:
     if ping:
         usable = [row for row in rows if row.state == "configured"]
         status([(f"Pinging {counted(len(usable), 'server')}...", "dim")])
-        asyncio.run(_ping_all(usable, replace(options, timeout=options.timeout or PING_TIMEOUT)))
+        asyncio.run(_ping_all(usable, options._replace(timeout=options.timeout or PING_TIMEOUT)))
         status()
     unreadable += [{"file": str(file.path), "problem": str(file.error)} for file in files if file.error]
     if options.json:
@@ -135,8 +135,8 @@ async def _ping_all(rows: list[_ServerRow], options: Options) -> None:
     async def ping(row: _ServerRow) -> None:
         async with turns:
             try:
-                server = adjusted(configured(row.entry.resolve()), options)
-                async with AsyncClient(server.target, **server.options) as client:
+                setup = adjusted(row.entry.resolve(), options)
+                async with AsyncClient(setup.target, **setup.options) as client:
                     row.latency_ms = round(await _round_trip(client) * 1000, 1)
                     row.state, row.version = "ok", client.protocol_version
                     row.era = "stateless" if is_stateless(row.version) else "legacy"

@@ -6,12 +6,11 @@ import click
 from ... import ConfigError, Http, ServerSetup
 from ..._background import control
 from ..completing import server_argument
-from ..configs import find_entry, short_path
-from ..forms import ask_for_input
+from ..configs import find_setup, short_path
 from ..options import ALL, SECONDS, Options, with_options
 from ..output import can_ask, show, show_json, status
-from ..server import adjusted, check_options, configured, find_server, is_demo, is_name
 from ..started import file_with
+from ..targets import adjusted, check_options, direct_target, is_name
 
 IDLE = 3600
 MAX_NAME = 200
@@ -35,15 +34,12 @@ def command(options: Options, server: str, name: str | None, idle: float) -> Non
       mcpdial stop browser
     """
     name = _checked_name(server, name, options.config)
-    if is_name(server) and not is_demo(server, options.config):
-        entry = find_entry(server, options.config, may_ask=can_ask())
-        source = entry, (resolved := entry.resolve(ask_for_input if can_ask() else None))
-        check_options(options, is_http=isinstance(resolved.target, Http))
-        found = adjusted(configured(resolved), options)
-        setup = ServerSetup(found.target, found.options, resolved.allow, resolved.deny)
+    if (target := direct_target(server, options.config)) is None:
+        _, setup = source = find_setup(server, options.config, may_ask=can_ask())
     else:
-        found = find_server(server, options, may_be_started=False)
-        source, setup = None, ServerSetup(found.target, found.options)
+        source, setup = None, ServerSetup(target)
+    check_options(options, is_http=isinstance(setup.target, Http))
+    setup = adjusted(setup, options)
     if options.root:  # commands may run in other folders
         setup.options["roots"] = [
             each if "://" in each else os.path.abspath(os.path.expanduser(each)) for each in options.root

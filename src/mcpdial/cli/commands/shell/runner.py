@@ -5,7 +5,6 @@ import shlex
 import sys
 from collections.abc import Callable
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -62,7 +61,7 @@ class Shell(click.Group):
 
         def run(**given: Any) -> Any:
             own = {name: value for name in LINE_OPTIONS if (value := given.pop(name, None))}
-            options = replace(self._options, **own)
+            options = self._options._replace(**own)
             show_logs(options.log_level, trace=options.trace, is_json=options.json)
             return function(options, server="", **given)
 
