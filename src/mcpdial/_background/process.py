@@ -223,7 +223,8 @@ class _Process:
             if not isinstance(cause, McpError):
                 raise
             raise RpcError(names.INTERNAL_ERROR, str(failure), failures.to_wire(cause)) from None
-        if request.method.startswith("tasks/"):  # there such a failure has become a result
+        # There such a failure has become a result: a failed task, or an empty list.
+        if request.method.startswith("tasks/") or request.method.endswith("/list"):
             await self._hold_if_lost()
         return result
 
