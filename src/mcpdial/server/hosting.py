@@ -11,7 +11,7 @@ import threading
 import traceback
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
 from time import monotonic
@@ -241,7 +241,7 @@ class Host:
         is_main, stopped_at = threading.current_thread() is threading.main_thread(), math.inf
         is_in_job, lock = False, threading.Lock()
         serving = self.in_thread(serve, jobs if is_main else None, starts=starts)
-        with serving as (outcome, stop), ExitStack() as handlers:
+        with _frozen_heap() if is_main else nullcontext(), serving as (outcome, stop), ExitStack() as handlers:
 
             def on_signal(number: int, frame: Any) -> None:
                 nonlocal stopped_at
@@ -260,9 +260,6 @@ class Host:
 
             for number in _SIGNALS if is_main else ():
                 handlers.callback(signal.signal, number, signal.signal(number, on_signal))
-            if is_main:  # so it is the whole program, whose modules the collector need not go through again and again
-                gc.freeze()
-                handlers.callback(gc.unfreeze)
             outcome.add_done_callback(on_end)
             while not outcome.done() and monotonic() < stopped_at + self._settings.limits.shutdown_time:
                 with suppress(Empty, KeyboardInterrupt):  # in short waits, which a signal does not always end
@@ -271,6 +268,16 @@ class Host:
                         job()
                         with lock:
                             is_in_job = False
+
+
+@contextmanager
+def _frozen_heap() -> Iterator[None]:
+    """For a server that is the whole program, whose modules the collector need not go through again and again."""
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _on_loop(loop: asyncio.AbstractEventLoop, action: Callable[[], object]) -> None:
