@@ -75,7 +75,7 @@ def requests(redis, one, two, limited):
     cancellation = {"method": "notifications/cancelled", "params": {"requestId": 1}}
     row("Legacy: a cancellation on another", lambda: session.post(two, **cancellation).status)
     assert list(held.messages()) == []
-    row("Legacy: `DELETE`, after a subscription", lambda: session.delete(two))
+    row("Legacy: `DELETE`", lambda: session.delete(two))
     return running
 
 
@@ -98,7 +98,7 @@ def costs(redis, replica, task_id):
     for _ in range(REPEATS):
         with ExitStack() as replica.stack:
             assert Session(replica).delete(replica) == 204
-    print(f"For a write and a message to 3 replicas: {(cpu(redis) - before) / REPEATS * 1e6:.0f} µs")
+    print(f"For two writes and a message to 3 replicas: {(cpu(redis) - before) / REPEATS * 1e6:.0f} µs")
     size = sum(map(redis.client.memory_usage, redis.client.keys("*:ended:*")))
     print(f"An ended session: {size / REPEATS:.1f} bytes")
 

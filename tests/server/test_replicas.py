@@ -127,6 +127,43 @@ def test_a_delete_ends_the_session_everywhere(redis, start, one, two):
     assert not redis.client.exists(f"mcpdial:shop:session:{session.id.partition('.')[0]}")
 
 
+def test_a_session_that_has_unsubscribed_leaves_no_record_either(redis, one, two):
+    (session := Session(one)).subscribe(one, "note://a")
+    assert session.request(one, "resources/unsubscribe", uri="note://a").status == 200
+    assert session.delete(two) == 204
+    assert not redis.client.exists(f"mcpdial:shop:session:{session.id.partition('.')[0]}")
+
+
+def test_the_records_that_one_user_abandons_are_bounded(redis, start):
+    limits = {"session_state_per_caller": 50_000, "sessions_per_caller": 2}  # so most are only in the store
+    first, second = (start(name="bounded", store=redis.url, limits=limits) for _ in range(2))
+    uri, sessions = "note://" + "a" * 5000, []
+    for user in ["bob", *["ann"] * 20]:
+        sessions.append(session := Session(first, user))
+        session.subscribe(first, uri)
+        if len(sessions) == 2:
+            events = session.get(first)
+    # Each takes 11 kB. Bob's stays, and of Ann's the one that is listening and the latest three.
+    assert len(redis.client.keys("mcpdial:bounded:session:*")) == 5
+    assert [each.ping(second) for each in sessions] == [200] * 2 + [404] * 16 + [200] * 3
+    second.call("update", uri=uri)
+    assert next_uri(events) == uri
+
+
+def test_unsubscribing_and_deleting_make_room_for_subscriptions(redis, start):
+    first = start(name="full", store=redis.url, limits={"session_state_per_caller": 15_000})
+    uris, session = [f"note://{each * 5000}" for each in "ab"], Session(first)
+    session.subscribe(first, uris[0])
+    session.subscribe(first, uris[0])
+    assert session.request(first, "resources/subscribe", uri=uris[1]).status == 429
+    assert session.request(first, "resources/unsubscribe", uri=uris[0]).status == 200
+    session.subscribe(first, uris[1])
+    (small := Session(first)).subscribe(first, "note://c")
+    assert session.delete(first) == 204
+    Session(first).subscribe(first, uris[0])
+    assert small.ping(first) == 200
+
+
 def test_ended_sessions_take_little_room_and_their_neighbours_go_on(redis, start):
     first = start(name="many", store=redis.url)
     sessions = [Session(first) for _ in range(120)]

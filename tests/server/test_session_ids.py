@@ -89,3 +89,11 @@ def test_an_id_of_format_1_is_read():
     handshake = read_id(Signer(SECRET), session_id, "ann")
     assert (handshake.client.version, handshake.client.capabilities) == (LEGACY, {"elicitation": {}})
     assert handshake.expires_at > time.time()
+
+
+def test_what_sessions_have_set_is_bounded_in_memory_too(start):
+    server = start(limits={"session_state": 30_000})
+    sessions = [Session(server, user) for user in ("ann", "bob", "cy")]
+    for session in sessions:
+        session.subscribe(server, "note://" + "a" * 5000)
+    assert [each.ping(server) for each in sessions] == [404, 200, 200]

@@ -202,7 +202,7 @@ class Legacy(Struct, eq=False):
     subscriber: User | None = None
     """As of the latest request for changes, which decides what the client may hear of."""
     save: Callable[[Json], Awaitable[None]] | None = None
-    """Gives a change of the state to the other replicas."""
+    """Over HTTP, makes room for a change of the state, and gives it to the other replicas."""
     _subscribed: dict[str, str] = {}
     _watch: Watch | None = None
 

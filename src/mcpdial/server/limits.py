@@ -24,6 +24,9 @@ class Limits:
     streams_per_caller: int = 10_000
     sessions: int = 100_000
     sessions_per_caller: int = 50_000
+    session_state: int = 128 << 20
+    """Of the subscriptions and log levels that legacy HTTP sessions have set here, also in a shared store."""
+    session_state_per_caller: int = 64 << 20
     suspended_calls: int = 10_000
     suspended_calls_per_caller: int = 2500
     tasks: int = 10_000

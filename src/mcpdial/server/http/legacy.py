@@ -9,7 +9,7 @@ from ..._wire import headers, methods, names, versions
 from ..._wire.codec import Json
 from ..engine import MISSED, ServerEngine
 from ..eras import seconds_left
-from ..errors import RpcError, ToolFailure, UnknownSessionError, report_crash
+from ..errors import BusyError, RpcError, ToolFailure, UnknownSessionError, report_crash
 from ..peer import Delivery
 from ..replicas.relay import holder_of
 from ..request import NoOutput, Request, wrap
@@ -19,6 +19,7 @@ from .asgi import Headers, HttpError, Send, respond
 from .exchange import Exchange
 from .sessions import NOTIFICATIONS, HttpSession, Sessions
 from .sharing import SharedSessions, pass_on
+from .state_sizes import size_of
 from .streams import Stream, watch
 
 SESSION, VERSION = headers.SESSION.lower(), headers.VERSION.lower()
@@ -36,6 +37,7 @@ class LegacyEndpoint:
         if (session_id := exchange.headers.get(SESSION)) is None:
             raise HttpError(400, f"{headers.SESSION} is required. Send initialize first, to open a session.")
         session = self._sessions.get(session_id, exchange.user_id, exchange.caller)
+        session.peer.session.save = session.peer.session.save or partial(self._save, session.key)
         if self._shared is not None:
             await self._shared.join(session)
             if self._sessions.known(session.key) is not session:
@@ -43,6 +45,31 @@ class LegacyEndpoint:
         if (version := exchange.headers.get(VERSION)) and version not in self._engine.settings.versions:
             raise HttpError(400, "Unsupported protocol version")
         return session
+
+    async def _save(self, key: str, change: Json) -> None:
+        """Make room for a change of a session's state, and give it to the other replicas."""
+        if (session := self._sessions.known(key)) is None:
+            raise UnknownSessionError
+        sizes, era, before = self._sessions.state_sizes, session.peer.session, session.peer.session.state
+        added = size_of({name: value for name, value in change.items() if value is not None and name not in before})
+        while (keys := sizes.over_limit(key, session.caller, added)) is not None:
+            idle = (each for each in keys if (other := self._sessions.known(each)) is None or not other.is_busy)
+            if (oldest := next(idle, None)) is None:
+                raise BusyError("The server cannot keep more subscriptions now.")
+            await self._end(oldest)
+        sizes.add(key, session.caller, added)  # first, since changes may come side by side
+        if self._shared is not None:
+            await self._shared.save(key, change)
+        if removed := {name: value for name, value in era.state.items() if change.get(name, value) is None}:
+            sizes.add(key, session.caller, -size_of(removed))
+
+    async def _end(self, key: str) -> None:
+        if self._shared is not None:
+            await self._shared.end(key)
+        if (session := self._sessions.known(key)) is not None:
+            self._sessions.end(session)
+        else:
+            self._sessions.note_ended(key)
 
     async def _check_caller(self, exchange: Exchange, session: HttpSession) -> User | None:
         """Middleware sees only requests, so the rest of a session's traffic must pass it as a `ping`.
@@ -109,9 +136,7 @@ class LegacyEndpoint:
 
     async def delete(self, exchange: Exchange) -> None:
         await self._check_caller(exchange, session := await self._session_of(exchange))
-        if self._shared is not None:
-            await self._shared.end(session)
-        self._sessions.end(session)
+        await self._end(session.key)
         await respond(exchange.send, 204)
 
     async def get(self, exchange: Exchange) -> None:

@@ -15,6 +15,7 @@ from ..peer import ServerPeer
 from ..request import Client
 from .asgi import RETRY_AFTER, HttpError
 from .session_ids import Handshake, key_of, new_keys, read_id, write_id
+from .state_sizes import StateSizes
 from .streams import Stream
 
 # After its connection has gone, and its request has been answered.
@@ -86,6 +87,7 @@ class Sessions:
     def __init__(self, engine: ServerEngine) -> None:
         self._engine = engine
         self.keys = new_keys()
+        self.state_sizes = StateSizes(engine.limits)
         self._by_key: OrderedDict[str, HttpSession] = OrderedDict()
         self._by_caller: dict[Hashable, OrderedDict[str, HttpSession]] = {}
         self._ended: OrderedDict[str, None] = OrderedDict()
@@ -169,9 +171,11 @@ class Sessions:
     def end(self, session: HttpSession) -> None:
         if session.id and (session.is_restored or self._engine.settings.is_shared):
             self.note_ended(session.key)
+        self.state_sizes.forget(session.key)
         self._remove(session)
 
     def note_ended(self, key: str) -> None:
+        self.state_sizes.forget(key)
         self._ended[key] = None
         if len(self._ended) > MAX_ENDED:
             self._ended.popitem(last=False)

@@ -6,7 +6,6 @@ The store has a record only for a session whose client has set something. One th
 import asyncio
 from contextlib import suppress
 from contextvars import Context
-from functools import partial
 from typing import Any
 
 from ..._wire import envelope, methods
@@ -41,7 +40,6 @@ class SharedSessions:
 
     async def join(self, session: HttpSession) -> None:
         """While the store is down, a session is served as far as it is known."""
-        session.peer.session.save = session.peer.session.save or partial(self._save, session.key)
         with suppress(UnavailableError):
             while not session.is_current:
                 changes, era = session.changes, session.peer.session
@@ -52,7 +50,7 @@ class SharedSessions:
                 lost = {name: value for name, value in era.state.items() if name not in record}
                 self._apply(session, record)
                 if lost and not record.get("has_ended"):
-                    await self._save(session.key, lost)
+                    await self.save(session.key, lost)
                 session.is_current = True
 
     async def _read(self, key: str) -> Json:
@@ -61,7 +59,7 @@ class SharedSessions:
             return {"has_ended": True}
         return await self._relay.store.get(f"session:{key}")
 
-    async def _save(self, key: str, change: Json) -> None:
+    async def save(self, key: str, change: Json) -> None:
         await self._relay.store.put(f"session:{key}", change, self._engine.limits.session_time)
         await self._relay.tell("session", {"key": key, "change": change})
 
@@ -72,13 +70,12 @@ class SharedSessions:
         else:
             session.peer.session.update(change)
 
-    async def end(self, session: HttpSession) -> None:
-        store, (group, place) = self._relay.store, place_of(session.key)
+    async def end(self, key: str) -> None:
+        store, (group, place) = self._relay.store, place_of(key)
         await store.put(f"ended:{group}", {place: 1}, self._engine.limits.session_time)
-        await self._relay.tell("session", {"key": session.key, "change": {"has_ended": True}})
-        if session.peer.session.state:
-            with suppress(UnavailableError):
-                await store.put(f"session:{session.key}", {}, 0)  # which expires it
+        await self._relay.tell("session", {"key": key, "change": {"has_ended": True}})
+        with suppress(UnavailableError):  # a session with no state may have a record too, if it has unsubscribed
+            await store.put(f"session:{key}", {}, 0)  # which expires it
 
     def _on_missed(self) -> None:
         for session in self._sessions:
