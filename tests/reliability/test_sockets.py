@@ -138,8 +138,9 @@ def test_a_program_that_has_used_up_its_descriptors_is_told_so(stateless):
             try:
                 client.call_tool("echo", timeout=20)
             except mcpdial.TransportError as error:
-                print("too many open files" in str(error), error.may_have_run)
+                print(str(error).partition("too many open files. ")[2], error.may_have_run)
             os.close(last)
             print(client.call_tool("echo").text)
     """
-    assert run_program(source, stateless.target) == "True False\nok\n"
+    advice = "This program has used up its open files. Close some, or raise the limit with `ulimit -n`."
+    assert run_program(source, stateless.target) == f"{advice} False\nok\n"

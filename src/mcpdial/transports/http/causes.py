@@ -10,6 +10,16 @@ import aiohttp
 
 from ..._secrets import public_url
 
+_ADVICE = {
+    errno.EMFILE: "This program has used up its open files. Close some, or raise the limit with `ulimit -n`.",
+    errno.ENFILE: "This machine has used up its open files. End a program that holds many, or raise the limit.",
+}
+
+
+def advice_for(error: BaseException) -> str:
+    """For a connection that could not be made."""
+    return _ADVICE.get(getattr(error, "errno", 0), "Check the URL, and that it is up.")
+
 
 def cause_of(error: BaseException) -> str:
     if isinstance(error, aiohttp.ClientConnectorCertificateError):

@@ -25,7 +25,7 @@ from ...errors import AuthError, ConfigError, Option, TransportError
 from ..auth import REFUSALS
 from ..channel import ChannelPeer, Exchange, HttpHead, SharedPool
 from ..targets import Asgi, Http
-from .causes import cause_of
+from .causes import advice_for, cause_of
 from .sockets import new_session, session_over, tls_for
 from .tracing import log_request, log_response
 
@@ -244,7 +244,7 @@ class HttpClient:
             )
         if isinstance(error, NEVER_CONNECTED):
             whom = "the proxy" if isinstance(error, aiohttp.ClientProxyConnectionError) else "the server"
-            return TransportError(f"{name}: cannot reach {whom}: {cause}. Check the URL, and that it is up.")
+            return TransportError(f"{name}: cannot reach {whom}: {cause}. {advice_for(error)}")
         return TransportError(f"{name}: the connection broke before the answer came: {cause}", may_have_run=True)
 
     async def close(self) -> None:
