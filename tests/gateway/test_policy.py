@@ -50,6 +50,24 @@ def test_what_is_not_offered_is_never_sent(front, script, entry, options, prefix
     assert (len(script.seen("tools/call")), script.seen("files/erase")) == (1, [])
 
 
+@pytest.mark.parametrize("options", [{}, {"search": True}, {"lazy": True}])
+def test_a_pattern_that_matches_no_tool_is_warned_of_once(front, script, caplog, tmp_path, options):
+    patterns = {"allow": ["r*", "a__write", "b__*"], "deny": ["a__wr*", "wirte", "wirte"]}
+    client = front({"a": script.target}, lists_folder=tmp_path, **patterns, **options).client()
+    client.list_tools()
+    eventually(lambda: "wirte" in caplog.text)
+    client.list_tools(fresh=True)
+    assert [text for text in caplog.messages if "pattern" in text] == [
+        "The allow pattern 'b__*' matches no tool.",
+        "The deny pattern 'wirte' matches no tool. Did you mean 'write'?",
+    ]
+
+
+def test_the_warning_of_a_pattern_names_a_server_that_has_not_listed(front, script, caplog):
+    front({"a": script.target, "b": Stdio("no-such-program")}, deny=["erase"], patience=1).client().list_tools()
+    eventually(lambda: "'erase' matches no tool. The tools of b are not known yet." in caplog.text)
+
+
 @pytest.mark.parametrize(
     "more", [{"Name": "write"}, {"ARGUMENTS": {}}, {"argument\u017f": {}}, {"arguments": []}, {"arguments": ""}]
 )

@@ -26,6 +26,7 @@ from ..transports.custom import TransportFactory
 from ..transports.targets import Http, Stdio
 from . import loops
 from .files import FollowedFile
+from .patterns import warn_of_unmatched
 from .token import OWNER
 
 if TYPE_CHECKING:
@@ -150,6 +151,8 @@ class Upstreams:
             self._hub, self._has_grown = hub, len(servers) > 1
             self._spawn(hub._engine.open())
             self._spawn(self._follow_logins(hub))
+            if (allow := settings.hub["allow"] or ()) or settings.hub["deny"]:
+                self._spawn(warn_of_unmatched(hub._engine, allow, settings.hub["deny"]))
             if settings.files:
                 self._spawn(self._follow_files(hub))
         return self._hub

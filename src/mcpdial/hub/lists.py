@@ -46,6 +46,12 @@ class Lists:
         self._allows = allows
         self._latest: dict[str, HubList] = {}
 
+    @property
+    def tool_names(self) -> list[str] | None:
+        """The server's own, allowed or not, as it last listed them to anyone. None if it never has."""
+        latest = self._latest.get(methods.LIST_TOOLS.name)
+        return None if latest is None else list(latest.routes.values())
+
     def relabel(self, listing: Method, wires: list[Json]) -> tuple[list[Json], HubList]:
         """In place, since a session keeps no part of a list that it returns."""
         latest = self._latest.get(listing.name, EMPTY)

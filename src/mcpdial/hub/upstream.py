@@ -51,6 +51,7 @@ class Upstream:
             after=() if settings.caller.is_http else after,
         )
         self.store, self.allows, self.has_rules = settings.store, settings.allows, settings.has_rules
+        self.lists = settings.lists
         self.starts_on_call = self.is_lazy or bool(after)
         """A call waits for it to start, since the program cannot have."""
         self._settings, self._user_streams = settings, user_streams
