@@ -1,11 +1,15 @@
-"""The files that mcpdial keeps for its user: logins and approvals."""
+"""Reading and writing the files that mcpdial keeps for its user, such as logins and approvals."""
 
+import json
 import os
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+import msgspec
 
 T = TypeVar("T")
 
@@ -30,6 +34,17 @@ def data_folder() -> Path:
     return user_data_path("mcpdial", appauthor=False)
 
 
+def decode_stored(text: str | bytes, version: int, kind: type[T], member: str | None = None) -> T:
+    """A JSON object that has a format version, or one member of it. Raises ValueError, with a clause on the file."""
+    try:
+        stored = json.loads(text)
+        if stored["version"] == version:
+            return msgspec.convert(stored[member] if member else stored, kind)
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise ValueError("is damaged") from None
+    raise ValueError(f"has format version {stored['version']!r}, which this mcpdial does not know")
+
+
 def draft_of(path: Path) -> Path:
     """Writes are made under a lock, so one name will do, and what killed processes leave does not pile up."""
     return path.with_suffix(".new")
@@ -44,3 +59,22 @@ def write_whole(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     when_free(draft.replace, path)
+
+
+def replace_file(path: Path, data: bytes, *, mode: int) -> None:
+    """As `write_whole`, for a file that people edit too. Its link and its mode stay, so `mode` is for a new one."""
+    import shutil
+    import tempfile
+
+    path = Path(os.path.realpath(path))
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(0, "it is read-only", str(path))
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".mcpdial-") as folder:
+        draft = Path(folder, path.name)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        with suppress(FileNotFoundError):
+            shutil.copymode(path, draft)
+        when_free(draft.replace, path)

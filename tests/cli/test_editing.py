@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from mcpdial import ConfigError, read_config
 from mcpdial.config.dialects import DIALECTS
-from mcpdial.config.editing import _put, _remove, put_server, remove_server
+from mcpdial.config.editing import put_server, remove_server
 from mcpdial.config.entries import entry_of
+from mcpdial.config.json_edits import put_member, remove_member
 from mcpdial.config.writing import SPELLINGS, write_entry
 from tests.support.scripted import tool
 
@@ -124,8 +125,11 @@ VALUES = st.recursive(
 @given(st.dictionaries(NAMES, VALUES, max_size=3), NAMES, st.sampled_from([None, 0, 3]))
 def test_any_object_can_be_edited(servers, name, indent):
     text = json.dumps({"s": servers, "z": servers}, indent=indent)
-    assert json.loads(_put(text, "s", name, ENTRY)) == {"s": servers | {name: ENTRY}, "z": servers}
-    assert json.loads(_remove(text, "s", name)) == {"s": {k: v for k, v in servers.items() if k != name}, "z": servers}
+    assert json.loads(put_member(text, "s", name, ENTRY)) == {"s": servers | {name: ENTRY}, "z": servers}
+    assert json.loads(remove_member(text, "s", name)) == {
+        "s": {k: v for k, v in servers.items() if k != name},
+        "z": servers,
+    }
 
 
 def read_back(tmp_path, entry, dialect):

@@ -73,11 +73,11 @@ class _Starter(QueueHandler):
 class _Process:
     """Serves one connection to the server, and ends with it."""
 
-    def __init__(self, files: Files, setup: ServerSetup, lifeline: IO[bytes], starter: _Starter) -> None:
+    def __init__(self, files: Files, setup: ServerSetup, from_starter: IO[bytes], starter: _Starter) -> None:
         record, key = files.load(), files.read_key()
         assert record is not None and key is not None
         self._files, self._record, self._key = files, record, key
-        self._lifeline, self._starter = lifeline, starter
+        self._from_starter, self._starter = from_starter, starter
         self._clients: set[asyncio.Task[None]] = set()
         self._commands, self._used_at = 0, monotonic()
         self._era: Era | None = None
@@ -122,7 +122,7 @@ class _Process:
         await engine.tasks.close()  # nobody can collect them
 
     def _watch_starter(self) -> None:
-        if not self._lifeline.read(1):
+        if not self._from_starter.read(1):
             with suppress(RuntimeError):  # the loop has closed
                 self._engine.loop.call_soon_threadsafe(self._end, "its start was given up")
 
@@ -244,13 +244,13 @@ def _log_to(files: Files) -> None:
 
 def main() -> None:
     files = Files(Path(sys.argv[1]))
-    lifeline, pipe = stdio.private_stdio()
-    setup = pickle.load(lifeline)
+    from_starter, pipe = stdio.private_stdio()
+    setup = pickle.load(from_starter)
     with FileLock(files.lock, timeout=10, mode=0o600):
         _log_to(files)
         starter = _Starter(pipe)
         try:
-            _Process(files, setup, lifeline, starter).run()
+            _Process(files, setup, from_starter, starter).run()
         except Exception as error:
             logger.exception("The background process has failed")
             starter.finish(error if isinstance(error, McpError) else TransportError(f"It cannot be started: {error}"))

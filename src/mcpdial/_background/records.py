@@ -14,7 +14,7 @@ from typing import Any, Self
 
 import msgspec
 
-from .._files import data_folder, when_free, write_whole
+from .._files import data_folder, decode_stored, when_free, write_whole
 from ..errors import ConfigError, TransportError
 
 FORMAT_VERSION = 1
@@ -99,17 +99,12 @@ class Files:
         if not os.path.exists(self.record):
             return None
         try:
-            stored = json.loads(when_free(self.record.read_bytes))
-            if (version := stored["version"]) == FORMAT_VERSION:
-                return msgspec.convert(stored, Record)
-            problem = f"has format version {version!r}, which this mcpdial does not know"
+            return decode_stored(when_free(self.record.read_bytes), FORMAT_VERSION, Record)
         except FileNotFoundError:
             return None
-        except (ValueError, TypeError, KeyError, RecursionError):
-            problem = "is damaged"
-        raise ConfigError(
-            f"{self.record}, the record of a started server, {problem}. It was left as it is. Move it away."
-        )
+        except ValueError as problem:
+            advice = "It was left as it is. Move it away."
+            raise ConfigError(f"{self.record}, the record of a started server, {problem}. {advice}") from None
 
     def save(self, record: Record) -> None:
         write_whole(self.record, json.dumps({"version": FORMAT_VERSION} | msgspec.to_builtins(record), indent=2))

@@ -1,9 +1,11 @@
 """Logging in and out on demand. A server is its URL, or an `Http` whose `auth` is an `OAuth` or nothing."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from copy import copy
 from dataclasses import replace
-from typing import Unpack
+from functools import partial
+from typing import TypeVar, Unpack
 
 from .._logs import logger
 from .._runtime import EngineLoop
@@ -21,6 +23,8 @@ from .network import Network
 from .oauth import OAuth
 from .records import Login, ProviderMetadata
 from .tokens import TokenEndpoint
+
+T = TypeVar("T")
 
 # For all of a logout's requests together.
 REVOKE_TIMEOUT = 5.0
@@ -50,7 +54,8 @@ async def alogout(server: str | Http, *, revoke: bool = True) -> bool:
     """As `logout`, under asyncio or trio."""
     target, auth = _resolve(server)
     engine_loop = EngineLoop(str(target), blocking=False)
-    return _report(*await engine_loop.run_async(_log_out(target, auth, engine_loop, revoke)))
+    work = _with_context(target, engine_loop, partial(_log_out, target, auth, revoke))
+    return _report(*await engine_loop.run_async(work))
 
 
 def _report(had_login: bool, problems: list[AuthError]) -> bool:
@@ -62,47 +67,40 @@ def _report(had_login: bool, problems: list[AuthError]) -> bool:
 def has_login(server: str | Http) -> bool:
     """Whether one is stored. Nothing is sent."""
     target, auth = _resolve(server)
-    engine_loop = EngineLoop(str(target), blocking=True)
-
-    async def look() -> bool:
-        try:
-            return bool(await auth.repository(ClientContext(target, ClientSettings(), engine_loop), target.url).load())
-        finally:
-            engine_loop.stop()
-
-    try:
-        return engine_loop.run(look())
-    finally:
-        engine_loop.join()
+    return bool(_run(target, lambda context: auth.repository(context, target.url).load()))
 
 
 def end_login(server: str | Http, *, revoke: bool) -> tuple[bool, list[AuthError]]:
     """As `logout`, but also returns what was not revoked and why, in place of logging it."""
     target, auth = _resolve(server)
+    return _run(target, partial(_log_out, target, auth, revoke))
+
+
+def _run(target: Http, work: Callable[[ClientContext], Awaitable[T]]) -> T:
     engine_loop = EngineLoop(str(target), blocking=True)
     try:
-        return engine_loop.run(_log_out(target, auth, engine_loop, revoke))
+        return engine_loop.run(_with_context(target, engine_loop, work))
     finally:
         engine_loop.join()
 
 
-async def _log_out(target: Http, auth: OAuth, engine_loop: EngineLoop, revoke: bool) -> tuple[bool, list[AuthError]]:
+async def _with_context(target: Http, engine_loop: EngineLoop, work: Callable[[ClientContext], Awaitable[T]]) -> T:
     try:
-        context = ClientContext(target, ClientSettings(), engine_loop)
-        # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
-        logins = await auth.repository(context, target.url).forget()
-        endpoint = TokenEndpoint(Network(target, context, auth.own_hosts), auth)
-        return bool(logins), await revoke_all(endpoint, logins) if revoke else []
+        return await work(ClientContext(target, ClientSettings(), engine_loop))
     finally:
         engine_loop.stop()
 
 
-async def revoke_all(endpoint: TokenEndpoint, logins: list[Login]) -> list[AuthError]:
-    """Gives an error for each login of which a token may still work. See RFC 7009."""
-    return [problem for problem in await asyncio.gather(*(_revoke(endpoint, each) for each in logins)) if problem]
+async def _log_out(target: Http, auth: OAuth, revoke: bool, context: ClientContext) -> tuple[bool, list[AuthError]]:
+    # Forgetting comes first, so that neither an outage nor an interruption leaves the login in the store.
+    logins = await auth.repository(context, target.url).forget()
+    endpoint = TokenEndpoint(Network(target, context, auth.own_hosts), auth)
+    problems = await asyncio.gather(*(_revoke(endpoint, each) for each in logins if revoke))
+    return bool(logins), [problem for problem in problems if problem]
 
 
 async def _revoke(endpoint: TokenEndpoint, login: Login) -> AuthError | None:
+    """Gives an error if one of its tokens may still work. See RFC 7009."""
     context, issuer = endpoint.context, login.provider.issuer
     for secret in login.secrets:
         context.secrets.add(secret)

@@ -135,15 +135,17 @@ class OAuth(Grant):
             if self.client_metadata_url and provider.client_id_metadata_document_supported:
                 wanted = replace(wanted, client=Registration(self.client_metadata_url))
                 return await self._log_in(endpoint, wanted, page, redirect)
+
+            async def register_and_log_in(login: Login) -> Login:
+                client = await register(endpoint, login, self.client_name, redirect.uri, self._scopes(login))
+                return await self._log_in(endpoint, replace(login, client=client), page, redirect)
+
             try:
-                client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
-                return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
+                return await register_and_log_in(wanted)
             except Refusal as error:
                 if error.code != "invalid_client":
                     raise
-            wanted = replace(wanted, client=None)  # the provider has forgotten the client meanwhile
-            client = await register(endpoint, wanted, self.client_name, redirect.uri, self._scopes(wanted))
-            return await self._log_in(endpoint, replace(wanted, client=client), page, redirect)
+            return await register_and_log_in(replace(wanted, client=None))  # the provider has forgotten the client
 
     def _redirect(self, context: AuthContext, wanted: Login) -> AbstractContextManager[Redirect]:
         if self.redirect and self.redirect_uri:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from .. import CallToolResult, OutputValidationError, Task, ToolError
-from .output import show, show_json, status
+from .output import show_either, show_json, status
 from .results import emit_result, masked, parts_of
 
 
@@ -22,7 +22,7 @@ def finish_call(
         result = error.result  # the shell's client checks every result
     status()
     if isinstance(result, Task):
-        show_json(result.to_dict()) if is_json else show(result.task_id)
+        show_either(result.to_dict(), result.task_id, is_json=is_json)
     elif result.is_error:
         result = masked(result)
         if is_json:

@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from .. import AuthError, ConfigError, Http, Stdio
+from .._files import decode_stored
 from ..auth import FileStore, OAuth
-from ..auth.commands import has_login as has_login
 
 FORMAT_VERSION = 1
 # These are stored as the names of their files.
@@ -38,15 +38,16 @@ def without_key(options: dict[str, Any]) -> dict[str, Any]:
 def load_options(target: Http) -> dict[str, Any]:
     store, key = FileStore(), _key(target)
     try:
-        record = json.loads(store.load(key) or "null") or {"version": FORMAT_VERSION, "options": {}}
-        if record["version"] == FORMAT_VERSION:
-            OAuth(**without_key(dict(record["options"])))
-            return dict(record["options"])
-        problem = f"has format version {record['version']!r}, which this mcpdial does not know"
+        text = store.load(key)
+        options = decode_stored(text, FORMAT_VERSION, dict[str, Any], "options") if text else {}
+        OAuth(**without_key(options))
+        return options
     except OSError as error:
         problem = f"cannot be read: {error.strerror}"
-    except (ValueError, TypeError, KeyError):
+    except (ConfigError, TypeError):
         problem = "is damaged"
+    except ValueError as error:
+        problem = str(error)
     raise AuthError(f"{store.describe(key)} {problem}. It was left as it is. Move it away, and log in again.")
 
 

@@ -107,6 +107,13 @@ def show_json(value: Any) -> None:
     show_safe(as_json(value, 2 if is_terminal(sys.stdout) else None))
 
 
+def show_either(value: Any, text: Styled, *, is_json: bool) -> None:
+    if is_json:
+        show_json(value)
+    else:
+        show(text)
+
+
 def eprint(text: Styled = "", end: str = "\n") -> None:
     """A line on stderr, in place of the status."""
     _to_stderr(painted(text, sys.stderr) + end)

@@ -52,7 +52,8 @@ def adjusted_target(
         return target
     _adjust_http(target, options)
     if with_login:
-        from .logins import has_login, has_own_credentials, load_options, make_oauth
+        from ..auth.commands import has_login
+        from .logins import has_own_credentials, load_options, make_oauth
 
         target.auth = None if has_own_credentials(target) else make_oauth(load_options(target), interactive=False)
         if is_login_optional and target.auth and not has_login(target):

@@ -24,9 +24,9 @@ _RUNNERS = re.compile(
 def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bool) -> Sources:
     """With no arguments, all of the --config file."""
     options = options._replace(header=tuple(map(_expanded, options.header)))
-    if len(arguments) != 1:
-        for flag in [name for name in ("header", "env", "cert", "key") if getattr(options, name)]:
-            raise ConfigError(f"--{flag} is for one SERVER. To give several their own, put them in a --config file.")
+    flags = [name for name in ("header", "env", "cert", "key") if getattr(options, name)]
+    if flags and len(arguments) != 1:
+        raise ConfigError(f"--{flags[0]} is for one SERVER. To give several their own, put them in a --config file.")
 
     def adjust(setup: ServerSetup) -> ServerSetup:
         if len(arguments) == 1:

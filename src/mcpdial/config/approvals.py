@@ -5,9 +5,7 @@ import os
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
-from .._files import data_folder, write_whole
+from .._files import data_folder, decode_stored, write_whole
 from ..errors import ConfigError
 from ..transports.targets import StrPath
 from .files import ConfigFile
@@ -51,13 +49,10 @@ class Approvals:
             return {}
         data = read_bytes(self.path)
         try:
-            stored = json.loads(data)
-            if (version := stored["version"]) == FORMAT_VERSION:
-                return msgspec.convert(stored["files"], dict[str, str])
-            problem = f"has format version {version!r}, which this mcpdial does not know"
-        except (ValueError, TypeError, KeyError, RecursionError):
-            problem = "is damaged"
-        raise ConfigError(f"{self.path} {problem}. It was left as it is. Move it away, and approve your files again.")
+            return decode_stored(data, FORMAT_VERSION, dict[str, str], "files")
+        except ValueError as problem:
+            advice = "It was left as it is. Move it away, and approve your files again."
+            raise ConfigError(f"{self.path} {problem}. {advice}") from None
 
     def _set(self, path: Path, fingerprint: str | None) -> bool:
         from filelock import FileLock

@@ -31,7 +31,7 @@ async def _too_many(server: ServerUnderTest, provider: type[ProviderFormat], api
 async def provider_name(server: ServerUnderTest) -> Violations:
     for tool in await tools_of(server):
         if isinstance(name := tool.get("name"), str) and public_names("", [name])[name] != name:
-            wanted = f"Use up to {MAX_NAME} ASCII letters, digits, '_' and '-', and start with a letter"
+            wanted = f"Use up to {MAX_NAME} ASCII letters, digits, '_' and '-', and start with a letter or '_'"
             yield advise(f"Some providers refuse the tool name {name!r}. {wanted}.", tool)
 
 

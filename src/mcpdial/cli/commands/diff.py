@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from ... import Client, ConfigError
-from ...config.editing import replace_file
+from ..._files import replace_file
 from ...config.text import parse, read_bytes
 from ..changes import LISTS, Change, compare
 from ..completing import server_argument

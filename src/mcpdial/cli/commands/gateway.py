@@ -55,7 +55,7 @@ def command(options: Options, servers: tuple[str, ...], port: int | None, **give
     """
     if not servers and options.config is None:
         raise click.UsageError("Name a SERVER, or give --config FILE for all of those in it.")
-    for name in [name for name in _OF_HTTP if given[name] and port is None]:
+    if port is None and (name := next(filter(given.get, _OF_HTTP), None)):
         raise click.UsageError(f"--{name.replace('_', '-')} needs --http PORT.")
     if given["issuer"] and not given["url"]:
         raise click.UsageError("--issuer needs --url, the gateway's public address.")

@@ -14,7 +14,7 @@ from ..failures import message_of
 from ..forms import ask_for_secret
 from ..logins import KEY_FILES, has_own_credentials, load_options, make_oauth, over_http, save_options, without_key
 from ..options import OUTPUT, TLS, Options, with_options
-from ..output import can_ask, show, show_json
+from ..output import can_ask, show_either
 from ..server import find_server
 
 
@@ -73,10 +73,7 @@ def command(options: Options, server: str, **given: Any) -> None:
     if before.get("client_id") != settings.get("client_id"):  # or the other client's tokens would stay for good
         target.auth = make_oauth(without_key(before))
         logout(target, revoke=False)  # a provider may end the new tokens with the old
-    if options.json:
-        show_json({"server": str(target), "loggedIn": True})
-    else:
-        show(f"Logged in to {target}.")
+    show_either({"server": str(target), "loggedIn": True}, f"Logged in to {target}.", is_json=options.json)
 
 
 def _checked(settings: dict[str, Any]) -> OAuth:

@@ -7,7 +7,7 @@ from ..completing import complete_server
 from ..configs import short_path
 from ..failures import unknown
 from ..options import Options, with_options
-from ..output import show, show_json
+from ..output import show_either
 
 
 @with_options("json")
@@ -30,6 +30,6 @@ def command(options: Options, name: str) -> None:
         raise ConfigError(
             unknown("server", name, [each for file in files if file.path == path for each in file.entries])
         )
-    show_json({"name": name, "file": str(path)}) if options.json else show(f"Removed {name} from {short_path(path)}.")
+    show_either({"name": name, "file": str(path)}, f"Removed {name} from {short_path(path)}.", is_json=options.json)
     if other:
         logger.warning("The name now means the server in %s.", other)

@@ -15,7 +15,7 @@ from ..configs import config_files, short_path, states_of
 from ..failures import exit_status, message_of
 from ..layout import paragraph, table
 from ..options import OUTPUT, TLS, Options, with_options
-from ..output import Styled, counted, eprint, show, show_json, status
+from ..output import Styled, counted, eprint, show, show_either, show_json, status
 from ..started import is_from
 from ..targets import adjusted
 
@@ -126,7 +126,7 @@ def _show_log(name: str, *, is_json: bool) -> None:
     if (files := Files.of(name)).load() is None:
         raise ConfigError("No started server has that name. Only one from `mcpdial start` has a log.")
     lines = files.read_log().splitlines()
-    show_json({"name": name, "lines": lines}) if is_json else show("\n".join(lines))
+    show_either({"name": name, "lines": lines}, "\n".join(lines), is_json=is_json)
 
 
 async def _ping_all(rows: list[_ServerRow], options: Options) -> None:

@@ -5,7 +5,7 @@ import click
 from ..calls import finish_call
 from ..completing import server_argument
 from ..options import ALL, ANSWERS, Options, output_option, with_options
-from ..output import show, show_json, status
+from ..output import show_either, status
 from ..server import call_options, find_server
 
 
@@ -35,11 +35,8 @@ def command(options: Options, server: str, task: str, action: str, output: str |
             finish_call("The task", waiting, output, is_json=options.json)
         elif action == "cancel":
             client.cancel_task(task, **limits)
-            show_json({"taskId": task, "cancelRequested": True}) if options.json else show(
-                "Asked the server to stop it."
-            )
-        elif options.json:
-            show_json(client.get_task(task, **limits).to_dict())
+            show_either({"taskId": task, "cancelRequested": True}, "Asked the server to stop it.", is_json=options.json)
         else:
             now = client.get_task(task, **limits)
-            show(f"{now.status}: {now.status_message}" if now.status_message else now.status)
+            text = f"{now.status}: {now.status_message}" if now.status_message else now.status
+            show_either(now.to_dict(), text, is_json=options.json)

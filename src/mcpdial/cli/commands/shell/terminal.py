@@ -5,11 +5,10 @@ import sys
 from hashlib import sha256
 from pathlib import Path
 
-import msgspec
 from click.shell_completion import ShellComplete, split_arg_string
 
 from .... import ConfigError
-from ...._files import data_folder, write_whole
+from ...._files import data_folder, decode_stored, write_whole
 from ...._logs import logger
 from ...output import eprint, status
 from .runner import Shell, read_command
@@ -71,14 +70,13 @@ class History:
 
     def load(self) -> list[str]:
         try:
-            stored = json.loads(self._path.read_bytes())
-            if stored["version"] == FORMAT_VERSION:
-                return msgspec.convert(stored["commands"], list[str])
+            return decode_stored(self._path.read_bytes(), FORMAT_VERSION, list[str], "commands")
         except FileNotFoundError:
-            return []
-        except (OSError, ValueError, TypeError, KeyError):
             pass
-        self._give_up("it is damaged, or of another version")
+        except OSError as error:
+            self._give_up(f"it cannot be read: {error.strerror}")
+        except ValueError as problem:
+            self._give_up(f"it {problem}")
         return []
 
     def add(self, text: str) -> None:
