@@ -52,6 +52,12 @@ def test_another_file_is_not_replaced(mcpdial, content, message):
     assert message in mcpdial("diff", "demo", "a.json", "--save", status=2).err and file.read_text() == content
 
 
+@pytest.mark.parametrize("name", ["tools.yaml", "tools.toml"])
+def test_the_file_is_json_whatever_its_name(mcpdial, name):
+    mcpdial("diff", "demo", name, "--save")
+    assert mcpdial("diff", "demo", name).out == "No changes.\n"
+
+
 def test_a_missing_file_is_no_success(mcpdial):
     assert "--save" in mcpdial("diff", "demo", "a.json", status=2).err
 

@@ -183,6 +183,14 @@ def test_watch(mcpdial, version):
     assert mcpdial.finish(watching).json["params"] == {"uri": "notes://all"}
 
 
+def test_advice_fits_a_started_server(mcpdial):
+    assert "not a valid number of seconds" in mcpdial("start", "demo", "--idle", "nan", status=2).err
+    start(mcpdial, "demo")
+    assert "'it' is a started server, which this command does not use" in mcpdial("check", "it", status=2).err
+    said = mcpdial("task", "it", "1", status=4).err
+    assert "tasks extension" in said and "--answer" not in said
+
+
 def test_a_lost_session(mcpdial, scripted):
     server = scripted("json", LEGACY)
     start(mcpdial, server)

@@ -1,9 +1,11 @@
 """Servers that have a name in a configuration file, and the approval of a project's file."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from .. import Approvals, ConfigEntry, ConfigError, ConfigFile, ServerSetup, find_configs, read_config
+from .._background.records import Files
 from .failures import suggestion
 from .forms import ask_for_input, choose
 from .output import eprint, one_line
@@ -27,6 +29,11 @@ def find_entry(name: str, named: str | None, *, may_ask: bool) -> ConfigEntry:
             if user_agrees():
                 Approvals().approve(file)
         return entry
+    if os.path.exists(Files.of(name).record):
+        raise ConfigError(
+            f"{name!r} is a started server, which this command does not use. "
+            "Give its URL, its command line, or the name that a configuration file has for it."
+        )
     # Only the start is shown: the rest of a command line or a URL may hold a secret.
     start = name.partition(" ")[0].partition("?")[0].rpartition("@")[2]
     hint = suggestion(name, ["demo", *(each for file in files for each in file.entries)]) or (

@@ -85,7 +85,8 @@ def message_of(error: Failure) -> str:
 def _advice(error: ServerError) -> list[str]:
     if error.code == names.MISSING_CLIENT_CAPABILITY:
         said = error.message + as_json(error.data)
-        return [hint for kind, hint in _OFFERS.items() if kind in said] or [*_OFFERS.values()]
+        hints = [hint for kind, hint in _OFFERS.items() if kind in said]
+        return hints if hints or "extension" in said else [*_OFFERS.values()]
     if error.code in _CALLERS_FAULTS or error.details:
         return []
     advice = [] if error.data is None else [f"Its details: {one_line(as_json(error.data), 2000)}"]

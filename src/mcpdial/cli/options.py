@@ -1,5 +1,6 @@
 """The options that commands share, in the groups that --help shows them in."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, NamedTuple, get_args
@@ -33,7 +34,18 @@ class Options(NamedTuple):
     answer: tuple[str, ...] = ()
 
 
-SECONDS = click.FloatRange(0, min_open=True)
+class _Seconds(click.FloatRange):
+    """A range alone lets `nan` through."""
+
+    name = "number of seconds"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if math.isnan(seconds := super().convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a valid {self.name}.", param, ctx)
+        return seconds
+
+
+SECONDS = _Seconds(0, min_open=True)
 _FILE = click.Path(exists=True, dir_okay=False)
 
 

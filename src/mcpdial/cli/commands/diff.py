@@ -7,12 +7,13 @@ import click
 
 from ... import Client, ConfigError
 from ..._files import replace_file
-from ...config.text import parse, read_bytes
+from ...config.text import read_bytes
 from ..changes import LISTS, Change, compare
 from ..completing import server_argument
 from ..layout import paragraph
 from ..options import ALL, Options, with_options
 from ..output import as_json, counted, one_line, show, show_json
+from ..schemas import as_dict
 from ..server import SelectedServer, find_server, list_templates
 
 FORMAT_VERSION = 1
@@ -79,8 +80,11 @@ def _definitions(server: SelectedServer, client: Client) -> dict[str, Any]:
 
 def _load(file: Path) -> dict[str, Any]:
     """Also before --save, which must not replace a file of another kind."""
-    # Through text, since the parser keeps fractions as decimals.
-    saved = json.loads(json.dumps(parse(read_bytes(file), file), default=float))
+    data = read_bytes(file)
+    try:
+        saved = as_dict(json.loads(data))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{file} is not JSON: {error}. It was left as it is.") from None
     if not all(isinstance(saved.get(key), list) for key in LISTS) or "version" not in saved:
         raise ConfigError(f"{file} is not from `mcpdial diff --save`. It was left as it is.")
     if saved["version"] != FORMAT_VERSION:
@@ -88,7 +92,7 @@ def _load(file: Path) -> dict[str, Any]:
     for key, (noun, by) in LISTS.items():
         if not all(isinstance(each, dict) and isinstance(each.get(by), str) for each in saved[key]):
             raise ConfigError(f"{file} is damaged: a {noun} in it has no {by}.")
-    return dict(saved)
+    return saved
 
 
 def _show(change: Change) -> None:

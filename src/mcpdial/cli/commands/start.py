@@ -51,7 +51,7 @@ def command(options: Options, server: str, name: str | None, idle: float) -> Non
         show_json(record.summary() | {"alreadyStarted": not is_new})
     else:
         start = f"Started {name}." if is_new else f"{name} is started already."
-        show(f"{start} It ends with `mcpdial stop {shlex.quote(name)}`, or when unused for {record.idle:g} s.")
+        show(f"{start} It ends with `mcpdial stop {shlex.quote(name)}`, or when unused for {record.idle:.10g} s.")
 
 
 def _checked_name(server: str, name: str | None, config: str | None) -> str:
