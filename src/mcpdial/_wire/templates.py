@@ -187,10 +187,8 @@ def _split(steps: list[_Step], text: str) -> Iterator[tuple[_Step, int, int]]:
         start = at + len(step.lead)
         is_prefix = not step.operator.is_named and any(each.prefix for each in step.variables)
         find = ends.rfind if is_prefix else ends.find  # a prefix is as long as it can be
-        if (
-            text.startswith(step.lead, at)
-            and (end := find(True, start + step.least, _reach(step, text, start) + 1)) >= 0
-        ):
+        end = find(True, start + step.least, _reach(step, text, start) + 1) if text.startswith(step.lead, at) else -1
+        if end >= 0:
             yield step, start, end
             at, number = end, number + 1
         else:

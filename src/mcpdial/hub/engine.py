@@ -104,7 +104,7 @@ class HubEngine(ServerTable):
 
     async def collect(self, user: HubUser | None, listing: Method, kind: type[V], fresh: bool) -> list[V]:
         lists = await self.lists(user, listing, fresh=fresh)
-        return [value for offered in lists.values() for value in map(kind.from_dict, offered.wires)]
+        return kind._from_dicts([wire for offered in lists.values() for wire in offered.wires])
 
     async def descriptions(self, user: HubUser | None) -> dict[str, DiscoverResult]:
         lists = await self.lists(user, methods.DISCOVER, max_age=math.inf)

@@ -6,8 +6,9 @@ import re
 import unicodedata
 import weakref
 from array import array
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from time import monotonic
 from typing import Any, TypeAlias
 
@@ -152,10 +153,11 @@ class _VectorIndex:
     def _bits_of(self, vector: Vector) -> int:
         return int("".join(["1" if each > mean else "0" for each, mean in zip(vector, self._center, strict=True)]), 2)
 
-    def roughly_nearest(self, vector: Vector) -> list[int]:
-        bits = self._bits_of(vector)
-        distances = [(bits ^ each).bit_count() for each in self._bits]
-        return sorted(range(len(distances)), key=distances.__getitem__)
+    def roughly_nearest(self, vector: Vector) -> Iterator[int]:
+        bits, by_distance = self._bits_of(vector), defaultdict[int, list[int]](list)
+        for row, each in enumerate(self._bits):
+            by_distance[(bits ^ each).bit_count()].append(row)
+        return chain.from_iterable(by_distance[distance] for distance in sorted(by_distance))
 
     def similarities(self, vector: Vector, rows: Iterable[int]) -> dict[int, float]:
         point = tuple(vector)

@@ -50,6 +50,7 @@ def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
             raise ValueError("Expected an integer. Write one this large in full, with no point or exponent")
     if type(value) not in (list, dict) or not (choices := _allowing(choices, _KINDS[type(value)])):
         return value
+    choices = [each for at, each in enumerate(choices) if choices.index(each) == at]  # or recursion would double them
     if type(value) is list:
         return _coerce_array(value, _merged_arrays(choices) if choices[1:] else choices[0], root, prunes)
     return _coerce_object(value, _merged_objects(value, choices) if choices[1:] else choices[0], root, prunes)
@@ -63,8 +64,9 @@ def _merged_arrays(choices: list[Json]) -> Json:
 def _merged_objects(value: Json, choices: list[Json]) -> Json:
     """As for arrays, among those that fit best."""
     distances = [_distance(value, each) for each in choices]
-    best = [each for each, distance in zip(choices, distances, strict=True) if distance == min(distances)]
-    if len(best) == 1 or min(distances)[1]:
+    least = min(distances)
+    best = [each for each, distance in zip(choices, distances, strict=True) if distance == least]
+    if len(best) == 1 or least[1]:
         return best[0]
     tables = [(each.get("properties", {}), each.get("additionalProperties")) for each in best]
     return {"properties": {name: {"anyOf": [named.get(name, rest) for named, rest in tables]} for name in value}}
@@ -98,8 +100,7 @@ def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
     if "type" in schema:
         return [schema]
     others = [follow(root, schema["$ref"])] if "$ref" in schema else schema.get("anyOf") or schema.get("oneOf")
-    found = [each for other in others for each in _choices(other, root, depth + 1)] if others else [schema]
-    return [each for at, each in enumerate(found) if each not in found[:at]]  # or recursion would double them by level
+    return [each for other in others for each in _choices(other, root, depth + 1)] if others else [schema]
 
 
 def _allowing(choices: list[Json], kind: str) -> list[Json]:

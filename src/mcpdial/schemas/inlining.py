@@ -64,7 +64,8 @@ def inline(schema: Json, *, closes: bool, keeps_titles: bool = True) -> Json:
 
 def _reached(node: Any, definitions: Json, found: set[str]) -> set[str]:
     """Adds the names of the definitions that a part refers to, directly or not."""
-    if isinstance(node, dict) and (name := str(node.get("$ref")).removeprefix(_PREFIX)) in definitions.keys() - found:
+    name = str(node.get("$ref")).removeprefix(_PREFIX) if isinstance(node, dict) else ""
+    if name in definitions and name not in found:
         found.add(name)
         _reached(definitions[name], definitions, found)
     for each in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():

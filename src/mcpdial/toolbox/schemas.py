@@ -4,6 +4,7 @@ A constraint that a provider cannot take is dropped or put in words. The server 
 """
 
 from collections.abc import Callable, Collection
+from functools import cached_property
 from typing import Any
 
 from .._wire.codec import Json, dump
@@ -82,11 +83,14 @@ class _Inliner:
     def _resolve(self, reference: Any) -> Any:
         """Nothing is fetched: a reference to another document stands for any value."""
         if isinstance(reference, str) and reference.startswith("#") and reference[1:2] not in ("", "/"):
-            defined = (self._root.get(key) for key in ("$defs", "definitions"))
-            parts = (each for table in defined if isinstance(table, dict) for each in table.values())
-            anchored = (each for each in parts if isinstance(each, dict) and each.get("$anchor") == reference[1:])
-            return next(anchored, None)
+            return self._anchored.get(reference[1:])
         return follow(self._root, reference)
+
+    @cached_property
+    def _anchored(self) -> dict[str, Json]:
+        defined = (self._root.get(key) for key in ("$defs", "definitions"))
+        parts = [each for table in defined if isinstance(table, dict) for each in table.values()]
+        return {str(each["$anchor"]): each for each in reversed(parts) if isinstance(each, dict) and "$anchor" in each}
 
 
 def _outline(node: Json) -> Json:
@@ -98,9 +102,8 @@ def _merged(first: Json, second: Json) -> Json:
     """One schema for two that both apply. Where they clash, the second wins."""
     merged = first | second
     if "properties" in first and "properties" in second:
-        merged["properties"] = first["properties"] | {
-            name: _merged(first["properties"].get(name, {}), each) for name, each in second["properties"].items()
-        }
+        one, other = first["properties"], second["properties"]
+        merged["properties"] = one | other | {name: _merged(one[name], other[name]) for name in one if name in other}
     if "required" in first and "required" in second:
         merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
     return merged
@@ -130,14 +133,14 @@ def _with_choice(root: Json, branches: list[Json]) -> Json:
         if name not in root.get("properties", {}) or all(name in each["properties"] for each in branches):
             first, *others = by_text.values()
             properties[name] = {"anyOf": [first, *others]} if others else first
-    needs = [branch.get("required", []) for branch in branches]
-    common = [name for name in needs[0] if all(name in each for each in needs)]
+    in_all = set.intersection(*(set(branch.get("required", ())) for branch in branches))
+    common = [name for name in branches[0].get("required", ()) if name in in_all]
     merged = _merged({"properties": properties} | ({"required": common} if common else {}), root)
-    ways = list(dict.fromkeys(_branch_summary(branch, common, properties) for branch in branches))
+    ways = list(dict.fromkeys(_branch_summary(branch, in_all, properties) for branch in branches))
     return _with_note(merged, f"Give {', or '.join(way or 'none of these' for way in ways)}.") if any(ways) else merged
 
 
-def _branch_summary(branch: Json, common: list[str], merged: Json) -> str:
+def _branch_summary(branch: Json, common: set[str], merged: Json) -> str:
     """What sets a branch apart: the values that choose it, and what else it requires."""
     tags = {}
     for name, each in branch["properties"].items():

@@ -160,7 +160,7 @@ class ClientTools(ToolSource):
             wires = {tool.name: tool._wire for tool in await session.list_tools(call)}
         for own, name in public_names("", wires).items():
             wires[own] |= {"name": name, OWN_NAME: own, SERVER: self._client._name}
-        return [HubTool.from_dict(wire) for wire in wires.values() if self.offers(wire)]
+        return HubTool._from_dicts([wire for wire in wires.values() if self.offers(wire)])
 
     async def search(self, query: str, limit: int) -> Sequence[Json]:
         with await self._client._engine.begin(self._client._caller, {}) as (session, call):
