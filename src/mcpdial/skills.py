@@ -52,7 +52,7 @@ def verify(skill: Skill, uri: str, entry: SkillFile | None, data: bytes) -> None
     if uri == skill.uri:
         text = front_matter(data)
         with suppress(yaml.YAMLError, RecursionError):
-            if _says(yaml.compose(text, yaml.SafeLoader), skill.frontmatter):
+            if _equals(yaml.compose(text, yaml.SafeLoader), skill.frontmatter):
                 return
         raise ValueError("its front matter is not the entry's")
 
@@ -65,15 +65,15 @@ def front_matter(data: bytes) -> str:
     return found[1]
 
 
-def _says(node: yaml.Node | None, expected: Any) -> bool:
+def _equals(node: yaml.Node | None, expected: Any) -> bool:
     """Compares without building the value, which aliases could make enormous."""
     if isinstance(node, yaml.MappingNode):
         fields = {key.value: value for key, value in node.value if isinstance(key, yaml.ScalarNode)}
         is_alike = isinstance(expected, dict) and len(node.value) == len(fields) and set(fields) == set(expected)
-        return is_alike and all(_says(value, expected[key]) for key, value in fields.items())
+        return is_alike and all(_equals(value, expected[key]) for key, value in fields.items())
     if isinstance(node, yaml.SequenceNode):
         is_alike = isinstance(expected, list) and len(node.value) == len(expected)
-        return is_alike and all(map(_says, node.value, expected))
+        return is_alike and all(map(_equals, node.value, expected))
     if node is None:
         return False
     # YAML versions differ on whether `no` or a date is text, so the text itself is a fair rendering too.

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from mcpdial import ConfigError, McpError
 from mcpdial._runtime import EngineLoop
 from mcpdial.hub import search as module
+from mcpdial.hub.ranking import terms_of
 from mcpdial.hub.search import ToolSearch
 from tests.support.scripted import tool
 
@@ -88,7 +89,7 @@ def test_the_right_tool_comes_first(query, first):
 @given(st.text())
 def test_any_text_is_a_query_and_finds_itself(text):
     [found] = run(ToolSearch(), frames([tool("t", description=text)]), text)
-    assert found == ["t"] * bool(module.terms_of(text))
+    assert found == ["t"] * bool(terms_of(text))
 
 
 def test_nothing_is_found_without_a_match():

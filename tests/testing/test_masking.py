@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from mcpdial import Asgi, Client, Stdio
 from mcpdial.auth import Bearer
 from mcpdial.testing import Context, NotRecordedError, Server, record, replay
-from mcpdial.testing.masking import PLACEHOLDER, Masker
-from mcpdial.testing.matching import _fits
+from mcpdial.testing.masking import Masker
+from mcpdial.testing.placeholders import PLACEHOLDER, fits
 from tests.support.runtimes import BlockingProxy
 
 
@@ -267,5 +267,5 @@ def test_no_spelling_is_left_and_the_original_fits(secrets, data):
     text = " | ".join(data.draw(st.lists(st.sampled_from([*forms, "plain"]), max_size=8)))
     masked = Masker([text], [], secrets).mask(text)
     assert set(PLACEHOLDER.sub("plain", masked).split(" | ")) <= {"plain", ""}
-    assert _fits(masked, text, {}, {})
-    assert not _fits(f"{masked} x", f"{text} y", {}, {})
+    assert fits(masked, text, {}, {})
+    assert not fits(f"{masked} x", f"{text} y", {}, {})

@@ -18,7 +18,7 @@ _VARIABLE = re.compile(rf"({_NAME}(?:\.{_NAME})*+)(?::([1-9][0-9]{{0,3}})|(\*))?
 _STAND_INS = {f"%{ord(each):02X}": chr(0xD800 + ord(each)) for each in ":/?#[]@!$&'()*+,;="}
 _RESTORED = {ord(stand_in): unquote(escape) for escape, stand_in in _STAND_INS.items()}
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_CLIMBS = re.compile(r"\0|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
+_LEAVES_FOLDER = re.compile(r"\0|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 _ABSOLUTE = re.compile(r"(?:[A-Za-z]:)?[/\\]")
 
 
@@ -249,7 +249,7 @@ def _only(values: list[str]) -> str:
 def _decode(run: str, may_be_absolute: bool = False) -> str:
     value = run.translate(_RESTORED)
     # A surrogate that is left is a byte that was not UTF-8.
-    if _SURROGATE.search(value) or _CLIMBS.search(value) or (_ABSOLUTE.match(value) and not may_be_absolute):
+    if _SURROGATE.search(value) or _LEAVES_FOLDER.search(value) or (_ABSOLUTE.match(value) and not may_be_absolute):
         raise _Mismatch
     return value
 

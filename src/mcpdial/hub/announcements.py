@@ -72,10 +72,10 @@ class Announcements:
         else:
             is_heard = bool(feed and feed.is_live and feed.agreed and feed.agreed._wire.get(change.filter_key))
         # Each gap and each new connection counts as a change, and a call to an unknown tool as one to the tools.
-        signs = session.catalog.generation if listing is methods.LIST_TOOLS else 0
-        return (feed, session.cache.changes_of(listing), signs) if is_heard else None
+        generation = session.catalog.generation if listing is methods.LIST_TOOLS else 0
+        return (feed, session.cache.changes_of(listing), generation) if is_heard else None
 
-    def vouch_for(self, listing: Method, mark: object, asked_at: float) -> bool:
+    def is_unchanged(self, listing: Method, mark: object, asked_at: float) -> bool:
         """Whether a list that was asked for under that mark is still the server's."""
         now, answered_at = monotonic(), self._session.tools.answered_at
         if mark is None or now > asked_at + TRUSTED_FOR or (asked_at <= answered_at > now - ANNOUNCEMENT_LAG):

@@ -21,8 +21,9 @@ from .lists import EMPTY, HubList
 from .monitor import ServerMonitor
 from .names import SEPARATOR, suggestion
 from .options import HubSettings, UpstreamSettings
-from .search import Accepts, ToolSearch
-from .servers import ServerTable, again
+from .ranking import Accepts
+from .search import ToolSearch
+from .servers import ServerTable, copy_to_raise
 from .upstream import Upstream
 from .users import HubUser, caller_of, refuse_credentials
 from .values import SERVER, HubTask, ServerStatus
@@ -162,7 +163,7 @@ class HubEngine(ServerTable):
 
     def _not_ready(self, upstream: Upstream, monitor: ServerMonitor) -> McpError:
         state = "is still connecting" if self.has(upstream) else "has been removed or restarted"
-        return again(monitor.error or TransportError(f"{monitor.session.context.name} {state}."))
+        return copy_to_raise(monitor.error or TransportError(f"{monitor.session.context.name} {state}."))
 
     def unknown(
         self, user: HubUser | None, listing: Method, name: str, accepts: Accepts | None, own: HubList = EMPTY

@@ -15,7 +15,7 @@ from ..client.subscription import AsyncSubscription, Subscription
 from ..errors import AuthError, ConfigError, McpError, ProtocolError, ServerError
 from ..types import Event, SubscriptionFilter
 from .engine import HubEngine
-from .monitor import BACKOFF, ServerMonitor, finite, wait_for
+from .monitor import BACKOFF, ServerMonitor, as_timeout, wait_for
 from .upstream import Upstream
 from .users import HubUser, caller_of
 from .values import HubEvent
@@ -52,7 +52,7 @@ class HubListener:
         self._followers.clear()
         self._missed.clear()
         if tried := [self._start_following(each) for each in self._engine.upstreams if self._wants(each.name)]:
-            await asyncio.wait(tried, timeout=finite(self._engine.patience))
+            await asyncio.wait(tried, timeout=as_timeout(self._engine.patience))
         live = (feed.agreed for feed in self._feeds.values() if feed.agreed)
         self.agreed = self._filter([uri for agreed in live for uri in agreed.resources])
 

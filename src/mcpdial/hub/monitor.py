@@ -239,14 +239,15 @@ class ServerMonitor:
         task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
         self._under_way[task] = monotonic()
         task.add_done_callback(self._under_way.pop)
-        await asyncio.wait([task], timeout=finite(start + wait - monotonic()))
+        await asyncio.wait([task], timeout=as_timeout(start + wait - monotonic()))
         if is_needed and not task.done():
             logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.name)
         await self.settle()  # another user's call may have had the connection opened again
         return task.result() if task.done() and not task.cancelled() else None
 
     async def _is_current(self, listing: Method, known: _Listed, call: Call, max_age: float) -> bool:
-        if monotonic() < known.asked_at + max_age or self._announcements.vouch_for(listing, known.mark, known.asked_at):
+        is_recent = monotonic() < known.asked_at + max_age
+        if is_recent or self._announcements.is_unchanged(listing, known.mark, known.asked_at):
             return (credentials := await self._credentials(call)) is not None and credentials == known.credentials
         return False
 
@@ -310,13 +311,13 @@ class ServerMonitor:
         return {methods.BY_NAME[name]: known.items for name, known in self._lists.items()}
 
 
-def finite(seconds: float) -> float | None:
+def as_timeout(seconds: float) -> float | None:
     return None if seconds == math.inf else seconds
 
 
 async def wait_for(event: asyncio.Event, seconds: float) -> None:
     with suppress(TimeoutError):
-        async with asyncio.timeout(finite(seconds)):
+        async with asyncio.timeout(as_timeout(seconds)):
             await event.wait()
 
 

@@ -56,7 +56,7 @@ class ServerTable(Engine):
         if server is None:
             raise no_such_server(name, self._servers)
         if not isinstance(server, Upstream):
-            raise again(server.error)
+            raise copy_to_raise(server.error)
         return server
 
     def has(self, upstream: Upstream) -> bool:
@@ -131,7 +131,7 @@ def no_such_server(name: str, names: Iterable[str]) -> ConfigError:
     return ConfigError(f"The hub has no server called {name!r}. It has: {printable(', '.join(names)) or 'none'}.")
 
 
-def again(error: McpError | None) -> McpError:
+def copy_to_raise(error: McpError | None) -> McpError:
     """A stored error is raised as a copy, or its traceback would grow each time."""
     assert error is not None
     return copy(error)

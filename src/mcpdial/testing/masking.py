@@ -19,8 +19,6 @@ from ..transports.targets import Http, Stdio
 from .credentials import credentials_in, digits_of, is_base64, is_credential, looks_random
 from .recording import Recorded, Recording
 
-# With `_NUMBER` where the secret stood as one, which is then what a replay must give.
-PLACEHOLDER = re.compile(r"(__SECRET_\d+(?:_NUMBER)?__)")
 _DATA = {"arguments", "structuredContent", "data", "default", "examples"}
 _PROSE = {"description", "title"}
 _KEYWORDS = {"method", "type", "role", "status", "resultType", "action", "level", "mode", "mimeType", "name"}
@@ -146,7 +144,7 @@ def mask_recording(
     recording: Recording, configured: Iterable[str], certain: Iterable[str], keep: Collection[str]
 ) -> None:
     requests = recording.requests
-    _number_sealed(requests)
+    _number_cursors_and_states(requests)
     messages = [message for each in requests for message in (*each.before, *each.after)]
     fields: list[tuple[Any, str]] = [
         *((each, name) for each in requests for name in ("user", "params", "result", "error")),
@@ -160,7 +158,7 @@ def mask_recording(
     _loosen_schemas(requests)
 
 
-def _number_sealed(requests: list[Recorded]) -> None:
+def _number_cursors_and_states(requests: list[Recorded]) -> None:
     """A cursor or a request's state may hold anything that the server was sent. The client only gives it back.
 
     Rounds that are alike get one state, so that the answer, and not the order of the calls, picks the next round.

@@ -11,12 +11,11 @@ from .._secrets import MASK
 from .._wire import methods
 from .._wire.codec import Json, dump
 from ..errors import McpError, printable
-from .masking import PLACEHOLDER, Masker
+from .masking import Masker
+from .placeholders import NUMBER_PLACEHOLDER, PLACEHOLDER, Bindings, fits, secret_of, unbound
 from .recording import LISTENING, Recorded
 
 MAX_SHOWN = 600
-_NUMBER = re.compile(r"__SECRET_(\d+)_NUMBER__")
-Bindings = dict[str, Any]
 
 
 class NotRecordedError(McpError):
@@ -85,9 +84,9 @@ class Matcher:
 
     def _bind(self, pattern: Any, value: Any) -> bool:
         added: Bindings = {}
-        if fits := _fits(pattern, value, self._bound, added):
+        if is_match := fits(pattern, value, self._bound, added):
             self._bound.update(added)
-        return fits
+        return is_match
 
     def take(self, request: Recorded) -> tuple[int, bool] | None:
         """The place of its answer, and whether that is used for the first time."""
@@ -130,7 +129,7 @@ class Matcher:
         """The place of a request like this one at which the client so answered the server's `nth` message."""
         current = self.requests[place]
 
-        def fits(other: Recorded) -> bool:
+        def has_answer(other: Recorded) -> bool:
             return (
                 other.before[:nth] == current.before[:nth]
                 and [each.params for each in other.before[nth : nth + 1]] == [current.before[nth].params]
@@ -138,11 +137,11 @@ class Matcher:
             )
 
         with self._lock:
-            if fits(current):
+            if has_answer(current):
                 return place
             series = self._series[_key(self._pattern(current))]
             places, used = series.places, series.used
-            other = next((each for each in places[used:] + places[:used] if fits(self.requests[each])), None)
+            other = next((each for each in places[used:] + places[:used] if has_answer(self.requests[each])), None)
             if other is not None and not _is_repeatable(current.method):
                 mine, theirs = places.index(place), places.index(other)
                 places[mine], places[theirs] = other, place
@@ -160,12 +159,12 @@ class Matcher:
         if not isinstance(value, str):
             return value
         text = PLACEHOLDER.sub(self._bound_text, value)
-        if _NUMBER.fullmatch(value):
-            return int(text if re.fullmatch(r"-?[0-9]{1,100}", text) else _unbound(value))
+        if NUMBER_PLACEHOLDER.fullmatch(value):
+            return int(text if re.fullmatch(r"-?[0-9]{1,100}", text) else unbound(value))
         return text
 
     def _bound_text(self, found: re.Match[str]) -> str:
-        return text if isinstance(text := self._bound.get(_secret_of(found[0])), str) else _unbound(found[0])
+        return text if isinstance(text := self._bound.get(secret_of(found[0])), str) else unbound(found[0])
 
     def not_recorded(self, name: str, request: Recorded, secrets: Iterable[str]) -> NotRecordedError:
         asked = self._pattern(request)
@@ -200,20 +199,10 @@ class Matcher:
             paths = [
                 path
                 for path in dict(_leaves(masked)) | theirs
-                if path not in ours or path not in theirs or not _fits(theirs[path], ours[path], self._bound, {})
+                if path not in ours or path not in theirs or not fits(theirs[path], ours[path], self._bound, {})
             ]
             error.with_details(f"They differ in: {printable(', '.join(paths), MAX_SHOWN)}")
         return error
-
-
-def _secret_of(placeholder: str) -> str:
-    """A secret is the same as a number and as text."""
-    return placeholder.replace("_NUMBER", "")
-
-
-def _unbound(placeholder: str) -> str:
-    """What a replay gives for it until the program has sent a value."""
-    return _NUMBER.sub(r"\1", placeholder)
 
 
 def _key(pattern: Json) -> str:
@@ -242,47 +231,3 @@ def _likeness(ours: Json, theirs: Json) -> float:
 
     shared = [(pairs(ours[path]), pairs(theirs[path])) for path in ours.keys() & theirs.keys()]
     return sum(len(one & other) / len(one | other) for one, other in shared) / len(ours.keys() | theirs.keys())
-
-
-def _fits(pattern: Any, value: Any, bound: Bindings, added: Bindings) -> bool:
-    """A placeholder stands for any value, but for the same one wherever it is. New ones go into `added`."""
-    if isinstance(pattern, str) and len(parts := PLACEHOLDER.split(pattern)) > 1:
-        return _fits_text(
-            parts, str(value) if type(value) is int and _NUMBER.fullmatch(pattern) else value, bound, added
-        )
-    if type(pattern) is not type(value):
-        return False
-    if isinstance(pattern, list):
-        return len(pattern) == len(value) and all(
-            _fits(*each, bound, added) for each in zip(pattern, value, strict=True)
-        )
-    if not isinstance(pattern, dict):
-        return bool(pattern == value)
-    # Members whose names are masked are paired in their order.
-    ours, theirs = [name for name in pattern if name not in value], [name for name in value if name not in pattern]
-    pairs = [*((name, name) for name in pattern if name in value), *zip(ours, theirs, strict=False)]
-    return len(ours) == len(theirs) and all(
-        _fits(one, other, bound, added) and _fits(pattern[one], value[other], bound, added) for one, other in pairs
-    )
-
-
-def _fits_text(parts: list[str], value: Any, bound: Bindings, added: Bindings) -> bool:
-    """`parts` has plain text and placeholders by turns."""
-
-    def agrees(placeholder: str, given: Any) -> bool:
-        known = bound if (secret := _secret_of(placeholder)) in bound else added
-        return bool(given == _unbound(placeholder) or given == known.setdefault(secret, given))
-
-    if len(parts) == 3 and not (parts[0] or parts[2]):
-        return agrees(parts[1], value)  # a program that lacks the secret may even send null
-    if not (isinstance(value, str) and value.startswith(parts[0]) and value.endswith(parts[-1])):
-        return False
-    at, stop = len(parts[0]), len(value) - len(parts[-1])
-    for n in range(1, len(parts), 2):
-        known = bound.get(secret := _secret_of(parts[n]), added.get(secret))
-        skip = len(known) if isinstance(known, str) and value.startswith(known, at) else 0
-        end = stop if n == len(parts) - 2 else value.find(parts[n + 1], at + skip, stop)
-        if end < at or not agrees(parts[n], value[at:end]):
-            return False
-        at = end + len(parts[n + 1])
-    return True

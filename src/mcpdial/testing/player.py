@@ -84,7 +84,7 @@ class ReplayChannel(TaskChannel):
         if request.method is methods.LISTEN:
             self._subscriptions[recorded.subscription] = request
         for nth in itertools.count():
-            if nth >= len(recorded.before):
+            if nth >= len(recorded.before):  # an answer may have chosen another recorded request
                 break
             message = recorded.before[nth]
             if message.answer is not None:

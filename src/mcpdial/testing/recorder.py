@@ -18,7 +18,7 @@ from ..transports import new_channel
 from ..transports.channel import Channel, ChannelPeer, Exchange, FailureKind
 from ..transports.targets import AsgiApp, Http, Stdio, StrPath, Target, as_target, describe
 from .masking import credentials_of, mask_recording
-from .recording import FORMAT, LISTENING, Failure, Message, Recorded, Recording, request_of, save, without_passing_meta
+from .recording import FORMAT, LISTENING, Failure, Message, Recorded, Recording, request_of, save, without_volatile_meta
 
 MAX_SIZE = 256 << 20
 _FAILURES = {"AuthError", "InvalidMessageError", "ProtocolError", "ServerError"}
@@ -141,7 +141,7 @@ class RecordingChannel(Channel):
 
     def _add_message(self, sent: Any, origin: ClientRequest | None) -> None:
         params, is_question = params_of(sent), "id" in sent
-        message = Message(sent["method"], without_passing_meta(params))
+        message = Message(sent["method"], without_volatile_meta(params))
         own = self._open.get(origin.key if origin else own_id(meta_of(params).get(names.SUBSCRIPTION_ID)) or 0)
         if own and own[1].subscription:
             message.subscription = own[1].subscription

@@ -19,7 +19,7 @@ FORMAT = 1
 # A legacy `listen()` may send nothing. This stands for its start, so that what came later is replayed later.
 LISTENING = "mcpdial/listening"
 # These differ between runs, or between versions of the client.
-_PASSING_META = {
+_VOLATILE_META = {
     *("progressToken", "traceparent", "tracestate", "baggage"),
     *(names.PROTOCOL_VERSION, names.CLIENT_INFO, names.CLIENT_CAPABILITIES, names.LOG_LEVEL, names.SUBSCRIPTION_ID),
 }
@@ -77,8 +77,8 @@ class Recording(_Record):
     requests: list[Recorded]
 
 
-def without_passing_meta(params: Json) -> Json:
-    meta = {key: value for key, value in meta_of(params).items() if key not in _PASSING_META}
+def without_volatile_meta(params: Json) -> Json:
+    meta = {key: value for key, value in meta_of(params).items() if key not in _VOLATILE_META}
     return {key: value for key, value in params.items() if key != "_meta"} | ({"_meta": meta} if meta else {})
 
 
@@ -88,7 +88,7 @@ def request_of(exchange: Exchange, transport: str) -> Recorded:
     method = exchange.method
     # Whoever comes first to a shared process opens it and lists for all.
     user = exchange.call.caller.user.name if transport != "stdio" or method.interactive else None
-    params = {} if method is methods.INITIALIZE else without_passing_meta(params_of(decode(exchange.frame)))
+    params = {} if method is methods.INITIALIZE else without_volatile_meta(params_of(decode(exchange.frame)))
     return Recorded(method.name, exchange.version, user, params)
 
 

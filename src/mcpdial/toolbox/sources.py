@@ -98,8 +98,8 @@ class HubTools(ToolSource):
     async def find(self, name: str, options: CallOptions, *, live: bool) -> Json:
         engine, user = self._hub._engine, self._hub._user
         # Where the name alone shows that it is outside the subset, its server is not started, nor its failure told.
-        is_told = self._is_subset and not may_be_respelled(name) and (server := engine.server_of(name)) is not None
-        if is_told and not self._matches({SERVER: server, OWN_NAME: name.partition(SEPARATOR)[2]}):
+        server = engine.server_of(name) if self._is_subset and not may_be_respelled(name) else None
+        if server is not None and not self._matches({SERVER: server, OWN_NAME: name.partition(SEPARATOR)[2]}):
             raise engine.unknown(user, methods.LIST_TOOLS, name, self.offers)
         return await engine.tool(
             user, name, options, self.offers, live=live, max_age=self._max_age if live else math.inf

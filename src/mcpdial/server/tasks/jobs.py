@@ -39,8 +39,9 @@ class _Job:
     """A task that runs here."""
 
     def __init__(self, key: str, call: Call, running: asyncio.Task[Json]) -> None:
-        self.key, self.call, self.running = key, call, running
-        """`running` gives the task's result: the function's, once middleware has had it."""
+        self.key, self.call = key, call
+        self.running = running
+        """Gives the task's result: the function's, once middleware has had it."""
         self.caller = call.request.caller
         self.created_at = time.time()
         self.saved: Json | None = None

@@ -17,8 +17,8 @@ from .jobs import RETRY_PAUSE, Tasks
 METHODS = {each.name for each in (methods.GET_TASK, methods.UPDATE_TASK, methods.CANCEL_TASK, methods.TASK_RESULT)}
 LEGACY_CAPABILITY: Json = {"cancel": {}, "requests": {"tools": {"call": {}}}}
 MIN_POLL_INTERVAL, MAX_POLL_INTERVAL = 0.1, 5
-# For which a `tasks/result` that is waiting rides out an outage of the store.
-PATIENCE = 30
+# How long the store may be down before a `tasks/result` that is waiting fails.
+MAX_OUTAGE = 30
 RUNNING = ("working", "input_required")
 
 
@@ -152,7 +152,7 @@ async def _until_ended(tasks: Tasks, request: Request, task: Json) -> Json:
             try:
                 task, read_at = await tasks.read(request), time.monotonic()
             except UnavailableError:
-                if time.monotonic() > read_at + PATIENCE:
+                if time.monotonic() > read_at + MAX_OUTAGE:
                     raise
         return task
     finally:

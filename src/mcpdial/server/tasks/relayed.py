@@ -30,7 +30,7 @@ class _Expected(NamedTuple):
 
 
 class RelayedTasks:
-    """Both ends of that."""
+    """Has both sides: the replica with the request, and the one with the function."""
 
     def __init__(self, relay: Relay, tasks: Tasks, limits: Limits) -> None:
         self._relay, self._tasks, self._interval = relay, tasks, min(limits.replica_time, 1e9) / 5
