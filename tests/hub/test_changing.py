@@ -271,3 +271,7 @@ def test_the_end_of_the_loop_at_any_step_of_a_change_leaves_nothing_open(change,
     for count in range(25):
         asyncio.run(main(count))
         assert opened == set()
+
+
+def test_per_server_may_be_none(open_hub):
+    assert open_hub({}, per_server=None).list_tools() == []

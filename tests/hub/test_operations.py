@@ -78,7 +78,7 @@ def test_a_task_goes_back_to_its_own_server_with_its_users_token(open_hub, scrip
         sent = [each for each in script.requests[before:] if each.method.startswith("tasks/")]
         assert ({each.headers["Authorization"] for each in sent}, len(sent)) == ({f"Bearer {name}"}, 3)
     assert hub.start_task("other__echo").text == "ok"
-    with pytest.raises(ConfigError, match="which server"):
+    with pytest.raises(ConfigError, match=r"which server.*server="):
         hub.get_task("1")
 
 

@@ -340,7 +340,7 @@ class HubEngine(ServerTable):
         if not isinstance(server, str):
             raise ConfigError(
                 f"This {type(earlier).__name__} does not say which server it belongs to. Pass the value that the hub "
-                "gave, or use hub[server]."
+                "gave, or use hub[server]. A task's id takes server=."
             )
         return await self._ask(user, self.upstream(server), options, work)
 

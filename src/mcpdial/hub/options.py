@@ -44,7 +44,7 @@ class HubOptions(ServerOptions, total=False):
     """The keyword arguments of a hub: its own, and defaults for its servers. See docs/hub/README.md."""
 
     patience: float
-    per_server: Mapping[str, ServerOptions]
+    per_server: Mapping[str, ServerOptions] | None
     on_input: InputHandler | None
     embed: Embed | None
     lists_folder: StrPath | None
@@ -116,7 +116,7 @@ class HubSettings:
         self.embed: Embed | None = self._defaults.pop("embed", None)
         self.auth: Auth | None = self._defaults.pop("auth", None)
         self._folder = (folder := self._defaults.pop("lists_folder", None)) and absolute(folder)
-        per_server = self._defaults.pop("per_server", {})
+        per_server = self._defaults.pop("per_server", None) or {}
         check_positive("patience", self.patience)
         self.client = _client_settings(self._defaults)
         self.per_server: dict[str, dict[str, Any]] = {}
