@@ -11,7 +11,7 @@ FRAMEWORKS := PYTHONPATH=$(CURDIR)/src .peers/frameworks/bin/python
 
 # The tests that touch processes, pipes, sockets and files.
 SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py retries.py endings.py) \
-	tests/auth/test_stores.py tests/cli/test_call.py tests/testing
+	tests/reliability/test_portable.py tests/auth/test_stores.py tests/cli/test_call.py tests/testing
 
 .PHONY: demo docs test test-windows test-lowest lint interop frameworks conformance soak fuzz bench bench-wide
 

@@ -208,7 +208,7 @@ class _Process:
                 return
             self._commands += 1
             try:
-                await stdio.serve_socket(self._engine, client.dup())
+                await stdio.serve_socket(self._engine, client)
             finally:
                 self._commands, self._used_at = self._commands - 1, monotonic()
 
