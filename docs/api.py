@@ -36,7 +36,7 @@ INTERNAL = {
         check_issuer signer""",
     "ModelTools": "run prepare",
     "Request": """client output ask_client scopes is_personal may_be_task started_at error is_over task on_end
-        new_timeout user_id caller authorize __init__""",
+        new_timeout user_id caller authorize size has_middleware announce is_announced job member_of __init__""",
     "Context": "__init__",
     "Server": "transport",
     "Verifier": "for_server",

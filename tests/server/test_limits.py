@@ -136,6 +136,19 @@ def test_a_flood_of_streams_is_refused_and_others_are_served(start):
         eventually(lambda: server.post(listen()).status == 200)
 
 
+def test_large_requests_are_limited_by_their_bytes_and_small_ones_are_served(start):
+    server = start(limits={"message_size": 30_000, "large_requests": 70_000, "large_requests_per_caller": 50_000})
+    large, large_call = listen(*(f"note://{n}" + "x" * 5000 for n in range(4))), call("echo", text="x" * 20_000)
+    streams = [server.post(large), server.post(large), server.post(large, source=OTHER)]
+    assert [each.status for each in streams] == [200] * 3
+    assert server.post(large, source=THIRD).refusal() == BUSY
+    streams[2].hang_up()
+    eventually(lambda: server.post(large_call, source=THIRD).status == 200)
+    assert server.post(large_call).refusal() == BUSY and server.is_well()
+    streams[0].hang_up()
+    eventually(lambda: server.post(large_call).status == 200)
+
+
 def test_a_call_has_a_time_limit(start):
     server = start(limits={"call_time": 0.1})
     assert server.call("hold", gate="a")["isError"] and server.call("block")["isError"]

@@ -12,6 +12,7 @@ from .._wire.codec import Frame, Json
 from .auth.verifier import Verifier
 from .errors import BusyError, OnCrash, RpcError, ToolFailure
 from .limits import Limits
+from .quota import Quota
 from .replicas.relay import Relay
 from .replicas.store import Store
 from .request import Handler, Middleware, Request, wrap
@@ -24,6 +25,8 @@ from .timeouts import Timeout
 
 # In place of a notification's method, it tells a listener that any change may have happened.
 MISSED = ""
+# Smaller requests are limited only by their number, and so get through when large ones have used up their room.
+LARGE_REQUEST = 16 << 10
 
 
 @dataclass(kw_only=True, repr=False)
@@ -80,10 +83,11 @@ class ServerEngine:
         """Each ends a stream."""
         self.streams = 0
         self.is_closing = False
-        self._calls = 0
+        self._calls = Quota(limits.calls, limits.calls_per_caller)
+        sizes = limits.large_requests, limits.large_requests_per_caller
+        self._large = Quota(*(max(each, limits.message_size) for each in sizes))
         self._running: dict[Request, tuple[Hashable, bool]] = {}
         """Each with its caller, and whether it counts as a call."""
-        self._by_caller: dict[Hashable, int] = {}
 
     async def start(self) -> None:
         await self.relay.start()
@@ -115,11 +119,14 @@ class ServerEngine:
         caller, is_call = request.caller, request.method != methods.LISTEN.name
         if self.is_closing:
             raise BusyError("The server is shutting down. Nothing was run.")
-        calls = self._by_caller.get(caller, 0)
-        if is_call and (self._calls >= self.limits.calls or calls >= self.limits.calls_per_caller):
+        if is_call and not self._calls.has_room(caller):
             raise BusyError("Too many requests are under way. Nothing was run.")
+        if (size := request.size) > LARGE_REQUEST:
+            if not self._large.has_room(caller, size):
+                raise BusyError("Too many large requests are under way. Nothing was run.")
+            self._large.add(caller, size)
         self._running[request] = caller, is_call
-        self._count(caller, is_call)
+        self._calls.add(caller, is_call)
         try:
             if not self._lifespans.are_running:
                 await self._start_in_time()
@@ -130,16 +137,13 @@ class ServerEngine:
             return await (_in_span(handler, request) if telemetry.is_set_up() else handler(request))
         finally:
             self.release(request)
+            if size > LARGE_REQUEST:  # only now, since a task keeps its arguments
+                self._large.add(caller, -size)
 
     def release(self, request: Request) -> None:
         """It has ended, or goes on as a task, which has limits of its own."""
         if (counted := self._running.pop(request, None)) is not None:
-            self._count(counted[0], -counted[1])
-
-    def _count(self, caller: Hashable, change: int) -> None:
-        self._calls += change
-        if calls := self._by_caller.pop(caller, 0) + change:
-            self._by_caller[caller] = calls
+            self._calls.add(counted[0], -counted[1])
 
     async def finish_calls(self, *, waits_for_tasks: bool = True) -> None:
         """Refuse new requests, end the streams, and give the calls and tasks under way `shutdown_time`."""

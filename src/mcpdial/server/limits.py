@@ -17,6 +17,9 @@ class Limits:
     """For each stream, of what its reader has not taken."""
     calls: int = 4000
     calls_per_caller: int = 1000
+    large_requests: int = 1 << 30
+    """Of the requests over 16 KiB that are under way. There is always room for one of `message_size`."""
+    large_requests_per_caller: int = 512 << 20
     threads: int = 64
     threads_per_caller: int = 32
     streams: int = 20_000

@@ -44,8 +44,8 @@ class InProcess(Transport):
         self._stack.callback(self._peer.cancel_all)
 
     async def send(self, message: Json) -> Any:
-        reply = _Reply(self._receive)
-        self._peer.take(read(self._engine, dump(message)), Delivery(reply, self))
+        reply, sent = _Reply(self._receive), dump(message)
+        self._peer.take(read(self._engine, sent), Delivery(reply, len(sent), self))
         return (frame := await reply.response) and decode(frame)
 
     async def aclose(self) -> None:

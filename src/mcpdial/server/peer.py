@@ -28,6 +28,7 @@ class Delivery(Struct, eq=False):
     """One line or body: where it came from, and the responses that it is owed."""
 
     output: Output
+    size: int = 0
     address: Hashable = None
     headers: Mapping[str, str] = {}
     user: User | None = None
@@ -166,6 +167,7 @@ class ServerPeer(Peer[PendingRequest]):
             request_id, method, params, meta, client, delivery.headers, delivery.address, delivery.output, delivery.user
         )
         request.new_timeout = self._engine.new_timeout
+        request.size = len(dump(message)) if delivery.is_batch else delivery.size
         if era is self.session:
             request.ask_client = partial(self._ask, delivery.output)
             if method == methods.INITIALIZE.name and handshake is None:

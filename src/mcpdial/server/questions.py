@@ -7,7 +7,6 @@ suspended until the next round, or run again with the answers so far. A task sho
 import asyncio
 import hashlib
 import json
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -21,6 +20,7 @@ from .._wire import methods, names
 from .._wire.codec import Json, plain
 from ..errors import ConfigError
 from .errors import RpcError, ToolFailure
+from .quota import Quota
 from .request import NoOutput, Request
 from .timeouts import Timeout
 
@@ -36,24 +36,10 @@ class _Question(NamedTuple):
     answer: asyncio.Future[Json]
 
 
-class Quota:
-    """Counts the calls that wait for answers, in all and for each caller."""
-
-    def __init__(self, total: int, per_caller: int) -> None:
-        self._left, self._per_caller = total, per_caller
-        self._by_caller: Counter[Hashable] = Counter()
-
-    def take(self, caller: Hashable) -> None:
-        if self._left < 1 or self._by_caller[caller] >= self._per_caller:
-            raise RpcError(names.INTERNAL_ERROR, "Too many calls are waiting for answers, so this one was stopped.")
-        self._left -= 1
-        self._by_caller[caller] += 1
-
-    def release(self, caller: Hashable) -> None:
-        self._left += 1
-        self._by_caller[caller] -= 1
-        if not self._by_caller[caller]:
-            del self._by_caller[caller]
+def count_wait(quota: Quota, caller: Hashable) -> None:
+    if not quota.has_room(caller):
+        raise RpcError(names.INTERNAL_ERROR, "Too many calls are waiting for answers, so this one was stopped.")
+    quota.add(caller, 1)
 
 
 class Call(Struct, eq=False):
@@ -162,8 +148,8 @@ class Call(Struct, eq=False):
         """The function's time does not run while a person thinks."""
         threads, caller = self._threads if self.holds_thread else None, self.request.caller
         if threads is not None and not self._pauses:
-            threads.take(caller)
-            self._release_thread = partial(threads.release, caller)
+            count_wait(threads, caller)
+            self._release_thread = partial(threads.add, caller, -1)
         self._count_pause(+1)
         try:
             yield

@@ -73,6 +73,8 @@ class Request(Struct, eq=False):
     output: Output
     user: User | None = None
     """From `auth`, or from middleware. What the request starts belongs to that user."""
+    size: int = 0
+    """Of its line or body."""
     ask_client: Callable[[str, Json], Awaitable[Json]] | None = None
     """Sends a request to the client, in the era that has those."""
     state: dict[str, Any] = {}

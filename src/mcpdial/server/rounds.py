@@ -13,7 +13,8 @@ from .._wire import names
 from .._wire.codec import Json
 from .errors import BusyError, RpcError, UnavailableError, invalid_params
 from .limits import Limits
-from .questions import Call, Quota, digest_of
+from .questions import Call, count_wait, digest_of
+from .quota import Quota
 from .replicas.relay import Emit, GoneError, Relay, holder_of
 from .request import Client, NoOutput, Request
 from .signing import Signer
@@ -181,7 +182,7 @@ class Rounds:
         return state
 
     def _suspend(self, call: Call, task: asyncio.Task[Json]) -> str:
-        self._quota.take(caller := call.request.caller)
+        count_wait(self._quota, caller := call.request.caller)
         handle = next(self._relay.ids)
         expiry = asyncio.get_running_loop().call_later(min(self._limits.answer_time, 1e9), self._expire, handle)
         self._suspended[handle] = _Suspended(call, task, list(call.open), caller, expiry)
@@ -197,7 +198,7 @@ class Rounds:
     def _take(self, handle: str) -> _Suspended:
         suspended = self._suspended.pop(handle)
         suspended.expiry.cancel()
-        self._quota.release(suspended.caller)
+        self._quota.add(suspended.caller, -1)
         return suspended
 
     def _expire(self, handle: str) -> None:

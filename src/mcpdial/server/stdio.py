@@ -55,7 +55,7 @@ class _Connection(asyncio.Protocol):
             if type(line) is Overlong:
                 self._refuse(line)
             elif line and not line.isspace():
-                self.peer.take(read(self._engine, line), Delivery(self))
+                self.peer.take(read(self._engine, line), Delivery(self, len(line)))
 
     def _refuse(self, ends: Overlong) -> None:
         text, delivery = f"it is over {self._engine.limits.message_size:,} bytes", Delivery(self)

@@ -1,7 +1,7 @@
 """Writes the answer to a POST, as JSON or as a stream, and counts the streams that stay open."""
 
 import asyncio
-from collections import Counter
+import math
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeAlias
@@ -10,6 +10,7 @@ from ..._wire import methods
 from ..engine import ServerEngine
 from ..errors import BusyError, ScopeError
 from ..peer import Delivery
+from ..quota import Quota
 from ..request import Request
 from .asgi import RETRY_AFTER, Headers, HttpError, respond
 from .bearer import BearerAuth
@@ -27,23 +28,21 @@ class Answers:
 
     def __init__(self, engine: ServerEngine, auth: BearerAuth | None) -> None:
         self._engine, self._auth = engine, auth
-        self._streams: Counter[Hashable] = Counter()
+        self._streams = Quota(math.inf, engine.limits.streams_per_caller)
 
     @contextmanager
     def counted_stream(self, caller: Hashable, request_id: Any = None) -> Iterator[None]:
         try:
             self._engine.check_room_for_stream()
-            if self._streams[caller] >= self._engine.limits.streams_per_caller:
+            if not self._streams.has_room(caller):
                 raise BusyError("Too many streams are open for this caller.")
         except BusyError as error:
             raise HttpError(429, error.message, error.code, request_id, RETRY_AFTER) from None
-        self._streams[caller] += 1
+        self._streams.add(caller, 1)
         try:
             yield
         finally:
-            self._streams[caller] -= 1
-            if not self._streams[caller]:
-                del self._streams[caller]
+            self._streams.add(caller, -1)
 
     async def has_streamed(self, exchange: Exchange, delivery: Delivery, stream: Stream, write: Write | None) -> bool:
         """Waits for the answer. Unless that has to be streamed, it is left for `respond`."""

@@ -1,6 +1,5 @@
 """The little of HTTP that the endpoint needs, in ASGI's terms."""
 
-from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, MutableMapping, Sequence
 from typing import Any, TypeAlias
 
@@ -8,6 +7,7 @@ from ..._wire import names
 from ..._wire.codec import dump
 from ..._wire.envelope import error_response
 from ..limits import Limits
+from ..quota import Quota
 from ..timeouts import Timeout, Timeouts
 
 Scope: TypeAlias = MutableMapping[str, Any]
@@ -48,8 +48,8 @@ class Bodies:
 
     def __init__(self, limits: Limits, timeouts: Timeouts) -> None:
         self._limits, self._timeouts = limits, timeouts
-        self._total = 0
-        self._by_address: Counter[Hashable] = Counter()
+        sizes = limits.uploads, limits.uploads_per_caller
+        self._arriving = Quota(*(max(each, limits.message_size) for each in sizes))
 
     async def read(self, receive: Receive, headers: dict[str, str], address: Hashable) -> bytes | None:
         """None if the caller has hung up."""
@@ -67,7 +67,9 @@ class Bodies:
                     if not message.get("more_body"):
                         return b"".join([held, piece]) if held else piece
                     if piece:
-                        self._take(address, len(piece))
+                        if not self._arriving.has_room(address, len(piece)):
+                            raise HttpError(429, "Too much is being sent at once", names.SERVER_BUSY, None, RETRY_AFTER)
+                        self._arriving.add(address, len(piece))
                         held = held or bytearray()
                         held += piece
         except TimeoutError:
@@ -75,24 +77,10 @@ class Bodies:
             raise HttpError(408, text, headers=[(b"connection", b"close")]) from None
         finally:
             if held:
-                self._release(address, len(held))
+                self._arriving.add(address, -len(held))
                 held.clear()  # now, since an error's traceback keeps it
         # The connection stays open, or a client that is still writing would see a reset instead.
         raise HttpError(413, f"The body is over {limits.message_size:,} bytes")
-
-    def _take(self, address: Hashable, size: int) -> None:
-        limits = self._limits
-        for used, limit in ((self._total, limits.uploads), (self._by_address[address], limits.uploads_per_caller)):
-            if used + size > max(limit, limits.message_size):
-                raise HttpError(429, "Too much is being sent at once", names.SERVER_BUSY, headers=RETRY_AFTER)
-        self._total += size
-        self._by_address[address] += size
-
-    def _release(self, address: Hashable, size: int) -> None:
-        self._total -= size
-        self._by_address[address] -= size
-        if not self._by_address[address]:
-            del self._by_address[address]
 
 
 async def respond(send: Send, status: int, body: bytes = b"", headers: Headers = ()) -> None:

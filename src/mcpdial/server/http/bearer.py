@@ -3,7 +3,6 @@
 import math
 import re
 import time
-from collections import Counter
 from collections.abc import Hashable, Iterable
 from functools import partial
 from time import monotonic
@@ -15,6 +14,7 @@ from ..._wire.codec import dump
 from ..auth.verifier import MAX_TOKEN, InvalidTokenError, Verifier
 from ..engine import ServerEngine
 from ..errors import ProviderError, ScopeError, log_crash
+from ..quota import Quota
 from ..timeouts import Timeout
 from ..users import User, has_scopes
 from .asgi import RETRY_AFTER, Headers, HttpError
@@ -34,7 +34,7 @@ class BearerAuth:
         url = urlsplit(engine.settings.url or "")
         address = f"{url.scheme}://{url.netloc}{url.path.rstrip('/')}{WELL_KNOWN}"
         self._metadata_url = quote(address, safe="%/:@[]!$&'()*+,;=") if verifier.issuer else ""
-        self._waiting: Counter[Hashable] = Counter()
+        self._waiting = Quota(math.inf, engine.limits.calls_per_caller)
         self._logged_at = -math.inf
 
     def metadata(self) -> bytes:
@@ -65,9 +65,9 @@ class BearerAuth:
 
     async def _verified(self, token: str, headers: dict[str, str], address: Hashable) -> User | None:
         engine, limits = self._engine, self._engine.limits
-        if (waiting := self._waiting[address]) >= limits.calls_per_caller:
+        if not self._waiting.has_room(address):
             raise HttpError(429, "Too many tokens are being checked", names.SERVER_BUSY, headers=RETRY_AFTER)
-        self._waiting[address] = waiting + 1
+        self._waiting.add(address, 1)
         limit = Timeout(engine.services.timeouts, limits.auth_time)
         try:
             with limit:
@@ -85,9 +85,7 @@ class BearerAuth:
                     log_crash("A token could not be checked", error, {"authorization": token})
             raise HttpError(503, "The token cannot be checked now", names.UNAVAILABLE, headers=RETRY_AFTER) from None
         finally:
-            self._waiting[address] -= 1
-            if not self._waiting[address]:
-                del self._waiting[address]
+            self._waiting.add(address, -1)
 
     def scope_challenge(self, user: User | None, needed: Iterable[str]) -> Headers:
         """With the scopes that the user has too, since some clients ask for only those that a challenge names."""

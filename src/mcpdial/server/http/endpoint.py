@@ -88,7 +88,7 @@ class Endpoint:
         if (body := await self._bodies.read(exchange.receive, given, exchange.caller)) is None:
             return await respond(exchange.send, HUNG_UP)
         message, stream = read(engine, body, exchange.user_id), Stream(engine.limits)
-        delivery = Delivery(stream, exchange.address, given, exchange.user)
+        delivery = Delivery(stream, len(body), exchange.address, given, exchange.user)
         is_valid = envelope.fault(message) is None
         is_handshake = is_valid and message.get("method") == methods.INITIALIZE.name
         is_claimed = versions.is_stateless(given.get(VERSION, "")) or says_stateless(message)

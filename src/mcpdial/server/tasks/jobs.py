@@ -8,7 +8,7 @@ import asyncio
 import hashlib
 import secrets
 import time
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Hashable
 from contextlib import suppress
 from contextvars import Context
@@ -22,6 +22,7 @@ from ..._wire.envelope import error_response
 from ..errors import BusyError, RpcError, ToolFailure, UnavailableError, failed_result, invalid_params, report_crash
 from ..limits import Limits
 from ..questions import Call
+from ..quota import Quota
 from ..replicas.relay import Emit, GoneError, Relay, holder_of
 from ..request import Request
 from ..threads import ThreadPool
@@ -73,10 +74,9 @@ class Tasks:
         self.threads = ThreadPool(limits)
         """Their own, so that long tasks do not hold up the calls of plain functions."""
         self._jobs: dict[str, _Job] = {}
-        self._counts: Counter[Hashable] = Counter()
+        self._quota = Quota(limits.tasks, limits.tasks_per_caller)
         self._kept: deque[tuple[float, Hashable, int]] = deque()
-        self._kept_sizes: Counter[Hashable] = Counter()
-        self._kept_size = 0
+        self._kept_sizes = Quota(limits.task_results, limits.task_results_per_caller)
         self._heartbeat: asyncio.Task[None] | None = None
         self._is_closing = False
         relay.handlers["task.answer"] = self._on_answers
@@ -91,7 +91,7 @@ class Tasks:
         job = _Job(_key_of(call.request, task_id), call, function)
         self._check_room(job.caller)
         self._jobs[job.key] = job
-        self._counts[job.caller] += 1
+        self._quota.add(job.caller, 1)
         try:
             if self._heartbeat is None or self._heartbeat.done():
                 await self._beat()
@@ -108,19 +108,17 @@ class Tasks:
         job.supervisor.add_done_callback(lambda _: self._forget(job))
 
     def _check_room(self, caller: Hashable) -> None:
-        limits = self._limits
         while self._kept and self._kept[0][0] < time.time():
             _, owner, size = self._kept.popleft()
-            self._kept_size -= size
-            _count_down(self._kept_sizes, owner, size)
-        if self._is_closing or len(self._jobs) >= limits.tasks or self._counts[caller] >= limits.tasks_per_caller:
+            self._kept_sizes.add(owner, -size)
+        if self._is_closing or not self._quota.has_room(caller):
             raise BusyError("The server cannot take another task now.")
-        if self._kept_size >= limits.task_results or self._kept_sizes[caller] >= limits.task_results_per_caller:
+        if not self._kept_sizes.has_room(caller):
             raise BusyError("The server keeps too many results of tasks to take another now.", 60)
 
     def _forget(self, job: _Job) -> None:
         del self._jobs[job.key]
-        _count_down(self._counts, job.caller, 1)
+        self._quota.add(job.caller, -1)
         if not self._jobs and self._heartbeat is not None:
             self._heartbeat.cancel()
             self._heartbeat = None
@@ -166,8 +164,7 @@ class Tasks:
             job.stop()
         size = RECORD_SIZE + len(dump(outcome))
         self._kept.append((time.time() + self._keep_time, job.caller, size))
-        self._kept_sizes[job.caller] += size
-        self._kept_size += size
+        self._kept_sizes.add(job.caller, size)
         while not job.is_ended_elsewhere and time.time() < job.created_at + self._task_time + self._keep_time:
             with suppress(UnavailableError):
                 await self._put_outcome(job.key, job.saved or await self._save(job), outcome)
@@ -281,12 +278,6 @@ def _key_of(request: Request, task_id: str) -> str:
 
 def _task_in(record: Json, task_id: str) -> Json:
     return {**record["state"], **record.get("outcome", {}), "id": task_id}
-
-
-def _count_down(counts: Counter[Hashable], caller: Hashable, amount: int) -> None:
-    counts[caller] -= amount
-    if not counts[caller]:
-        del counts[caller]
 
 
 def _failure(code: int, message: str, data: Any = None) -> Json:
