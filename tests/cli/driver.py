@@ -59,6 +59,9 @@ class Command(ExitStack):
             "TERM": "xterm",
             "PYTHONWARNINGS": "error",
         }
+        if sys.platform == "win32":
+            homes = "USERPROFILE", "WIN_PD_OVERRIDE_APPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA"
+            self.env |= dict.fromkeys(homes, str(self.home)) | {"SYSTEMROOT": os.environ["SYSTEMROOT"]}
 
     def __call__(self, *words, status=0, stdin=None):
         """Without `stdin` it gets a pipe that stays open, so a command that waits for input fails its test."""
