@@ -108,7 +108,7 @@ class Asyncio(_Async):
         future = asyncio.run_coroutine_threadsafe(work(), self._loop)
         self._tasks.add(future)
         future.add_done_callback(self._tasks.discard)
-        return future.cancel
+        return lambda: self._call_soon(self._loop.call_soon, future.cancel)  # only once it has begun
 
 
 class Trio(_Async):

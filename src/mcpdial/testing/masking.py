@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -111,7 +112,7 @@ def _any_of(texts: list[str], depth: int = 0) -> str:
     """A pattern that prefers the longest. It branches by character, so thousands cost little more than ten."""
     if len(texts) < 8 or depth > 20:
         return "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
-    common = os.path.commonprefix(texts)  # noqa: RUF071  these are no paths
+    common = "".join(each[0] for each in takewhile(lambda column: len(set(column)) == 1, zip(*texts, strict=False)))
     groups = defaultdict(list)
     for text in texts:
         groups[text[len(common) : len(common) + 1]].append(text[len(common) + 1 :])
