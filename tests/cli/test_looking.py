@@ -40,6 +40,12 @@ def test_heavy_modules_stay_unloaded(mcpdial, words):
     assert not loaded & {"rich", "aiohttp", "mcpdial.auth", "mcpdial.hub", "mcpdial._checker", "mcpdial.testing"}
 
 
+def test_a_gateway_over_stdio_loads_nothing_for_http(mcpdial):
+    mcpdial.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    loaded = {line.rpartition("|")[2].strip() for line in mcpdial("gateway", "demo", stdin=b"").err.splitlines()}
+    assert "mcpdial.gateway" in loaded and not loaded & {"aiohttp", "uvicorn"}
+
+
 def test_info(mcpdial, serve, version):
     target = serve(Server("shop", "1.2", instructions="Buy figs.", versions=[version]))
     era = {STATELESS: "stateless", LEGACY: "legacy"}[version]

@@ -8,7 +8,6 @@ from pathlib import Path, PurePath
 from urllib.parse import urlsplit
 
 from .. import ConfigError, ConfigFile, Http, ServerSetup, Stdio, read_config
-from ..auth import OAuth
 from ..gateway.files import FollowedFile, Sources
 from ..gateway.loops import LEADS_BACK
 from .configs import config_files, find_entry
@@ -32,8 +31,11 @@ def upstreams_of(arguments: tuple[str, ...], options: Options, *, may_log_in: bo
         if len(arguments) == 1:
             check_options(options, is_http=isinstance(setup.target, Http))
         setup = adjusted(setup, options)
-        if isinstance(setup.target, Http) and isinstance(setup.target.auth, OAuth):
-            setup.target.auth = replace(setup.target.auth, interactive=may_log_in)
+        if isinstance(setup.target, Http):
+            from ..auth import OAuth  # which loads aiohttp
+
+            if isinstance(setup.target.auth, OAuth):
+                setup.target.auth = replace(setup.target.auth, interactive=may_log_in)
         return setup
 
     def follow(config: ConfigFile, names: dict[str, str] | None) -> FollowedFile:
