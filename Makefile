@@ -3,11 +3,17 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
 
+# Without cached bytecode, each of the thousands of processes that the tests start would compile mcpdial anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 # Third-party servers and clients, each in an environment of its own under .peers.
 INTEROP_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 mcp1.9 mcp1.6 fastmcp frameworks))
 BENCH_PEERS := $(addprefix .peers/,$(addsuffix /ready,node mcp2 mcp1.30 fastmcp frameworks embed))
 # The agent frameworks run with this tree's mcpdial in their own environment.
 FRAMEWORKS := PYTHONPATH=$(CURDIR)/src .peers/frameworks/bin/python
+
+# Tests often wait, so it takes six workers to keep two cores busy.
+ALL_TESTS := -n 6 --dist worksteal --ignore tests/interop --ignore tests/conformance
 
 # The tests that touch processes, pipes, sockets and files.
 SYSTEM_TESTS := $(addprefix tests/reliability/test_,windows.py stdio.py sockets.py http.py retries.py endings.py) \
@@ -24,14 +30,14 @@ docs: $(READY)
 	@echo The API reference is at build/api/index.html
 
 test: $(READY)
-	$(BIN)/pytest -n 4 --ignore tests/interop --ignore tests/conformance
+	$(BIN)/pytest $(ALL_TESTS)
 
 # trio cannot start under wine, whose sockets lack a call that it needs.
 test-windows: .venv-windows/ready
 	.ci/wine .venv-windows -m pytest -k 'not trio' $(or $(ARGS),$(SYSTEM_TESTS))
 
 test-lowest: .venv-lowest/ready
-	.venv-lowest/bin/pytest $(or $(ARGS),-n 4 --ignore tests/interop --ignore tests/conformance)
+	.venv-lowest/bin/pytest $(or $(ARGS),$(ALL_TESTS))
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -1,6 +1,8 @@
 """Fixtures. A test that asks for `connect` runs on each runtime; one that asks for `transport`, over each."""
 
+import gc
 import logging
+import os
 import signal
 import threading
 from contextlib import ExitStack
@@ -10,6 +12,7 @@ from hypothesis import HealthCheck, settings
 
 from mcpdial import AsyncHub, Hub
 from tests.support import LEGACY, STATELESS, eventually
+from tests.support.debug_mode import record_no_stacks
 from tests.support.runtimes import RUNTIMES, BlockingProxy
 from tests.support.scripted import Scripted
 from tests.support.sockets import StdioListener
@@ -20,8 +23,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 # asyncio's debug mode reports slow steps, which on a busy machine any test may have.
 logging.getLogger("asyncio").addFilter(lambda record: not str(record.msg).startswith("Executing"))
+if not os.environ.get("PYTHONASYNCIODEBUG"):  # set it to see where a lost task or future was made
+    record_no_stacks()
 # Started in the background, the tests and every program that they start would ignore Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """The modules and the thousands of tests stay to the end, so the garbage collector need not go through them."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(autouse=True)

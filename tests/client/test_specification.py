@@ -1,6 +1,8 @@
 """The client against the specification's own schemas and examples."""
 
 import json
+from functools import cache
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -9,17 +11,28 @@ import mcpdial
 from mcpdial import RequestTimeoutError, types
 from mcpdial._wire.versions import SUPPORTED
 from mcpdial.testing import Context, Server
-from tests.support import STATELESS, eventually, shared
+from tests.support import STATELESS, eventually
+
+SHARED = Path(__file__).parents[3] / "shared"
 
 
+def shared(path):
+    """A file or folder of other people's data, which is not part of the project."""
+    if not (SHARED / path).exists():
+        pytest.skip(f"../shared/{path} is absent")
+    return SHARED / path
+
+
+@cache
 def checker(version):
     schema = json.loads(shared(f"spec/{version}/schema.json").read_text())
     section = "$defs" if "$defs" in schema else "definitions"
 
-    def check(name, value):
-        jsonschema_rs.validate(schema | {"$ref": f"#/{section}/{name}"}, value, offline=True)
+    @cache
+    def validator(name):
+        return jsonschema_rs.validator_for(schema | {"$ref": f"#/{section}/{name}"}, offline=True)
 
-    return check
+    return lambda name, value: validator(name).validate(value)
 
 
 @pytest.mark.parametrize("revision", SUPPORTED)

@@ -192,7 +192,6 @@ class HttpServer(Process):
         return self.stack.enter_context(socket.create_connection(("127.0.0.1", self.port), PATIENCE))
 
     def http(self, method, body=None, headers=None, *, path=None, source=None):
-        # Binding draws from the same ports as `free_port`, and could take one that a server is about to use.
         connection = http.client.HTTPConnection("127.0.0.1", self.port, PATIENCE, source and (source, 0))
         self.stack.callback((exchange := Exchange(connection)).hang_up)
         headers = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"} | (

@@ -2,19 +2,8 @@
 
 import socket
 import time
-from pathlib import Path
 
-import pytest
-
-SHARED = Path(__file__).parents[3] / "shared"
 STATELESS, LEGACY = "2026-07-28", "2025-11-25"
-
-
-def shared(path):
-    """A file or folder of other people's data, which is not part of the project."""
-    if not (SHARED / path).exists():
-        pytest.skip(f"../shared/{path} is absent")
-    return SHARED / path
 
 
 def eventually(condition, seconds=10):
@@ -27,7 +16,9 @@ def eventually(condition, seconds=10):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    """A port that is left in TIME_WAIT, so that for a minute only a server that asks for it by number can get it."""
+    with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):
+        listener.accept()[0].close()
         return listener.getsockname()[1]
 
 

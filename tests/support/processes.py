@@ -47,7 +47,8 @@ def start_program(source, *args):
     """A user's program, with warnings as errors. It can import from `tests`."""
     # In debug mode asyncio warns of every step that a busy machine makes slow.
     quiet = "import logging; logging.getLogger('asyncio').setLevel('ERROR')"
-    source = "\n".join([quiet, textwrap.dedent(source)])
+    quick = "from tests.support.debug_mode import record_no_stacks; record_no_stacks()"
+    source = "\n".join([quiet, quick, textwrap.dedent(source)])
     command = [sys.executable, "-W", "error", "-c", source, *map(str, args)]
     return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 

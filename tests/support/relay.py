@@ -1,12 +1,14 @@
 """A real child process whose pipes lead back into the test, so that the test can play the server."""
 
+# It starts thousands of times, and `socket` and `threading` would double the time of that.
+import _socket
+import _thread
 import os
-import socket
 import sys
-import threading
 
-connection = socket.create_connection(("127.0.0.1", int(sys.argv[1])))
-connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+connection = _socket.socket()
+connection.connect(("127.0.0.1", int(sys.argv[1])))
+connection.setsockopt(_socket.IPPROTO_TCP, _socket.TCP_NODELAY, 1)
 connection.sendall(b"%d\n" % os.getpid())
 
 
@@ -18,7 +20,7 @@ def forward_input():
         os._exit(0)
 
 
-threading.Thread(target=forward_input).start()
+_thread.start_new_thread(forward_input, ())
 try:
     while chunk := connection.recv(65536):
         sys.stdout.buffer.write(chunk)

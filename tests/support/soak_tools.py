@@ -12,6 +12,7 @@ from mcpdial.server.http import sessions
 
 folder = Path(sys.argv[1])
 logging.basicConfig(filename=folder / "log")
+logging.getLogger("asyncio").addFilter(lambda record: not str(record.msg).startswith("Executing"))  # a busy machine
 ledger = os.open(folder / "ledger", os.O_WRONLY | os.O_APPEND | os.O_CREAT)
 # Low, so that what callers leave behind has reached its bound by the first reading.
 server = Server("soak", limits=Limits(answer_time=1.5, sessions=50))

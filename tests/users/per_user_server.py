@@ -43,7 +43,8 @@ class PerUserServer(Scripted):
         user, session = user_of(request), request.headers["Mcp-Session-Id"]
         if session is not None:
             self._expect(request, self._owners[session], "the session")
-        if user is None or any(token in str(request.headers) for token in list(self.expired)):
+        said = " ".join(request.headers.values())
+        if user is None or any(token in said for token in list(self.expired)):
             return request.http(401)
         match request.method:
             case "server/discover" | "initialize":
