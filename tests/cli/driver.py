@@ -60,8 +60,12 @@ class Command(ExitStack):
             "PYTHONWARNINGS": "error",
         }
         if sys.platform == "win32":
-            homes = "USERPROFILE", "WIN_PD_OVERRIDE_APPDATA", "WIN_PD_OVERRIDE_LOCAL_APPDATA"
-            self.env |= dict.fromkeys(homes, str(self.home)) | {"SYSTEMROOT": os.environ["SYSTEMROOT"]}
+            self.env |= {
+                "SYSTEMROOT": os.environ["SYSTEMROOT"],
+                "USERPROFILE": self.env["HOME"],
+                "WIN_PD_OVERRIDE_APPDATA": self.env["XDG_CONFIG_HOME"],
+                "WIN_PD_OVERRIDE_LOCAL_APPDATA": self.env["XDG_DATA_HOME"],
+            }
 
     def __call__(self, *words, status=0, stdin=None):
         """Without `stdin` it gets a pipe that stays open, so a command that waits for input fails its test."""
