@@ -59,16 +59,20 @@ def supplied_by_the_reader(page):
     return importlib.import_module(f"tests.docs_setup.{name}").setup()
 
 
+def without_debug_mode():
+    """It reports the slow steps of a busy machine, and on Python 3.15 makes granian hang."""
+    return os.environ | {"PYTHONASYNCIODEBUG": ""}
+
+
 def run(command):
-    environment = os.environ | {"PYTHONASYNCIODEBUG": ""}  # which reports the slow steps of a busy machine
     return subprocess.run(
-        command, shell=True, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        command, shell=True, env=without_debug_mode(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
 
 
 @contextlib.contextmanager
 def in_background(command):
-    with subprocess.Popen(shlex.split(command)) as process:
+    with subprocess.Popen(shlex.split(command), env=without_debug_mode()) as process:
         try:
             yield
         finally:

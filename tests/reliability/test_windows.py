@@ -8,7 +8,7 @@ import pytest
 from mcpdial import ConfigError, Stdio, TransportError
 from mcpdial.transports.stdio.windows import batch_command_line, which
 from tests.support import eventually
-from tests.support.processes import faulty_server, run_program, start_program
+from tests.support.processes import faulty_server, living, run_program, start_program
 
 windows_only = pytest.mark.skipif(sys.platform != "win32", reason="it needs Windows")
 
@@ -53,22 +53,6 @@ command = [sys.executable, "-S", "-c", "import time; time.sleep(100)"]
 helper = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=1, creationflags=subprocess.DETACHED_PROCESS)
 text = [os.getpid(), helper.pid]
 """
-
-
-def living(pids):
-    import _winapi
-
-    def is_alive(pid):
-        try:
-            handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
-        except OSError:
-            return False
-        try:
-            return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
-        finally:
-            _winapi.CloseHandle(handle)
-
-    return list(filter(is_alive, pids))
 
 
 def tree_of(client):

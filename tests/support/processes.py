@@ -19,7 +19,22 @@ def faulty_server(*faults, version=STATELESS, **options):
     return Stdio(sys.executable, "-I", "-S", FAULTY_SERVER, version, *faults, **options)
 
 
+def _is_alive_on_windows(pid):
+    import _winapi
+
+    try:
+        handle = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError:
+        return False
+    try:
+        return _winapi.WaitForSingleObject(handle, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(handle)
+
+
 def is_alive(pid):
+    if sys.platform == "win32":
+        return _is_alive_on_windows(pid)
     try:
         os.kill(pid, 0)
         # An orphan stays a zombie for ever in a container whose first process does not collect it.
