@@ -223,6 +223,26 @@ def test_the_tree_ends_however_the_program_does(name, tmp_path):
         assert list(pool.map(survivors, ENDINGS)) == [[]] * len(ENDINGS)
 
 
+def test_ctrl_c_between_the_start_of_a_server_and_that_of_its_watcher(pids):
+    source = """
+        import contextlib, os, signal, sys, time, mcpdial
+        from mcpdial.transports.stdio import reaper
+        from tests.support.processes import faulty_server
+
+        def interrupt(pid, start_time=reaper.start_time):
+            os.kill(os.getpid(), signal.SIGINT)
+            time.sleep(1)
+            return start_time(pid)
+
+        reaper.start_time = interrupt
+        with contextlib.suppress(KeyboardInterrupt):
+            mcpdial.Client(faulty_server(f"pids={sys.argv[1]}", "helpers", "stubborn")).connect()
+    """
+    run_program(source, pids)
+    tree = noted_pids(pids, 4)
+    eventually(lambda: not living(tree))
+
+
 def test_no_signal_handler_is_installed_and_nothing_is_left_behind():
     source = """
         import asyncio, os, signal, threading, time, mcpdial, trio

@@ -3,6 +3,7 @@
 A child that held them would keep a server alive, a cancelled request open, or `Popen` waiting for its own pipe.
 """
 
+import atexit
 import os
 import sys
 import threading
@@ -11,7 +12,7 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 from weakref import WeakSet
 
-# How long a fork waits for a process that is being started.
+# How long a fork, or the program's exit, waits for a process that is being started.
 MAX_FORK_DELAY = 5.0
 
 
@@ -52,5 +53,12 @@ def _in_child() -> None:
     _files.clear()
 
 
+def _before_exit() -> None:
+    """The exit freezes the engine's thread, which may have started a server but not yet its watcher."""
+    if _lock.acquire(timeout=MAX_FORK_DELAY):
+        _lock.release()
+
+
 if sys.platform != "win32":
+    atexit.register(_before_exit)
     os.register_at_fork(before=_before_fork, after_in_parent=_in_parent, after_in_child=_in_child)
