@@ -53,7 +53,8 @@ def test_a_call_that_arrives_from_another_thread_as_the_loop_ends(scripted):
     async def main():
         client = await AsyncClient(server.target).connect()
         job = in_own_loop(pool, client.call_tool("echo"))
-        eventually(lambda: client._engine_loop._submitted)  # blocks, so that the loop's last turn admits the call
+        # This blocks, so that the loop's last turn admits the call.
+        eventually(lambda: "_start_submitted" in repr(list(asyncio.get_running_loop()._ready)))
         return job
 
     server = scripted("json")
