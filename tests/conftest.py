@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from mcpdial import AsyncHub, Hub
+from tests.cli.driver import Command
 from tests.support import LEGACY, STATELESS, eventually
 from tests.support.debug_mode import record_no_stacks
 from tests.support.runtimes import RUNTIMES, BlockingProxy
@@ -135,6 +136,13 @@ def connect(runtime, servers):
             return clients.enter_context(BlockingProxy(runtime, runtime.client_type(target, **options)))
 
         yield connected
+
+
+@pytest.fixture
+def mcpdial(tmp_path, servers):
+    """Runs the installed command."""
+    with Command(tmp_path) as command:
+        yield command
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from contextlib import closing
 import platformdirs
 import pytest
 
+from mcpdial.auth import login
 from tests.auth.fakes import Person, Protected, Provider
 
 
@@ -57,6 +58,14 @@ def provider(site):
 @pytest.fixture
 def server(site, provider):
     return site(Protected, provider)
+
+
+@pytest.fixture
+def file(server, logins):
+    """That of a new login to the server."""
+    login(server.url)
+    (file,) = logins.glob("*.json")
+    return file
 
 
 @pytest.fixture

@@ -5,8 +5,9 @@ import base64
 import pytest
 from joserfc import jwk
 
-from mcpdial import AuthError, Client, ConfigError, Http
+from mcpdial import AuthError, ConfigError
 from mcpdial.auth import ClientCredentials, OAuth
+from tests.auth.calling import call
 from tests.auth.entra import TENANT, Certificate, Entra
 from tests.auth.fakes import Protected, verified
 
@@ -14,11 +15,6 @@ SCOPE = "api://app/use"
 RECIPE = {"client_id": "app", "assume_pkce": True, "send_resource": False}
 KEY, OTHER_KEY = (jwk.generate_key("RSA", 2048) for _ in range(2))
 PEM, CERTIFICATE, OTHER_CERTIFICATE = KEY.as_pem(private=True).decode(), Certificate(KEY), Certificate(OTHER_KEY)
-
-
-def call(server, auth):
-    with Client(Http(server.url, auth=auth)) as client:
-        return client.call_tool("echo").text
 
 
 def behind(site, entra):

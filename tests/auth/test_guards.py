@@ -9,10 +9,11 @@ import pytest
 import trustme
 from yarl import URL
 
-from mcpdial import AuthError, Client, Http
+from mcpdial import AuthError, Http
 from mcpdial._secrets import Secrets
 from mcpdial.auth import ClientCredentials, OAuth, WorkloadIdentity
 from mcpdial.auth.network import Network
+from tests.auth.calling import call
 from tests.auth.fakes import PROVIDER_METADATA, RESOURCE_METADATA, Protected, Provider, Site
 
 
@@ -45,11 +46,6 @@ def remote(site, tmp_path):
     server = site(Protected, site(Provider, "auth.test", tls), host="mcp.test", tls=tls)
     server.verify = ca
     return server
-
-
-def call(server, auth):
-    with Client(Http(server.url, auth=auth, verify=getattr(server, "verify", True))) as client:
-        return client.call_tool("echo").text
 
 
 @pytest.mark.parametrize("way", ["challenge", "redirect", "issuer", "token", "registration", "authorization"])

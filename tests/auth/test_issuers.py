@@ -4,16 +4,12 @@ import re
 
 import pytest
 
-from mcpdial import AuthError, Client, Http
+from mcpdial import AuthError
 from mcpdial.auth import ClientCredentials, OAuth
+from tests.auth.calling import call
 from tests.auth.fakes import PROVIDER_METADATA, Provider
 
 SECRET = {"client_id": "app", "client_secret": "s3cret"}
-
-
-def call(server, auth):
-    with Client(Http(server.url, auth=auth)) as client:
-        return client.call_tool("echo").text
 
 
 def advised_issuer(server, auth):

@@ -12,13 +12,6 @@ from tests.auth.fakes import PROVIDER_METADATA, Provider
 from tests.support import eventually
 
 
-@pytest.fixture
-def file(server, logins):
-    login(server.url)
-    (file,) = logins.glob("*.json")
-    return file
-
-
 def live_tokens(provider):
     return [*provider.refresh_tokens, *provider.access_tokens]
 

@@ -9,15 +9,11 @@ from joserfc import jwk
 
 from mcpdial import AuthError, Client, ConfigError, Http
 from mcpdial.auth import ClientCredentials, EnterpriseManaged, OAuth, WorkloadIdentity
+from tests.auth.calling import call
 from tests.auth.fakes import Provider, verified
 from tests.support import eventually
 
 ID_JAG = "urn:ietf:params:oauth:token-type:id-jag"
-
-
-def call(server, auth, tool="echo"):
-    with Client(Http(server.url, auth=auth)) as client:
-        return client.call_tool(tool).text
 
 
 @pytest.fixture

@@ -25,13 +25,6 @@ def call(url, **options):
         return client.call_tool("echo").text
 
 
-@pytest.fixture
-def file(server, logins):
-    login(server.url)
-    (file,) = logins.glob("*.json")
-    return file
-
-
 @pytest.mark.skipif(sys.platform == "win32", reason="has no modes")
 def test_only_the_user_can_read_the_files(server, logins):
     mask = os.umask(0)

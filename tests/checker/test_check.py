@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -19,15 +18,8 @@ from mcpdial.testing import Server
 from tests.auth.fakes import Person, Protected, Provider
 from tests.checker.correct import tool
 from tests.support import LEGACY, STATELESS, eventually, free_port
+from tests.support.processes import exists
 from tests.support.sockets import Listener
-
-
-def is_gone(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return True
-    return False
 
 
 def outcome(report, rule):
@@ -249,7 +241,7 @@ def test_nothing_is_left_behind(correct, version):
     server.on("prompts/get", lambda request: request.cut())
     report = check(server.target)
     assert outcome(report, "invalid-request").status == "passed"  # on a new process
-    assert server.listener.pids and all(map(is_gone, server.listener.pids))
+    assert server.listener.pids and not any(map(exists, server.listener.pids))
     eventually(lambda: not any(thread.name.startswith("mcpdial") for thread in threading.enumerate()))
 
 
@@ -263,4 +255,4 @@ def test_ctrl_c_ends_the_server(correct):
         time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         assert process.communicate(timeout=20)[1].endswith("KeyboardInterrupt\n")
-    eventually(lambda: all(map(is_gone, server.listener.pids)))
+    eventually(lambda: not any(map(exists, server.listener.pids)))

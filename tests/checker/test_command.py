@@ -3,7 +3,6 @@
 import pytest
 
 from tests.checker.correct import tool
-from tests.cli.driver import Command
 from tests.support import LEGACY
 
 
@@ -14,12 +13,6 @@ def server(correct):
     server.tools = [tool("files.read")]
     server.guards["envelope"] = lambda request: request.message["jsonrpc"] != "2.0" and (-32700,)
     return server
-
-
-@pytest.fixture
-def mcpdial(tmp_path):
-    with Command(tmp_path) as command:
-        yield command
 
 
 def test_warnings_fail_only_if_strict(mcpdial, server):

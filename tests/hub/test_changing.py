@@ -12,9 +12,10 @@ from mcpdial import AsyncHub, ConfigError, Hub, HubEvent, TransportError
 from mcpdial.auth import Bearer
 from mcpdial.hub.upstream import Upstream
 from mcpdial.server.local import InProcess
-from tests.hub.test_hub import MISSING, TOOLS_CHANGED, is_running, names, server_with, states
+from tests.hub.test_hub import MISSING, TOOLS_CHANGED, names, server_with, states
 from tests.support import LEGACY, eventually
 from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
+from tests.support.processes import exists
 from tests.support.runtimes import BlockingProxy, Cancelled
 from tests.support.scripted import text, tool
 from tests.users.test_views import view
@@ -23,7 +24,7 @@ has_pids = pytest.mark.skipif(sys.platform == "win32", reason="looks for process
 
 
 def running(script):
-    return list(filter(is_running, script.listener.pids))
+    return list(filter(exists, script.listener.pids))
 
 
 def wait_for_event(events, expected):

@@ -1,7 +1,6 @@
 import asyncio
 import gc
 import json
-import os
 import signal
 import sys
 import threading
@@ -29,6 +28,7 @@ from mcpdial.client.features.subscriptions import Feed
 from mcpdial.testing import Server
 from mcpdial.testing.demo import demo
 from tests.support import LEGACY, STATELESS, eventually
+from tests.support.processes import exists
 from tests.support.runtimes import BlockingProxy, Cancelled
 from tests.support.scripted import tool
 
@@ -56,14 +56,6 @@ def names(hub):
 
 def states(hub):
     return {name: each.state for name, each in hub.status().items()}
-
-
-def is_running(pid):
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    return True
 
 
 def silent(script):
@@ -394,7 +386,7 @@ class TestNothingLeaks:
 
         def leftovers():
             pids = good.listener.pids + hung.listener.pids
-            return [*filter(is_running, pids), *set(engine_threads()) - set(before)]
+            return [*filter(exists, pids), *set(engine_threads()) - set(before)]
 
         self.leftovers, self.has_started = leftovers, lambda: hung.requests and good.seen("tools/list")
         return {"good": good.target, "hung": hung.target, "missing": MISSING}
@@ -409,7 +401,7 @@ class TestNothingLeaks:
         hung = silent(scripted("stdio"))
         hub = open_hub({"hung": hung.target}, connect_timeout=0.3)
         assert isinstance(hub.status()["hung"].error, RequestTimeoutError)
-        eventually(lambda: hung.listener.pids and not is_running(hung.listener.pids[0]))
+        eventually(lambda: hung.listener.pids and not exists(hung.listener.pids[0]))
 
     def test_after_cancelling_connect(self, given, runtime, hub_type):
         hub = BlockingProxy(runtime, hub_type(given, patience=60))

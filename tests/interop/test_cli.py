@@ -5,14 +5,7 @@ import json
 import pytest
 
 from mcpdial import Stdio
-from tests.cli.driver import Command
 from tests.interop.servers import EVERYTHING, SERVERS
-
-
-@pytest.fixture
-def mcpdial(tmp_path):
-    with Command(tmp_path) as command:
-        yield command
 
 
 @pytest.mark.parametrize("name", SERVERS)

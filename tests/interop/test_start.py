@@ -13,7 +13,7 @@ import pytest
 
 from mcpdial import Stdio
 from tests import peers
-from tests.cli.driver import Command, stopping
+from tests.cli.driver import stopping
 from tests.interop.servers import EVERYTHING, HERE, SERVERS
 from tests.support import eventually, free_port
 from tests.support.processes import living
@@ -30,9 +30,9 @@ CHROMIUM_FLAGS = [
 
 
 @pytest.fixture
-def mcpdial(tmp_path):
-    with Command(tmp_path) as command, stopping(command):
-        yield command
+def mcpdial(mcpdial):
+    with stopping(mcpdial):
+        yield mcpdial
 
 
 @pytest.fixture

@@ -32,6 +32,15 @@ def _is_alive_on_windows(pid):
         _winapi.CloseHandle(handle)
 
 
+def exists(pid):
+    """Unlike `is_alive`, true of a process that has ended but that its parent has not collected. POSIX only."""
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    return True
+
+
 def is_alive(pid):
     if sys.platform == "win32":
         return _is_alive_on_windows(pid)
