@@ -63,7 +63,7 @@ def test_an_unlisted_tool_is_called_anyway(connect, script):
 def test_a_failed_listing_does_not_block_a_call(connect, script, listing, caplog):
     script.on("tools/list", listing)
     client = connect(script)
-    assert [client.call_tool("echo", timeout=1).text for _ in range(2)] == ["ok"] * 2
+    assert [client.call_tool("echo").text for _ in range(2)] == ["ok"] * 2
     assert calls(script) == ["list", "call", "call"]
     assert caplog.text.count("Results are not checked") == 1
 

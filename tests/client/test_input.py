@@ -22,6 +22,7 @@ from mcpdial import (
 )
 from mcpdial.testing import Context, Server
 from tests.support import STATELESS, eventually
+from tests.support.clock import ManualClock
 from tests.support.scripted import notification, text
 
 FORM = {"name": {"type": "string"}, "age": {"type": "integer", "default": 30}, "ok": {"default": False}}
@@ -172,12 +173,14 @@ def test_a_handler_runs_in_its_caller_and_may_call_the_client(connect, runtime, 
     assert places[0] == places[1]
 
 
-def test_the_timeout_pauses_while_a_handler_runs(connect, target):
+def test_the_timeout_pauses_while_a_handler_runs(connect, target, monkeypatch):
     def slow(params):
-        time.sleep(1.5)
+        clock.advance(1)
+        time.sleep(0.3)  # for the timer to fire
         return accept(params)
 
-    assert not connect(target, on_elicitation=slow).call_tool("form", timeout=1).is_error
+    client, clock = connect(target, on_elicitation=slow), ManualClock(monkeypatch)
+    assert not client.call_tool("form", timeout=0.1).is_error
 
 
 def test_max_time_ends_an_async_handler(connect, runtime, target):

@@ -7,6 +7,7 @@ import pytest
 
 from mcpdial import OutputValidationError, ProtocolError, RequestTimeoutError, ServerError, Task, TransportError
 from tests.support import eventually
+from tests.support.clock import ManualClock
 from tests.support.runtimes import Cancelled
 from tests.support.scripted import notification, text, tool
 
@@ -25,7 +26,7 @@ class Worker:
         script.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}, "cancel": {}}
         script.tools = [tool("echo", execution={"taskSupport": "required"})]
         script.on("tools/call", self._create)
-        script.on("tasks/get", self._state)
+        script.on("tasks/get", self.state)
         script.on("tasks/result", self._result)
         script.on("tasks/update", lambda request: self.answers.extend(request.params["inputResponses"].values()) or {})
         script.on(
@@ -36,7 +37,7 @@ class Worker:
         self.outcome = outcome
         self._ended.set()
 
-    def _state(self, request):
+    def state(self, request):
         state = {"taskId": "task-1", "status": "working", "pollIntervalMs": 10}
         if self.outcome is not None:
             return state | {"status": "failed" if "error" in self.outcome else "completed"} | self.outcome
@@ -77,9 +78,13 @@ def test_a_call_waits_for_its_task_and_answers_it_once(connect, script, worker):
         assert {each.headers["Mcp-Name"] for each in script.requests if "taskId" in each.params} == {"task-1"}
 
 
-def test_a_task_may_outlast_the_timeout_but_not_max_time(connect, script, worker):
+def test_a_task_may_outlast_the_timeout_but_not_max_time(connect, script, worker, monkeypatch):
+    client, clock = connect(script), ManualClock(monkeypatch)
+    client.list_tools()
+    script.on("tasks/get", lambda request: clock.advance(0.04) or worker.state(request))
+    script.on("tasks/result", lambda request: clock.advance(0.11))
     with pytest.raises(RequestTimeoutError, match="max_time") as caught:
-        connect(script).call_tool("echo", timeout=0.5, max_time=1.3)
+        client.call_tool("echo", timeout=0.1, max_time=0.35)
     assert caught.value.may_have_run
     assert script.wait_for("tasks/cancel").params["taskId"] == "task-1"
 

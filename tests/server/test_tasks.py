@@ -22,6 +22,7 @@ from mcpdial.server.tasks.jobs import Tasks
 from tests.server.callers import encoded, initialize, request
 from tests.support import LEGACY, STATELESS, calling, eventually
 from tests.support.calling import Server, accept, call, post, text_of
+from tests.support.clock import ManualClock
 
 dial = calling.dial
 EXTENSION = "io.modelcontextprotocol/tasks"
@@ -419,10 +420,11 @@ def test_failures_are_those_of_a_plain_call(dial, version, caplog):
 
 @in_process
 def test_a_task_has_its_own_time(dial):
-    client = dial(shop := workshop(call_time=0.2, task_time=0.4))
+    client = dial(first := workshop(call_time=0.2))
     assert "more than 0.05 s" in client.task_result(client.start_task("hurried")).text
+    client = dial(second := workshop(call_time=0.2, task_time=0.4))
     assert "more than 0.4 s" in refusal(client.task_result, client.start_task("hold"))[1]
-    eventually(lambda: shop.events.count("cancelled") == 2)
+    eventually(lambda: first.events == second.events == ["start", "cancelled"])
 
 
 def test_a_task_is_kept_for_its_ttl_and_no_longer(wire):
@@ -523,15 +525,19 @@ def test_tasks_leave_the_threads_of_calls_free(dial):
 
 def test_memory_is_flat_over_many_tasks(version, monkeypatch):
     monkeypatch.delenv("PYTHONASYNCIODEBUG")
+    clock = ManualClock(monkeypatch)
 
     async def main():
-        async with AsyncClient(workshop(task_keep_time=0.3), protocol_version=version) as client:
+        async with AsyncClient(shop := workshop(task_keep_time=60), protocol_version=version) as client:
             sizes = []
             for _ in range(2):
                 for _ in range(100):
                     await client.call_tool("needed", {"text": "a" * 2000})
                     await client.cancel_task(await client.start_task("hold"))
-                await asyncio.sleep(0.35)
+                while shop.events.count("cancelled") < shop.events.count("start"):
+                    await asyncio.sleep(0.05)
+                clock.advance(61)
+                monkeypatch.setattr(time, "time", lambda now=time.time: now() + 61)
                 await client.call_tool("needed")
                 gc.collect()
                 sizes.append(tracemalloc.get_traced_memory()[0])
