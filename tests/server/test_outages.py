@@ -183,6 +183,17 @@ def test_a_full_store_refuses_writes_and_still_relays(redis, start):
     assert "OutOfMemory" in one.log and "private" not in one.log
 
 
+def test_subscriptions_that_the_store_has_refused_do_not_use_up_the_room(redis, start):
+    replica = start(store=redis.url, limits={"session_state": 30_000})
+    (quiet := Session(replica, "bob")).subscribe(replica, "note://b")
+    session, uri = Session(replica), "note://" + "a" * 5000
+    redis.client.config_set("maxmemory", 1)
+    assert [session.request(replica, "resources/subscribe", uri=uri).status for _ in range(5)] == [503] * 5
+    redis.client.config_set("maxmemory", 0)
+    session.subscribe(replica, uri)
+    assert quiet.ping(replica) == 200
+
+
 def test_cut_connections_are_replaced_and_none_is_left_at_the_end(redis, start):
     replica = start(store=redis.url)
     session, listener = Session(replica), replica.listen("note://a")

@@ -164,6 +164,16 @@ def test_unsubscribing_and_deleting_make_room_for_subscriptions(redis, start):
     assert small.ping(first) == 200
 
 
+def test_unsubscribing_on_another_replica_makes_room_too(redis, start):
+    first, second = (start(name="turns", store=redis.url, limits={"session_state": 30_000}) for _ in range(2))
+    (quiet := Session(first, "bob")).subscribe(first, "note://b")
+    session, uri = Session(first), "note://" + "a" * 5000
+    for _ in range(5):
+        session.subscribe(first, uri)
+        assert session.request(second, "resources/unsubscribe", uri=uri).status == 200
+    assert quiet.ping(first) == 200
+
+
 def test_ended_sessions_take_little_room_and_their_neighbours_go_on(redis, start):
     first = start(name="many", store=redis.url)
     sessions = [Session(first) for _ in range(120)]

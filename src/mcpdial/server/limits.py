@@ -28,7 +28,7 @@ class Limits:
     sessions: int = 100_000
     sessions_per_caller: int = 50_000
     session_state: int = 128 << 20
-    """Of the subscriptions and log levels that legacy HTTP sessions have set here, also in a shared store."""
+    """Of the subscriptions and log levels of legacy HTTP sessions that have set any here, also in a shared store."""
     session_state_per_caller: int = 64 << 20
     suspended_calls: int = 10_000
     suspended_calls_per_caller: int = 2500

@@ -50,18 +50,17 @@ class LegacyEndpoint:
         """Make room for a change of a session's state, and give it to the other replicas."""
         if (session := self._sessions.known(key)) is None:
             raise UnknownSessionError
-        sizes, era, before = self._sessions.state_sizes, session.peer.session, session.peer.session.state
-        added = size_of({name: value for name, value in change.items() if value is not None and name not in before})
-        while (keys := sizes.over_limit(key, session.caller, added)) is not None:
+        sizes, era = self._sessions.state_sizes, session.peer.session
+        size = size_of(era.state | change)
+        while (keys := sizes.over_limit(key, session.caller, size)) is not None:
             idle = (each for each in keys if (other := self._sessions.known(each)) is None or not other.is_busy)
             if (oldest := next(idle, None)) is None:
                 raise BusyError("The server cannot keep more subscriptions now.")
             await self._end(oldest)
-        sizes.add(key, session.caller, added)  # first, since changes may come side by side
+        sizes.put(key, session.caller, size)  # first, since a write that fails may have been made
         if self._shared is not None:
             await self._shared.save(key, change)
-        if removed := {name: value for name, value in era.state.items() if change.get(name, value) is None}:
-            sizes.add(key, session.caller, -size_of(removed))
+            sizes.put(key, session.caller, size_of(era.state | change))  # with the changes that came meanwhile
 
     async def _end(self, key: str) -> None:
         if self._shared is not None:

@@ -1,4 +1,4 @@
-"""Counts what legacy sessions have set through this process. With a shared store, that outlasts the sessions here."""
+"""Counts the state of the legacy sessions that have changed it here. In a shared store, that outlasts the sessions."""
 
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable
@@ -11,8 +11,8 @@ from ..limits import Limits
 RECORD_SIZE = 1024
 
 
-def size_of(fields: Json) -> int:
-    return sum(len(name) + len(dump(value)) for name, value in fields.items())
+def size_of(state: Json) -> int:
+    return RECORD_SIZE + len(dump({name: value for name, value in state.items() if value is not None}))
 
 
 class _Sizes:
@@ -42,11 +42,13 @@ class StateSizes:
         self._owners: dict[str, tuple[Hashable, float]] = {}
         """Each session's caller and expiry."""
 
-    def over_limit(self, key: str, caller: Hashable, added: int) -> Iterable[str] | None:
-        """The sessions of which one must end before this one can grow, oldest first. None if there is room."""
+    def over_limit(self, key: str, caller: Hashable, size: int) -> Iterable[str] | None:
+        """The sessions of which one must end for this one to have that size, oldest first. None if there is room."""
         while (oldest := next(iter(self._all.by_key), None)) and self._owners[oldest][1] < monotonic():
             self.forget(oldest)
-        caller, added = (self._owners[key][0], added) if key in self._owners else (caller, added + RECORD_SIZE)
+        if (added := size - self._all.by_key.get(key, 0)) <= 0:
+            return None
+        caller = self._owners[key][0] if key in self._owners else caller
         # The caller's own first, so that a flood does not end the sessions of others.
         own, limits = self._by_caller.get(caller) or _Sizes(), self._limits
         for sizes, limit in ((own, limits.session_state_per_caller), (self._all, limits.session_state)):
@@ -54,11 +56,10 @@ class StateSizes:
                 return sizes.by_key
         return None
 
-    def add(self, key: str, caller: Hashable, added: int) -> None:
-        """`added` is negative for what has been removed, which may have been counted by another replica."""
+    def put(self, key: str, caller: Hashable, size: int) -> None:
+        """The whole size and not a difference, which would drift: changes fail, and other replicas make some."""
         caller = self._owners[key][0] if key in self._owners else caller
         self._owners[key] = caller, monotonic() + self._limits.session_time
-        size = max(self._all.by_key.get(key, RECORD_SIZE) + added, RECORD_SIZE)
         self._all.put(key, size)
         self._by_caller.setdefault(caller, _Sizes()).put(key, size)
 
