@@ -335,6 +335,16 @@ def test_suspended_calls_are_limited_for_each_user_and_in_all(url_of):
     assert call(url, "delete", user="bob")["resultType"] == "input_required"
 
 
+def test_suspended_calls_are_limited_by_the_bytes_of_their_requests(url_of):
+    url = url_of(shop(limits=Limits(message_size=30_000, large_requests=70_000, large_requests_per_caller=50_000)))
+    large = {"file": "x" * 20_000}
+    results = [call(url, "delete", large, user=user) for user in ("ann", "ann", "ann", "bob", "bob")]
+    assert ["Too many" in each.get("message", "") for each in results] == [False, False, True, False, True]
+    assert call(url, "delete", user="ann")["resultType"] == "input_required"
+    assert text_of(answer(url, results[0], arguments=large, user="ann")).startswith("deleted")
+    assert call(url, "delete", large, user="bob")["resultType"] == "input_required"
+
+
 def test_plain_functions_that_wait_for_answers_leave_threads_for_others(url_of):
     url = url_of(shop(limits=Limits(threads=4, threads_per_caller=3)))
     results = [call(url, "delete_plainly", user=user) for user in ("ann", "ann", "ann", "bob", "bob")]

@@ -12,7 +12,7 @@ from .._wire.codec import Frame, Json
 from .auth.verifier import Verifier
 from .errors import BusyError, OnCrash, RpcError, ToolFailure
 from .limits import Limits
-from .quota import Quota
+from .quota import LARGE_REQUEST, Quota, quota_of_large_requests
 from .replicas.relay import Relay
 from .replicas.store import Store
 from .request import Handler, Middleware, Request, wrap
@@ -25,8 +25,6 @@ from .timeouts import Timeout
 
 # In place of a notification's method, it tells a listener that any change may have happened.
 MISSED = ""
-# Smaller requests are limited only by their number, and so get through when large ones have used up their room.
-LARGE_REQUEST = 16 << 10
 
 
 @dataclass(kw_only=True, repr=False)
@@ -84,8 +82,7 @@ class ServerEngine:
         self.streams = 0
         self.is_closing = False
         self._calls = Quota(limits.calls, limits.calls_per_caller)
-        sizes = limits.large_requests, limits.large_requests_per_caller
-        self._large = Quota(*(max(each, limits.message_size) for each in sizes))
+        self._large = quota_of_large_requests(limits)
         self._running: dict[Request, tuple[Hashable, bool]] = {}
         """Each with its caller, and whether it counts as a call."""
 

@@ -2,6 +2,11 @@
 
 from collections.abc import Hashable
 
+from .limits import Limits
+
+# Smaller requests are limited only by their number, and so get through when large ones have used up their room.
+LARGE_REQUEST = 16 << 10
+
 
 class Quota:
     """Of a number of things, or of their bytes."""
@@ -19,3 +24,8 @@ class Quota:
         self._total += amount
         if held := self._by_caller.pop(caller, 0) + amount:
             self._by_caller[caller] = held
+
+
+def quota_of_large_requests(limits: Limits) -> Quota:
+    sizes = limits.large_requests, limits.large_requests_per_caller
+    return Quota(*(max(each, limits.message_size) for each in sizes))

@@ -14,7 +14,7 @@ from .._wire.codec import Json
 from .errors import BusyError, RpcError, UnavailableError, invalid_params
 from .limits import Limits
 from .questions import Call, count_wait, digest_of
-from .quota import Quota
+from .quota import LARGE_REQUEST, Quota, quota_of_large_requests
 from .replicas.relay import Emit, GoneError, Relay, holder_of
 from .request import Client, NoOutput, Request
 from .signing import Signer
@@ -37,6 +37,8 @@ class _Suspended(NamedTuple):
     asked: list[str]
     """The keys that the client was given. The function may have asked more since."""
     caller: Hashable
+    size: int
+    """Of its request, if that is large."""
     expiry: asyncio.TimerHandle
 
 
@@ -59,6 +61,8 @@ class Rounds:
         relay.handlers["round"] = self._on_round
         self._suspended: dict[str, _Suspended] = {}
         self._quota = Quota(limits.suspended_calls, limits.suspended_calls_per_caller)
+        # Apart from the engine's, or the suspended calls could leave no room for the rounds that answer them.
+        self._large = quota_of_large_requests(limits)
         # A plain function keeps its thread while it waits, and some must be left for those that ask nothing.
         self._threads = Quota(max(1, limits.threads * 3 // 4), max(1, limits.threads_per_caller * 3 // 4))
 
@@ -182,16 +186,20 @@ class Rounds:
         return state
 
     def _suspend(self, call: Call, task: asyncio.Task[Json]) -> str:
-        count_wait(self._quota, caller := call.request.caller)
+        caller, size = call.request.caller, call.request.size if call.request.size > LARGE_REQUEST else 0
+        if not self._large.has_room(caller, size):
+            raise RpcError(names.INTERNAL_ERROR, "Too many large calls wait for answers, so this one was stopped.")
+        count_wait(self._quota, caller)
+        self._large.add(caller, size)
         handle = next(self._relay.ids)
         expiry = asyncio.get_running_loop().call_later(min(self._limits.answer_time, 1e9), self._expire, handle)
-        self._suspended[handle] = _Suspended(call, task, list(call.open), caller, expiry)
+        self._suspended[handle] = _Suspended(call, task, list(call.open), caller, size, expiry)
         return handle
 
     def _resume(self, handle: str, answers: Json) -> tuple[Call, asyncio.Task[Json]]:
         if handle not in self._suspended:
             raise invalid_params(_GONE)
-        call, task, asked, _, _ = self._take(handle)
+        call, task, asked, *_ = self._take(handle)
         call.give_answers({key: answers.get(key) for key in asked})  # the rest are asked again
         return call, task
 
@@ -199,6 +207,7 @@ class Rounds:
         suspended = self._suspended.pop(handle)
         suspended.expiry.cancel()
         self._quota.add(suspended.caller, -1)
+        self._large.add(suspended.caller, -suspended.size)
         return suspended
 
     def _expire(self, handle: str) -> None:
