@@ -136,6 +136,12 @@ def test_examples(page, capsys, caplog, monkeypatch):
             assert (tests := run("pytest")).returncode == 0, tests.stdout
 
 
+def as_stated(limit):
+    if limit < 1 << 20:
+        return f"{limit:,}"
+    return f"{limit / 2**20:g} MiB" if limit < 1 << 30 else f"{limit / 2**30:g} GiB"
+
+
 def test_every_setting_and_limit_of_a_server_is_in_its_table():
     settings = (SERVER_PAGES / "serving.md").read_text().partition("## Settings")[2]
     for name in list(inspect.signature(Server).parameters)[2:]:
@@ -143,10 +149,7 @@ def test_every_setting_and_limit_of_a_server_is_in_its_table():
     stated = {}
     for names, values in re.findall(r"^\| (`.*?`) \| (.*?) \|", (SERVER_PAGES / "limits.md").read_text(), re.MULTILINE):
         stated |= zip(re.findall(r"\w+", names), values.split("; "), strict=True)
-    assert stated == {
-        name: f"{value >> 20} MiB" if value >= 1 << 20 else f"{value:,}"
-        for name, value in dataclasses.asdict(Limits()).items()
-    }
+    assert stated == {name: as_stated(value) for name, value in dataclasses.asdict(Limits()).items()}
 
 
 def test_links_lead_somewhere():
