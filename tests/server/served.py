@@ -5,6 +5,7 @@ import ctypes
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -103,6 +104,13 @@ def block(name: str = "block") -> None:
 @server.tool(run_on="main")
 def block_main() -> None:
     block("block_main")
+
+
+@server.tool(run_on="main")
+def miss_a_signal() -> None:
+    """As when one comes just before the wait begins."""
+    usual = signal.signal(signal.SIGTERM, lambda *_: signal.signal(signal.SIGTERM, usual))
+    block("miss_a_signal")
 
 
 @server.tool

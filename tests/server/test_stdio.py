@@ -79,7 +79,7 @@ def test_calls_are_answered_after_stdin_ends(start):
     assert (server.exit_code(), server.notes) == (0, ["lifespan started", "lifespan ended"])
 
 
-@pytest.mark.parametrize("tool", ["block", "block_main", "block_in_executor", "ignore_cancellation"])
+@pytest.mark.parametrize("tool", ["block", "block_main", "miss_a_signal", "block_in_executor", "ignore_cancellation"])
 def test_a_call_that_never_ends_does_not_stop_the_exit(start, tool):
     server = start(limits={"shutdown_time": 0.2})
     server.send(call(tool))

@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, asynccontextmanager, contextmanager, nullcontext, suppress
 from functools import partial
 from queue import Empty, SimpleQueue
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any, TypeAlias
 
 from .._runtime.cancellation import cancel_all
@@ -244,8 +244,9 @@ class Host:
         with _frozen_heap() if is_main else nullcontext(), serving as (outcome, stop), ExitStack() as handlers:
 
             def on_signal(number: int, frame: Any) -> None:
-                nonlocal stopped_at
+                nonlocal stopped_at, is_in_job
                 if is_in_job and outcome.done():
+                    is_in_job = False
                     raise KeyboardInterrupt
                 if stopped_at < math.inf and number == signal.SIGINT:
                     os._exit(128 + number)  # the second Ctrl-C
@@ -254,9 +255,11 @@ class Host:
 
             def on_end(_: object) -> None:
                 jobs.put(None)
-                with lock:  # so that the signal comes while the handler is still ours
-                    if is_in_job:
-                        _interrupt_main_thread()
+                while is_in_job:  # a signal does not end a wait that begins just after it
+                    with lock:  # so that it comes while the handler is still ours
+                        if is_in_job:
+                            _interrupt_main_thread()
+                    sleep(0.05)
 
             for number in _SIGNALS if is_main else ():
                 handlers.callback(signal.signal, number, signal.signal(number, on_signal))
@@ -265,9 +268,11 @@ class Host:
                 with suppress(Empty, KeyboardInterrupt):  # in short waits, which a signal does not always end
                     if job := jobs.get(timeout=0.2):
                         is_in_job = True
-                        job()
-                        with lock:
-                            is_in_job = False
+                        try:
+                            job()
+                        finally:
+                            with lock:
+                                is_in_job = False
 
 
 @contextmanager
