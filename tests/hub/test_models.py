@@ -189,6 +189,22 @@ def test_a_root_choice_becomes_one_object():
     }
 
 
+def extending(name):
+    return {"allOf": [{"properties": {name: STRING}, "required": [name]}]}
+
+
+@pytest.mark.parametrize(
+    "both",
+    [{"allOf": [extending("a"), extending("b")]}, {"$ref": "#/$defs/a", **extending("b")}],
+    ids=["allOf", "$ref"],
+)
+def test_parts_that_have_parts_of_their_own_keep_every_property(both):
+    defs = {"$defs": {"a": extending("a")}}
+    inner = adapt({"properties": {"x": both}} | defs, Gemini.keywords)["properties"]["x"]
+    for merged in (inner, adapt(both | defs)):
+        assert merged["properties"] == {"a": STRING, "b": STRING} and sorted(merged["required"]) == ["a", "b"]
+
+
 def test_references_are_written_out_and_recursion_is_cut():
     inner = adapt(AWKWARD["tree"])["properties"]["kids"]["items"]
     assert inner["properties"] == {"name": STRING, "kids": {"type": "array", "items": {"type": "object"}}}

@@ -19,6 +19,7 @@ _KINDS = {
     dict: "object",
     type(None): "null",
 }
+_ANYTHING: Json = {}
 _NOT_A_NUMBER = re.compile(r"True|False|\s*[+-]?(nan|inf|infinity)\s*", re.IGNORECASE)
 
 
@@ -50,7 +51,7 @@ def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
             raise ValueError("Expected an integer. Write one this large in full, with no point or exponent")
     if type(value) not in (list, dict) or not (choices := _allowing(choices, _KINDS[type(value)])):
         return value
-    choices = [each for at, each in enumerate(choices) if choices.index(each) == at]  # or recursion would double them
+    choices = list({id(each): each for each in choices}.values())  # or recursion would double them
     if type(value) is list:
         return _coerce_array(value, _merged_arrays(choices) if choices[1:] else choices[0], root, prunes)
     return _coerce_object(value, _merged_objects(value, choices) if choices[1:] else choices[0], root, prunes)
@@ -96,7 +97,7 @@ def _coerce_object(value: Json, schema: Json, root: Json, prunes: bool) -> Json:
 def _choices(schema: Any, root: Json, depth: int = 0) -> list[Json]:
     """The alternatives, with references followed. One that cannot be told allows anything."""
     if not isinstance(schema, dict) or depth > 8:
-        return [{}]
+        return [_ANYTHING]
     if "type" in schema:
         return [schema]
     others = [follow(root, schema["$ref"])] if "$ref" in schema else schema.get("anyOf") or schema.get("oneOf")

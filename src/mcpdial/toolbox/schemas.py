@@ -98,22 +98,27 @@ def _outline(node: Json) -> Json:
     return kept | ({"items": {}} if "array" in types_of(kept) else {})
 
 
-def _merged(first: Json, second: Json) -> Json:
-    """One schema for two that both apply. Where they clash, the second wins."""
-    merged = first | second
-    if "properties" in first and "properties" in second:
-        one, other = first["properties"], second["properties"]
-        merged["properties"] = one | other | {name: _merged(one[name], other[name]) for name in one if name in other}
-    if "required" in first and "required" in second:
-        merged["required"] = list(dict.fromkeys(first["required"] + second["required"]))
+def _merged(*parts: Json) -> Json:
+    """One schema for several that all apply. Where they clash, the last wins."""
+    merged: Json = {}
+    forms: dict[str, list[Json]] = {}
+    for part in parts:
+        merged |= part
+        for name, each in part.get("properties", {}).items():
+            forms.setdefault(name, []).append(each)
+    if forms:
+        merged["properties"] = {name: _merged(*each) if len(each) > 1 else each[0] for name, each in forms.items()}
+    if "required" in merged:
+        merged["required"] = list(dict.fromkeys(name for part in parts for name in part.get("required", ())))
+    if "allOf" in merged:  # in which the first wins
+        merged["allOf"] = [each for part in reversed(parts) for each in part.get("allOf", ())]
     return merged
 
 
 def _as_object(schema: Json) -> Json:
     """Providers want `type: object` and `properties` at the root, and no choice there."""
-    root = {key: value for key, value in schema.items() if key not in NOT_AT_ROOT}
-    for part in schema.get("allOf", ()):
-        root = _merged(_as_object(part), root)
+    own = {key: value for key, value in schema.items() if key not in NOT_AT_ROOT}
+    root = _merged(*map(_as_object, reversed(schema.get("allOf", ()))), own)
     for choice in ("anyOf", "oneOf"):
         branches = [_as_object(each) for each in schema.get(choice, ()) if "object" in (types_of(each) or ["object"])]
         if branches:
@@ -165,9 +170,7 @@ def _in_words(node: Json, keys: Collection[str]) -> Json:
 
 def _flattened(node: Json) -> Json:
     while "allOf" in node:
-        parts, node = node["allOf"], {key: value for key, value in node.items() if key != "allOf"}
-        for part in parts:
-            node = _merged(part, node)
+        node = _merged(*reversed(node["allOf"]), {key: value for key, value in node.items() if key != "allOf"})
     return node
 
 
