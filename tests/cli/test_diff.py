@@ -129,6 +129,23 @@ def test_references_are_followed():
     assert (change.path, change.detail, change.is_breaking) == ("input.top.leaf", "was string, is integer", True)
 
 
+def test_wording_beside_a_reference_does_not_hide_its_members():
+    def schema(field, model=None, said="A model."):
+        model = (model or needing(x=STRING)) | {"description": said}
+        return {"inputSchema": needing(a=field) | {"$defs": {"m": model}}}
+
+    def found(old, new):
+        return [(each.kind, each.path, each.is_breaking) for each in changes(old, new)]
+
+    bare, field = {"$ref": "#/$defs/m"}, {"description": "A field."}
+    optional, reworded = {"anyOf": [bare, NULL]} | field, [("reworded", "input.a", False)]
+    assert found(schema(bare), schema(bare | field)) == reworded
+    assert found(schema(optional), schema(optional, said="Another.")) == reworded
+    assert found(schema(bare | field), schema(optional)) == [("changed", "input.a", False)]
+    wider = needing(x=STRING, y=STRING) | {"required": ["x"]}
+    assert found(schema(optional), schema(optional, wider)) == [("added", "input.a.y", False)]
+
+
 def test_a_tool_that_is_less_safe_breaks():
     safe = {"annotations": {"readOnlyHint": True}}
     assert [each.is_breaking for each in changes(safe, {}) + changes({}, safe)] == [True, False]

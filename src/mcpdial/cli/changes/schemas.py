@@ -160,12 +160,18 @@ def _alternatives(node: Any, root: Any, outer: tuple[int, ...] = ()) -> list[dic
         shared = {name: value for name, value in own.items() if name != key}
         found = [each for branch in inner for each in _alternatives(branch, root, outer)]
         clashes = (name for each in found for name in each.keys() & shared.keys() if each[name] != shared[name])
-        if len(found) <= 256 and not any(clashes):
-            return [each | shared for each in found] if not isinstance(shared.get("type"), list) else [own]
+        if len(found) <= 256 and all(name in WORDING for name in clashes):
+            return [_joined(each, shared) for each in found] if not isinstance(shared.get("type"), list) else [own]
         if len(inner) == 1:  # both apply, and neither may hide the other
             return [shared | {"allOf": [*inner, *as_list(shared.get("allOf"))]}]
     kinds = own.get("type")
     return [own | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [own]
+
+
+def _joined(inner: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
+    """Where both have wording, both are kept, so that a change to either shows."""
+    twice = [key for key in WORDING if key in inner and key in outer and inner[key] != outer[key]]
+    return inner | outer | {key: f"{outer[key]}\n{inner[key]}" for key in twice}
 
 
 def _values(node: dict[str, Any]) -> set[str] | None:
