@@ -146,6 +146,17 @@ def test_wording_beside_a_reference_does_not_hide_its_members():
     assert found(schema(optional), schema(optional, wider)) == [("added", "input.a.y", False)]
 
 
+def test_the_order_of_alternatives_of_one_type_does_not_count():
+    def either(*choices, **more):
+        return {"inputSchema": needing(a={"anyOf": [*choices]} | more)}
+
+    one, other = needing(x=STRING), needing(y=STRING)
+    assert changes(either(one, other), either(other, one)) == []
+    assert changes(either(many(one), many(other)), either(many(other), many(one))) == []
+    for new in (either(other, one, description="It."), either(needing(z=STRING), one, other)):
+        assert [each.is_breaking for each in changes(either(one, other), new)] == [False]
+
+
 def test_a_tool_that_is_less_safe_breaks():
     safe = {"annotations": {"readOnlyHint": True}}
     assert [each.is_breaking for each in changes(safe, {}) + changes({}, safe)] == [True, False]

@@ -1,6 +1,6 @@
 """Compares two versions of a JSON Schema."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -54,14 +54,16 @@ class SchemaComparison:
         elif is_same(old, new):
             return
         olds, news = _alternatives(old, self._old), _alternatives(new, self._new)
-        lost, narrows, widens = [], False, False
-        for each in olds:
-            if (at := _partner(each, news, exactly=True)) is None:
-                lost.append(each)
-            else:
-                yield from self._keywords(each, news.pop(at), path)
+        lost, narrows, widens = olds, False, False
+        for fits in (is_same, _has_same_members, _is_same_case):  # the nearest pairs first
+            olds, lost = lost, []
+            for each in olds:
+                if (at := _partner(each, news, fits)) is None:
+                    lost.append(each)
+                else:
+                    yield from self._keywords(each, news.pop(at), path)
         for each in lost:
-            if (at := _partner(each, news, exactly=False)) is None:
+            if (at := _partner(each, news, lambda one, other: _covers(one, other) or _covers(other, one))) is None:
                 narrows |= not any(
                     _covers(other, each) and other.keys() <= {"type"} for other in _alternatives(new, self._new)
                 )
@@ -179,17 +181,24 @@ def _values(node: dict[str, Any]) -> set[str] | None:
     return set(map(as_json, values)) if isinstance(values, list) else None
 
 
-def _partner(old: dict[str, Any], news: list[dict[str, Any]], *, exactly: bool) -> int | None:
-    """The alternative that stands for the same case: by its type and constants, or else by its type alone."""
+def _partner(old: dict[str, Any], news: list[dict[str, Any]], fits: Callable[[Any, Any], bool]) -> int | None:
+    return next((at for at, new in enumerate(news) if fits(old, new)), None)
 
-    def mark(node: dict[str, Any]) -> Any:
+
+def _has_same_members(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    return as_dict(old.get("properties")).keys() == as_dict(new.get("properties")).keys() and _is_same_case(old, new)
+
+
+def _is_same_case(old: dict[str, Any], new: dict[str, Any]) -> bool:
+    """By their types and constants."""
+
+    def mark(node: dict[str, Any]) -> tuple[Any, ...]:
         tags = {
             name: each["const"] for name, each in as_dict(node.get("properties")).items() if "const" in as_dict(each)
         }
         return node.get("type"), node.get("const"), tags
 
-    fits = (mark(old) == mark(new) if exactly else _covers(old, new) or _covers(new, old) for new in news)
-    return next((at for at, is_fit in enumerate(fits) if is_fit), None)
+    return mark(old) == mark(new)
 
 
 def _covers(wide: dict[str, Any], narrow: dict[str, Any]) -> bool:
