@@ -205,6 +205,23 @@ def test_parts_that_have_parts_of_their_own_keep_every_property(both):
         assert merged["properties"] == {"a": STRING, "b": STRING} and sorted(merged["required"]) == ["a", "b"]
 
 
+def test_a_choice_in_a_part_of_the_root_is_said_and_narrows_nothing():
+    choice = {"anyOf": [{"properties": {"k": {"const": "a"}}}, {"required": ["id"]}]}
+    base = {"description": "It.", "properties": {"k": STRING, "id": NUMBER}}
+    adapted = adapt({"allOf": [base, choice]})
+    assert adapted == base | {"type": "object", "description": 'It. Give k="a", or id.'}
+
+
+def test_the_condition_of_each_part_of_the_root_stays_whole():
+    conditions = [
+        {"if": {"required": ["a"]}, "then": {"required": ["x"]}},
+        {"if": {"required": ["b"]}, "then": {"required": ["y"]}, "else": {"not": {"required": ["y"]}}},
+    ]
+    accepts = jsonschema_rs.validator_for(adapt({"allOf": conditions})).is_valid
+    given = ["ax", "by", "a", "b", "y"]
+    assert [names for names in given if accepts(dict.fromkeys(names))] == ["ax", "by"]
+
+
 def test_references_are_written_out_and_recursion_is_cut():
     inner = adapt(AWKWARD["tree"])["properties"]["kids"]["items"]
     assert inner["properties"] == {"name": STRING, "kids": {"type": "array", "items": {"type": "object"}}}

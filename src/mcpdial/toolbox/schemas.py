@@ -117,13 +117,22 @@ def _merged(*parts: Json) -> Json:
 
 def _as_object(schema: Json) -> Json:
     """Providers want `type: object` and `properties` at the root, and no choice there."""
-    own = {key: value for key, value in schema.items() if key not in NOT_AT_ROOT}
-    root = _merged(*map(_as_object, reversed(schema.get("allOf", ()))), own)
-    for choice in ("anyOf", "oneOf"):
-        branches = [_as_object(each) for each in schema.get(choice, ()) if "object" in (types_of(each) or ["object"])]
-        if branches:
+    parts = _parts(schema)
+    root = {key: value for key, value in _merged(*reversed(parts)).items() if key not in NOT_AT_ROOT}
+    conditions = [{key: part[key] for key in ("if", "then", "else") if key in part} for part in parts if "if" in part]
+    if len(conditions) > 1:  # the root has room for one, so that one holds them all
+        root |= {"if": {}, "then": {"allOf": conditions}}
+        root.pop("else", None)
+    for choice in (part.get(key, ()) for part in parts for key in ("anyOf", "oneOf")):
+        if branches := [_as_object(each) for each in choice if "object" in (types_of(each) or ["object"])]:
             root = _with_choice(root, branches)
     return root | {"type": "object", "properties": root.get("properties", {})}
+
+
+def _parts(schema: Json) -> list[Json]:
+    """Itself and the parts of its `allOf`, at any depth. Where they clash, the first wins."""
+    own = {key: value for key, value in schema.items() if key != "allOf"}
+    return [own, *(part for each in schema.get("allOf", ()) for part in _parts(each))]
 
 
 def _with_choice(root: Json, branches: list[Json]) -> Json:
@@ -169,9 +178,7 @@ def _in_words(node: Json, keys: Collection[str]) -> Json:
 
 
 def _flattened(node: Json) -> Json:
-    while "allOf" in node:
-        node = _merged(*reversed(node["allOf"]), {key: value for key, value in node.items() if key != "allOf"})
-    return node
+    return _merged(*reversed(_parts(node))) if "allOf" in node else node
 
 
 def _narrowed(node: Json, keywords: Collection[str]) -> Json:
