@@ -313,6 +313,12 @@ def test_files_that_are_missing_empty_or_in_a_code_page(write, tmp_path):
         ({"command": "c", "args": ["--api-key", "hunter2", "--token=hunter2"]}, "c --api-key *** --token=***"),
         ({"command": "c", "args": ["--password", "hun!ter#2", "--port", "80"]}, "c --password *** --port 80"),
         ({"command": "c", "args": ["Authorization: Bearer hunter2"]}, "c 'Authorization: Bearer ***'"),
+        (
+            {"command": "c", "args": ["-e", "DB_PASS=hunter2", "--passphrase", "hunter2"]},
+            "c -e DB_PASS=*** --passphrase ***",
+        ),
+        ({"command": "c", "args": ["Uid=me;Pwd=hunter2;", "Cookie: id=hunter2"]}, "c Uid=me;Pwd=***; 'Cookie: ***'"),
+        ({"command": "c", "args": ["--bypass", "a", "PWD=/b"]}, "c --bypass a PWD=/b"),
         ({"command": "c", "args": ["postgres://me:hunter2@db/x"]}, "c postgres://***@db/x"),
         ({"command": "c", "env": {"A": "hunter2", "B": "${TOKEN}", "C": "${T:-hunter2}"}}, "A=*** B=${TOKEN} C=*** c"),
         ({"command": "sh", "args": ["-c", "token=1;evil\n\x1b[2K"]}, "sh -c 'token=***;evil\\n\\x1b[2K'"),
