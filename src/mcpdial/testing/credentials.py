@@ -16,7 +16,7 @@ _CODE_NAME = re.compile(r"(?<![a-z])(?:pin|otp|passcode)$", re.IGNORECASE)
 
 # Searched for in lower case, which is several times as fast as ignoring the case.
 _ASSIGNMENT = re.compile(
-    rf"""(?:{_PASSWORD}|{_OTHER}|\?key|&key|sig|signature)\\?["']?( ?[=:] ?)(\\?["'])?"""
+    rf"""(?:{_PASSWORD}|{_OTHER}|[_;](?:pass|pwd|pat)|\?key|&key|sig|signature)\\?["']?( ?[=:] ?)(\\?["'])?"""
     r"""(?:bearer |basic |token )?([^\s"'\\,;&<>(){}\[\]]{6,}+)([(\[])?"""
 )
 _SHAPE = re.compile(
