@@ -218,6 +218,13 @@ def test_secrets_and_keep(server, path):
         assert client.call_tool("say", arguments).text == "lion tigers"
 
 
+@pytest.mark.parametrize(
+    "value", [{"uri": "files://1", "name": "marianne.txt"}, {"action": "accept", "content": {"name": "marianne"}}]
+)
+def test_a_resources_name_or_an_answer_does_not_make_a_secret_a_word(value):
+    assert "marianne" not in str(Masker([value], [], ["marianne"]).mask(value))
+
+
 # Joined here, so that no scanner takes this file for a leak.
 SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "eyJhbGciOiJI.eyJzdWIiOiIx.")]
 

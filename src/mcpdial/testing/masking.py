@@ -129,8 +129,14 @@ def _vocabulary(value: Any, *, is_schema: bool = False, is_keyword: bool = False
     elif isinstance(value, dict):
         for name, item in value.items():
             yield name
-            if name not in _DATA and not (name in _PROSE and isinstance(item, str)):
+            if not _is_data(value, name):
                 yield from _vocabulary(item, is_schema=is_schema or "Schema" in name, is_keyword=name in _KEYWORDS)
+
+
+def _is_data(holder: Json, name: str) -> bool:
+    """A resource's name and the answers in a form are a person's, and not the server's own words."""
+    is_persons = (name == "name" and "uri" in holder) or (name == "content" and "action" in holder)
+    return is_persons or name in _DATA or (name in _PROSE and isinstance(holder[name], str))
 
 
 def _holders(value: Any) -> Iterator[Json]:
