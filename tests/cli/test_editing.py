@@ -169,6 +169,12 @@ def test_an_exported_entry_means_the_same_or_says_why_not(tmp_path, monkeypatch,
     assert exact >= 3
 
 
+def test_a_variable_with_an_odd_name_is_exported_as_a_reference():
+    args = ["${env:ProgramFiles(x86)}", "${env:my-key:-none}", "${env:a.b}"]
+    written = write_entry(entry_of("a", {"command": "c", "args": args}), "a", "plain")
+    assert written.entry["args"] == args
+
+
 def test_export(mcpdial):
     words = ("export", "http://localhost/mcp", "--as", "crm", "-H", "Authorization: Bearer ${KEY}")
     assert (

@@ -12,7 +12,7 @@ from .entries import ConfigEntry
 from .variables import Expander, _parts
 
 # A reference to a variable, between reading and writing. No command line or header can hold a NUL.
-_REFERENCE = re.compile("\0(\\w+)(?:\1([^\0]*))?\0")
+_REFERENCE = re.compile("\0([^\0\1]+)(?:\1([^\0]*))?\0")
 
 
 class Spelling(NamedTuple):
@@ -213,6 +213,8 @@ class _Writer:
 
         def spell(found: re.Match[str]) -> str:
             name, default = found.groups()
+            if host == "plain" and not name.isidentifier():  # without its kind, it might be read as text
+                name = f"env:{name}"
             if default is not None and spelling.has_defaults:
                 return f"${{{name}:-{default}}}"
             if default is not None:
