@@ -162,7 +162,7 @@ def test_an_exported_entry_means_the_same_or_says_why_not(tmp_path, monkeypatch,
             keys = ("command", "args", "url", "headers")
             assert [getattr(was.target, key, None) for key in keys] == [getattr(now.target, key, None) for key in keys]
             if entry.transport == "stdio":
-                assert {name: value for name, value in was.target.env.items() if value is not None} == now.target.env
+                assert was.target.env == now.target.env
             assert was.options == now.options
             assert all(was.allows(name) == now.allows(name) for name in ("any", *was.deny, *(was.allow or ())))
             exact += 1

@@ -141,6 +141,7 @@ class _Writer:
         fields, source, mark, host = self._fields, self._entry._source, self._mark, self._dialect.name
         env = {name: mark.variable(name) for name in fields.passed_variables + fields.needed_variables}
         env |= {name: mark(value) for name, value in fields.env.items() if value is not None}
+        unset = [name for name, value in fields.env.items() if value is None]
         mark.own, mark.kept = env, () if source.dialect.expands else env
         words = [self._spelled(mark(each)) for each in self._entry._words(fields, mark)]
         raw: dict[str, Any] = (
@@ -148,7 +149,13 @@ class _Writer:
         )
         passing = {"codex": "env_vars", "goose": "env_keys"}.get(host)
         passed = [name for name, value in env.items() if passing and value == f"\0{name}\0"]
-        if settings := {name: self._spelled(value) for name, value in env.items() if name not in passed}:
+        settings: dict[str, str | None] = {name: self._spelled(env[name]) for name in env if name not in passed}
+        for name in unset:
+            if host in ("plain", "vscode"):
+                settings[name] = None
+            else:
+                self.notes.append(f"It unsets {name}, which {host} cannot be told.")
+        if settings:
             raw[self._key("env")] = settings
         if passing and passed:
             raw[passing] = passed
