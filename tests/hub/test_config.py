@@ -364,6 +364,11 @@ def test_any_entry_resolves_or_raises_a_config_error(write, raw, name):
         assert "The server 's' in" in str(error)
 
 
+def test_a_hosts_other_settings_are_not_taken_for_servers(write):
+    settings = {"enterprise": {"url": "https://example.com"}, "provider": {}}
+    assert read_config(write(settings, "opencode.json")).entries == {}
+
+
 def test_opencodes_second_format(write):
     servers = {
         "a": {"type": "local", "command": ["c"], "timeout": {"catalog": 1, "execution": 720_000}},

@@ -94,7 +94,9 @@ def _servers(document: dict[str, Any], dialect: Dialect, path: Path, *, is_expec
     more = as_table(at(document, dialect.more_servers)) if dialect.more_servers else {}
     if servers is None:  # people paste one host's snippet into another's file
         servers = document.get("mcpServers", document.get("servers"))
-    if servers is None and path.name != "settings.json" and any(map(_is_entry, document.values())):
+    # A host's file of general settings may have a `url` or a `command` for something else.
+    is_only_servers = "mcp" in path.name or (is_expected and path.name != "settings.json")
+    if servers is None and is_only_servers and any(map(_is_entry, document.values())):
         servers = {name: raw for name, raw in document.items() if isinstance(raw, dict)}  # as in a plugin's file
     if servers is None and document and not more and (is_expected or path.name.endswith("mcp.json")):
         raise ConfigError(f'{path} has no servers. They belong under a key such as "{dialect.wrappers[0]}".')
