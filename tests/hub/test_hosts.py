@@ -153,6 +153,12 @@ def test_claude_codes_denied_tools(put, entry, rule, allowed):
     assert "".join(filter(entry(DEMO).resolve().allows, "ab")) == allowed
 
 
+def test_a_denied_tool_may_be_spelled_as_claude_code_shows_it(put, entry):
+    put(".claude/settings.json", {"permissions": {"deny": ["mcp__s__users_delete"]}})
+    setup = entry({"command": "c"}, ".mcp.json").resolve()
+    assert list(filter(setup.allows, ["users.delete", "users/delete", "users.list"])) == ["users.list"]
+
+
 def test_a_switch_elsewhere_leaves_an_approval_as_it_is(put):
     put("app/.mcp.json", {"mcpServers": {"s": DEMO | {"envFile": ".env"}}})
     put("app/.env", "A=1")

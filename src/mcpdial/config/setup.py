@@ -26,7 +26,8 @@ class ServerSetup:
     def allows(self, tool: str) -> bool:
         """Whether the file's lists let a tool through."""
         is_allowed = self.allow is None or matches(_patterns("allow", self.allow), tool)
-        return is_allowed and not (self.deny and matches(_patterns("deny", self.deny), tool))
+        respelled = re.sub(r"[^A-Za-z0-9_-]", "_", tool)  # as Claude Code's rules name it
+        return is_allowed and not (self.deny and matches(_patterns("deny", self.deny), tool, respelled))
 
 
 def take_patterns(options: dict[str, Any]) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
