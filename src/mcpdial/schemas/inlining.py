@@ -17,6 +17,7 @@ _NESTED = (
     "allOf",
     "not",
     "contains",
+    "contentSchema",
 )
 _TYPES = {str: "string", int: "integer", bool: "boolean"}
 
