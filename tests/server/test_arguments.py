@@ -52,6 +52,12 @@ class ByNumber:
 
 
 @dataclass
+class ByVersion:
+    id: int
+    version: int
+
+
+@dataclass
 class ByName:
     id: str
 
@@ -122,6 +128,7 @@ def taking(hint, received):
         (Path | None, "a/b", Path("a/b")),
         (dict[int, set[str]], {"1": ["a"]}, {1: {"a"}}),
         (list[ByNumber | ByName], [{"id": 5}, {"id": "5"}], [ByNumber(5), ByName("5")]),
+        (list[ByNumber] | list[ByVersion], [{"id": 5, "version": 1}], [ByVersion(5, 1)]),
         (list[int | None], [2.0, None], [2, None]),
         (list[Order | None], [{"count": 3}], [Order(3)]),
         (int, 2**70, 2**70),
@@ -164,6 +171,7 @@ def test_values_arrive_as_their_types(call, hint, sent, expected):
         (dict[str, list[Decimal]], {"a": ["-inf"]}, "finite"),
         (Order, {"count": 1, "total": 0}, "no 'total'"),
         (Filter, {"owner": "a", "grants": ["all"]}, "no 'grants'"),
+        (list[ByNumber] | list[ByVersion], [{"id": 5, "version": "new"}], "none of the alternatives"),
         (str, 1, "it: Expected"),
         (date, "soon", "date"),
         (Annotated[int, msgspec.Meta(gt=0)], 0, ">= 1"),

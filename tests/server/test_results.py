@@ -95,6 +95,7 @@ def run(function, version, server_options=None, **options):
         (UNSAID, [1, 2], "[1,2]", [1, 2], True),
         (User | None, None, "null", None, True),
         (User | Team, Team("a", []), '{"name":"a","members":[]}', {"name": "a", "members": []}, True),
+        (list[User] | list[Team], [Team("a", [])], '[{"name":"a","members":[]}]', [{"name": "a", "members": []}], True),
     ],
     ids=str,
 )

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
@@ -42,11 +42,16 @@ class Shape(ABC):
 
     def read_leniently(self, value: Any) -> Any:
         """As `read`, after `coerce`. That is many times slower than asking first whether it is needed."""
-        if type(value) in (list, dict) and self._validator is not None:
+        if type(value) in (list, dict) and self._accepts(value):
             with suppress(ValueError):
-                if self._validator.accepts(value):
-                    return self.read(value)
+                return self.read(value)
         return self.read(coerce(value, self.schema, self.schema))
+
+    def _accepts(self, value: Any) -> bool:
+        try:
+            return self._validator is not None and self._validator.accepts(value)
+        except ValueError:
+            return False
 
     def _held_to_schema(self, frame: bytes) -> bytes:
         if self._validator is not None and (faults := self._validator.faults(decode(frame))):
@@ -270,24 +275,31 @@ class _UnionShape(Shape):
         hoist_definitions(self.schema, self.schema["anyOf"])
 
     def read(self, value: Any) -> Any:
-        return self._first(lambda choice: choice.read(value), value)
-
-    def write(self, value: Any) -> bytes:
-        return self._first(lambda choice: choice.write(value), decode(encode(value)))  # type: ignore[no-any-return]
-
-    def _first(self, attempt: Callable[[Shape], Any], data: Any) -> Any:
-        def lost(choice: Shape) -> int:
-            return len(data.keys() - choice.schema.get("properties", data).keys()) if isinstance(data, dict) else 0
-
         faults = []
-        for choice in sorted(self._choices, key=lost):
+        for choice in [each for each in self._choices if each._accepts(value)] or self._choices:
             try:
-                if lost(choice) and choice.schema.get("additionalProperties") is False:
-                    raise ValueError(f"one has only {', '.join(choice.schema['properties'])}")
-                return attempt(choice)
+                if not choice._accepts(value):
+                    coerce(value, choice.schema, choice.schema)  # which refuses a member that would be lost
+                return choice.read(value)
             except ValueError as error:
                 faults.append(str(error))
-        raise ValueError(f"it fits none of the alternatives ({'; '.join(faults)})")
+        raise _fits_none(faults)
+
+    def write(self, value: Any) -> bytes:
+        size, best, faults = len(encode(value)), b"", []
+        for choice in self._choices:
+            try:
+                if len(best := max(best, choice.write(value), key=len)) >= size:
+                    break
+            except ValueError as error:
+                faults.append(str(error))
+        if not best:
+            raise _fits_none(faults)
+        return best
+
+
+def _fits_none(faults: list[str]) -> ValueError:
+    return ValueError(f"it fits none of the alternatives ({'; '.join(faults)})")
 
 
 class _ListShape(Shape):
