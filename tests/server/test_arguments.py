@@ -293,6 +293,7 @@ class Shop:
         functools.partial(Shop.waiting, Shop()),
         functools.partial(Shop()),
         functools.cache(Shop().plain),
+        functools.update_wrapper(functools.partial(lambda run, **named: run(**named), Shop().plain), Shop().plain),
         passed_through(functools.partial(Shop.plain, Shop())),
     ],
 )

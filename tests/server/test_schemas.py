@@ -227,11 +227,14 @@ def test_unusable_functions_are_refused():
             Server("test").tool(function)
 
 
-def test_a_partial_hides_what_it_has_bound():
+@pytest.mark.parametrize("name", [lambda bound, _: bound, functools.update_wrapper], ids=["bare", "named"])
+def test_a_partial_hides_what_it_has_bound(name):
     def query(table: str, sql: str, *, password: str):
         """Run a query."""
 
-    tool = definition(functools.partial(query, "users", password="hunter2"))
+    tool = definition(
+        name(functools.partial(name(functools.partial(query, password="hunter2"), query), "users"), query)
+    )
     assert (tool["name"], tool["description"]) == ("query", "Run a query.")
     assert list(tool["inputSchema"]["properties"]) == ["sql"]
     assert "hunter2" not in json.dumps(tool)

@@ -36,7 +36,8 @@ class Signature:
     """Raises ConfigError, naming the parameter, if the function cannot be served."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        inner, bound = inspect.unwrap(function), set[str]()
+        bare = _with_bare_partials(function)
+        inner, bound = inspect.unwrap(bare), set[str]()
         while isinstance(inner, partial):
             inner, bound = inspect.unwrap(inner.func), bound | inner.keywords.keys()
         self.name: str = getattr(inner, "__name__", type(inner).__name__)
@@ -51,7 +52,7 @@ class Signature:
         self.context_names: list[str] = []
         self.extras: Parameter | None = None
         """What `**arguments` takes, if the function has it."""
-        signature = inspect.signature(function)
+        signature = inspect.signature(bare)
         for name, parameter in signature.parameters.items():
             try:
                 if name not in bound:  # which a caller must not be able to replace
@@ -133,6 +134,14 @@ class Signature:
         if faults:
             raise ValueError(f"Invalid arguments: {'; '.join(faults[:10])}")
         return named
+
+
+def _with_bare_partials(function: Callable[..., Any]) -> Callable[..., Any]:
+    """After `update_wrapper` a partial passes for its function, as if it had bound nothing."""
+    found = inspect.unwrap(function, stop=lambda each: isinstance(each, partial) or hasattr(each, "__signature__"))
+    if isinstance(found, partial) and inspect.unwrap(found) in (found, inspect.unwrap(found.func)):
+        return partial(_with_bare_partials(found.func), *found.args, **found.keywords)
+    return function
 
 
 def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
