@@ -175,6 +175,7 @@ def test_values_arrive_as_their_types(call, hint, sent, expected):
         (str, 1, "it: Expected"),
         (date, "soon", "date"),
         (Annotated[int, msgspec.Meta(gt=0)], 0, ">= 1"),
+        (Annotated[Annotated[int, msgspec.Meta(gt=0)] | None, msgspec.Meta(le=5)], 0, ">= 1"),
         (Annotated[int, pydantic.Field(gt=0)], 0, "greater than 0"),
         (Annotated[int, pydantic.Field(gt=0)], True, "a number"),
         (Page[int], {"item": 1, "size": 6}, "less than or equal to 5"),

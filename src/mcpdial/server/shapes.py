@@ -97,9 +97,9 @@ def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
             return _ListShape(shape_of(inner[0], is_output=is_output))
         if origin is Annotated and not any(isinstance(each, msgspec.Meta) for each in inner):
             return shape_of(inner[0], is_output=is_output)
-        if origin is Annotated and (choices := alternatives(inner[0]))[1:] == [NoneType]:
-            constrained: Any = Annotated[choices[0], *inner[1:]]  # msgspec has no constraints on `X | None`
-            return _MsgspecShape(constrained | None, parts, is_output)
+        if origin is Annotated and len(choices := alternatives(hint)) == 2 and NoneType in choices:
+            constrained = next(whole for each, whole in constrained_alternatives(hint) if each is not NoneType)
+            return _MsgspecShape(constrained | None, parts, is_output)  # msgspec has no constraints on `X | None`
         raise
 
 
