@@ -96,6 +96,12 @@ class Page(Generic[T]):
     size: Annotated[int, pydantic.Field(le=5)] = 1
 
 
+@dataclass
+class Grant(Generic[T]):
+    to: T
+    is_admin: bool = field(default=False, init=False)
+
+
 @pytest.fixture
 def call(version):
     def called(function, arguments, **options):
@@ -184,6 +190,7 @@ def test_values_arrive_as_their_types(call, hint, sent, expected):
         (Account, {"userName": "a", "credits": 1}, "did you mean 'credit'"),
         (list[Filter], [{"owner": "a", "limt": 1}], "did you mean 'limit'"),
         (Filter | None, {"owner": "a", "is_admin": True}, "no 'is_admin'"),
+        (Grant[int], {"to": 1, "is_admin": True}, "no 'is_admin'"),
         (Size, "x" * 100_000, "Expected"),
         (Literal["a"], "x" * 100_000, "Invalid"),
     ],

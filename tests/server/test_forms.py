@@ -1,6 +1,6 @@
 """The forms that types give."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 from uuid import UUID
@@ -19,6 +19,7 @@ class Booking:
     extras: list[Literal["cot", "view"]]
     guests: int = 1
     code: UUID | None = None
+    is_paid: bool = field(default=False, init=False)
 
 
 class Guest(pydantic.BaseModel):
@@ -41,7 +42,7 @@ def ask(version, into, content):
 
 
 def test_a_dataclass(version):
-    result, (form,) = ask(version, Booking, {"day": "2026-01-02", "extras": ["cot"]})
+    result, (form,) = ask(version, Booking, {"day": "2026-01-02", "extras": ["cot"], "is_paid": True})
     assert result.text == repr(Booking(date(2026, 1, 2), None, ["cot"]))
     assert form["required"] == ["day", "extras"]
     assert form["properties"] == {

@@ -55,7 +55,8 @@ def from_type(into: Any) -> Form:
     nulls = dict.fromkeys(name for name in required if {"type": "null"} in properties[name].get("anyOf", ()))
     fields = {name: _field(name, each) for name, each in properties.items()}
     schema = {"type": "object", "properties": fields, "required": [name for name in required if name not in nulls]}
-    return Form(schema, lambda content: shape.read(nulls | content))
+    # Another member could set a field that is not the caller's to give.
+    return Form(schema, lambda content: shape.read(nulls | {name: content[name] for name in fields if name in content}))
 
 
 def _field(name: str, schema: Json) -> Json:

@@ -7,7 +7,7 @@ import dataclasses
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from copy import copy
 from datetime import datetime
@@ -173,8 +173,7 @@ class _MsgspecShape(Shape):
         self._hint = hint
         self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_path)
         schema = msgspec.json.schema(hint, schema_hook=_schema_of_path)
-        for part in parts:
-            properties = schema.get("$defs", {}).get(getattr(part, "__name__", None), {}).get("properties", {})
+        for part, properties in _with_properties(parts, schema):
             for name, field in _fields(part).items():
                 _describe(properties.get(name, {}), field, is_output)
             for name, field in getattr(part, "__dataclass_fields__", {}).items() if not is_output else ():
@@ -216,6 +215,15 @@ class _MsgspecShape(Shape):
         frame = dump(coerce(decode(frame), self.schema, self.schema, prunes=True))
         self._decoder.decode(frame)
         return frame
+
+
+def _with_properties(parts: Collection[Any], schema: Json) -> Iterator[tuple[Any, Json]]:
+    """Each class, with those of each of its definitions. A generic one has a definition for each use."""
+    for part in parts:
+        name = getattr(part, "__name__", None)
+        for key, each in schema.get("$defs", {}).items():
+            if key == name or each.get("title", "").startswith(f"{name}["):
+                yield part, each.get("properties", {})
 
 
 def _as_structs(hint: Any, within: tuple[type, ...] = ()) -> Any:
