@@ -117,6 +117,7 @@ def test_data_is_structured_and_mirrored_as_text(version, hint, value, text, dat
         (ImageContent, PICTURE, ["image"]),
         (User | ImageContent, PICTURE, ["image"]),
         (list[TextContent | ImageContent], [], []),
+        (list[str | ImageContent], ["No", "picture"], ["text", "text"]),
         *(
             (hint, ["Look:", PICTURE], ["text", "image"])
             for hint in (UNSAID, list, list[Any], list[str | ImageContent])

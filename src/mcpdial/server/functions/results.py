@@ -169,14 +169,14 @@ class ToolOutput:
                 return result
             return result | self._structured(data, isinstance(data, dict), request)
         is_free = self._validator is None and self._returned.is_free(value)
-        if is_free and (content := _content(self._returned.fitted(value))) is not None:
+        if is_free and (content := _content(self._returned.fitted(value), self._lists_blocks)) is not None:
             return {"content": content}
         frame = self._validate(self._returned.write(value))
         # The check against a schema has parsed it already. Only a `Raw` in the value can bring a line break.
         is_sound = self.schema is not None and frame.startswith((b"{", b"[")) and b"\n" not in frame
         data = request.member_of(frame) if is_sound else decode(frame)
         is_object = frame.startswith(b"{") or isinstance(data, dict)
-        if self.schema is None and (data is None or (self._lists_blocks and data == [])):
+        if self.schema is None and data is None:
             return {"content": []}
         content = [text_block(data if isinstance(data, str) else frame.decode())]
         if self._objects_only and not is_object:
@@ -193,13 +193,16 @@ class ToolOutput:
         return frame
 
 
-def _content(value: Any) -> list[Json] | None:
+def _content(value: Any, lists_blocks: bool) -> list[Json] | None:
     """The blocks that a value is, or None if it is data."""
     if value is None:
         return []
     if isinstance(value, str | bytes | bytearray) or _is_block(value):
         return [_block(value)]
-    return list(map(_block, value)) if isinstance(value, list | tuple) and any(map(_is_block, value)) else None
+    if not isinstance(value, list | tuple):
+        return None
+    are_blocks = any(map(_is_block, value)) or (lists_blocks and all(isinstance(each, str) for each in value))
+    return list(map(_block, value)) if are_blocks else None
 
 
 def wrapped_schema(schema: Json) -> Json:
