@@ -60,6 +60,7 @@ class Stock(pydantic.BaseModel):
 
 Short = Annotated[str, msgspec.Meta(max_length=2)]
 PICTURE = image(b"png", "image/png")
+DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 UNSAID = inspect.Signature.empty
 
 
@@ -243,6 +244,20 @@ def test_an_own_output_schema_is_checked(version):
     schema = {"type": "array", "items": {"$ref": "#/$defs/N"}, "$defs": {"N": {"type": "integer"}}}
     assert run(returning([1]), version, outputSchema=schema).text == "[1]"
     assert run(returning(["a"]), version, outputSchema=schema).is_error
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"items": {"$ref": "#"}},
+        {"items": {"$ref": "#/$defs/N"}, "$defs": {"N": {"$ref": "#"}}, "$id": "urn:lists"},
+        {"items": [{"$ref": "#/definitions/N"}], "definitions": {"N": {}}, "$schema": DRAFT_7},
+    ],
+    ids=str,
+)
+def test_references_survive_the_wrapping(more):
+    result = run(returning([[]]), LEGACY, outputSchema={"type": "array"} | more)
+    assert result.structured_content == {"result": [[]]}
 
 
 def test_a_whole_result_is_wrapped_as_any_other(version):

@@ -3,13 +3,14 @@
 import base64
 import mimetypes
 import os
+import re
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from types import NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
 
-from ..._wire.codec import Json, decode, encode
+from ..._wire.codec import Json, decode, dump, encode
 from ...errors import ConfigError
 from ...schemas import Validator
 from ...types import (
@@ -23,9 +24,10 @@ from ...types import (
     Value,
 )
 from ..request import Request
-from ..shapes import alternatives, constrained_alternatives, hoist_definitions, shape_of
+from ..shapes import alternatives, constrained_alternatives, shape_of
 
 _SAY_WHAT_BYTES_ARE = "say what bytes are, with image(), audio() or an EmbeddedResource"
+_REFERENCE_TO_ROOT = re.compile(rb'"\$ref":"#(?=["/])(?!/\$defs/)')
 
 
 def image(source: bytes | str | os.PathLike[str], mime_type: str | None = None) -> ImageContent:
@@ -207,10 +209,9 @@ def _content(value: Any, lists_blocks: bool) -> list[Json] | None:
 
 def wrapped_schema(schema: Json) -> Json:
     """Before 2026-07-28, structured content is an object."""
-    inner = dict(schema)
-    wrapped = {"type": "object", "properties": {"result": inner}, "required": ["result"]}
-    hoist_definitions(wrapped, [inner])
-    return wrapped
+    inner = decode(_REFERENCE_TO_ROOT.sub(rb"\g<0>/properties/result", dump(schema)))
+    of_the_root = {name: inner.pop(name) for name in ("$schema", "$id", "$defs") if name in inner}
+    return {"type": "object", "properties": {"result": inner}, "required": ["result"]} | of_the_root
 
 
 def for_version(block: Json, version: str) -> Json:
