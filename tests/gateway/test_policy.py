@@ -174,6 +174,8 @@ def test_its_own_functions_stand_beside_the_upstreams_and_win(front, script, ver
     assert client.task_result(client.start_task("write")).text == "own ann"
     assert client.read_resource("own://note").text == "own note"
     assert client.get_prompt("own").messages[0].content.text == "own prompt"
+    for stray in ({"uri": "a://b"}, {"ref": {}}):
+        assert "own prompt" in str(client.request("prompts/get", {"name": "own"} | stray))
     with client.listen(resources=["own://note"]) as events:
         gateway.updated("own://note")
         assert events.next(10).uri == "own://note"

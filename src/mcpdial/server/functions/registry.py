@@ -224,10 +224,12 @@ class Registry(Offerings):
 
     def has(self, request: Request) -> bool:
         """Whether a request is for one of its items, and not for a list."""
-        params = ref if isinstance(ref := request.params.get("ref"), dict) else request.params
-        if isinstance(uri := params.get("uri"), str):
-            return self.has_uri(uri)
-        listing = methods.LIST_TOOLS if request.method == methods.CALL_TOOL.name else methods.LIST_PROMPTS
+        method, params = methods.named(request.method), request.params
+        if method is methods.COMPLETE and isinstance(params.get("ref"), dict):
+            params = params["ref"]
+        if method is not methods.CALL_TOOL and method is not methods.GET_PROMPT and "uri" in params:
+            return isinstance(uri := params["uri"], str) and self.has_uri(uri)
+        listing = methods.LIST_TOOLS if method is methods.CALL_TOOL else methods.LIST_PROMPTS
         return isinstance(name := params.get("name"), str) and name in self._items[listing.name]
 
     def has_uri(self, uri: str) -> bool:
