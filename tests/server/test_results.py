@@ -138,6 +138,8 @@ def test_content_is_sent_as_blocks(version, hint, value, kinds):
         (User, StoredUser("ann", "hunter2")),
         (User | None, StoredUser("ann", "hunter2")),
         (User | CallToolResult, StoredUser("ann", "hunter2")),
+        (User | dict, StoredUser("ann", "hunter2")),
+        (list[dict] | list[User], [StoredUser("ann", "hunter2")]),
         (Team, Team("a", [StoredUser("ann", "hunter2")])),
         (Tree, Tree(User("bob"), [Tree(StoredUser("ann", "hunter2"), [])])),
         (dict[str, User | None], {"a": StoredUser("ann", "hunter2")}),

@@ -90,7 +90,7 @@ def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
     except TypeError:
         origin, inner = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType):
-            return _UnionShape([shape_of(each, is_output=is_output) for each in inner])
+            return _UnionShape(inner, is_output)
         if not is_output and _computed_fields(hint):
             return _ComputedShape(hint)
         if origin is list:
@@ -277,8 +277,10 @@ def _read_path(kind: Any, value: Any) -> Any:
 class _UnionShape(Shape):
     """A union that msgspec refuses, as of two dataclasses. Of those that fit, the one that loses least wins."""
 
-    def __init__(self, choices: list[Shape]) -> None:
-        self._choices = choices
+    def __init__(self, hints: tuple[Any, ...], is_output: bool) -> None:
+        self._choices = choices = [shape_of(each, is_output=is_output) for each in hints]
+        classes = [set(filter(_fields, _parts(each, {}).values())) for each in hints]
+        self._classes = dict(zip(choices, classes, strict=True))
         self.schema = {"anyOf": [dict(each.schema) for each in choices]}
         hoist_definitions(self.schema, self.schema["anyOf"])
 
@@ -294,16 +296,22 @@ class _UnionShape(Shape):
         raise _fits_none(faults)
 
     def write(self, value: Any) -> bytes:
-        size, best, faults = len(encode(value)), b"", []
-        for choice in self._choices:
-            try:
-                if len(best := max(best, choice.write(value), key=len)) >= size:
-                    break
-            except ValueError as error:
-                faults.append(str(error))
-        if not best:
-            raise _fits_none(faults)
-        return best
+        size, first = len(encode(value)), value
+        while type(first) in (list, tuple) and first:
+            first = first[0]
+        # Those that name its class come first, or a `dict` would take all of a subclass's members.
+        own = [choice for choice, classes in self._classes.items() if not classes.isdisjoint(type(first).__mro__)]
+        for choices in (own, self._choices):
+            best, faults = b"", []
+            for choice in choices:
+                try:
+                    if len(best := max(best, choice.write(value), key=len)) >= size:
+                        break
+                except ValueError as error:
+                    faults.append(str(error))
+            if best:
+                return best
+        raise _fits_none(faults)
 
 
 def _fits_none(faults: list[str]) -> ValueError:
