@@ -54,6 +54,15 @@ class StoredReading(Reading):
     password: str
 
 
+class Price(pydantic.BaseModel):
+    cents: int
+
+    @pydantic.model_validator(mode="after")
+    def from_euros(self):
+        self.cents *= 100
+        return self
+
+
 class Stock(pydantic.BaseModel):
     count: int = pydantic.Field(gt=0)
 
@@ -85,6 +94,9 @@ def run(function, version, server_options=None, **options):
     [
         (User, User("ann"), '{"name":"ann"}', {"name": "ann"}, False),
         (Reading, Reading(), '{"takenOn":"2026-01-02","value":null}', {"takenOn": "2026-01-02", "value": None}, False),
+        (list[Price], [Price(cents=1)], '[{"cents":100}]', [{"cents": 100}], True),
+        (Price, {"cents": 1}, '{"cents":100}', {"cents": 100}, False),
+        (Reading | dict, {"error": "none"}, '{"error":"none"}', {"error": "none"}, True),
         (UNSAID, {"a": 1}, '{"a":1}', {"a": 1}, False),
         (int, 0, "0", 0, True),
         (set[int], {1}, "[1]", [1], True),
@@ -173,6 +185,7 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
         (Team, {"name": "a", "members": "[]"}),
         (Reading, {"value": "high"}),
         (ImageContent, None),
+        (Reading, Stock(count=1)),
         (User | ImageContent, User(1)),
         (User, CallToolResult(structured_content={"name": 1})),
         (Stock, Stock.model_construct()),

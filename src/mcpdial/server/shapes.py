@@ -79,7 +79,7 @@ def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
     elif any(isinstance(each, msgspec.Meta) for each in parts):
         raise TypeError("it mixes msgspec.Meta with Pydantic. Use Pydantic's Field instead")
     else:
-        shape = _PydanticShape(hint, is_output)
+        shape = _PydanticShape(hint, parts, is_output)
     _describe(shape.schema, hint, is_output)
     return shape
 
@@ -336,10 +336,15 @@ class _ListShape(Shape):
 class _PydanticShape(Shape):
     """Runs a model's own validators and serializers."""
 
-    def __init__(self, hint: Any, is_output: bool) -> None:
+    def __init__(self, hint: Any, parts: Collection[Any], is_output: bool) -> None:
         import pydantic
 
         self._error = pydantic.ValidationError
+        self._models = tuple(
+            each for each in parts if isinstance(each, type) and hasattr(each, "__pydantic_validator__")
+        )
+        choices = [get_origin(each) or each for each in alternatives(hint) if each is not NoneType]
+        self._allows_dict = len(choices) > 1 and dict in choices
         try:
             self._adapter = pydantic.TypeAdapter(hint)
             schema = self._adapter.json_schema(mode="serialization" if is_output else "validation")
@@ -360,11 +365,23 @@ class _PydanticShape(Shape):
             raise ValueError("; ".join(faults[:10])) from None
 
     def write(self, value: Any) -> bytes:
-        value = self._adapter.validate_python(value)
+        # Validating would run an instance's validators again, and may take a dict for a model that has less.
+        if _holds_only(value, self._models) or (self._allows_dict and type(value) is dict):
+            with suppress(ValueError):
+                return self._write_as_it_is(value)
+        return self._write_as_it_is(self._adapter.validate_python(value))
+
+    def _write_as_it_is(self, value: Any) -> bytes:
         frame: bytes = self._adapter.dump_json(value, by_alias=True, warnings="error")
         if b"null" in frame or b"NaN" in frame or b"Infinity" in frame:  # how a model may write those
             refuse_nan(self._adapter.dump_python(value))
         return self._held_to_schema(frame)  # Pydantic trusts an instance, however it was made or changed
+
+
+def _holds_only(value: Any, kinds: tuple[type, ...]) -> bool:
+    if type(value) in (list, tuple, dict) and value:
+        return all(_holds_only(each, kinds) for each in (value.values() if type(value) is dict else value))
+    return value is None or isinstance(value, kinds)
 
 
 def hoist_definitions(root: Json, parts: list[Json]) -> None:
