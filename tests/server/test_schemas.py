@@ -240,6 +240,13 @@ def test_a_partial_hides_what_it_has_bound(name):
     assert "hunter2" not in json.dumps(tool)
 
 
+def test_a_renamed_field_keeps_its_description():
+    class Box(msgspec.Struct, rename="camel"):
+        side_length: Annotated[int, "In cm."]
+
+    assert "In cm." in json.dumps(definition(taking(Box)))
+
+
 def test_declared_members(version):
     tool = definition(
         taking(int),

@@ -174,8 +174,10 @@ class _MsgspecShape(Shape):
         self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_path)
         schema = msgspec.json.schema(hint, schema_hook=_schema_of_path)
         for part, properties in _with_properties(parts, schema):
+            is_struct = isinstance(part, type) and issubclass(part, msgspec.Struct)
+            renamed = {each.name: each.encode_name for each in msgspec.structs.fields(part)} if is_struct else {}
             for name, field in _fields(part).items():
-                _describe(properties.get(name, {}), field, is_output)
+                _describe(properties.get(renamed.get(name, name), {}), field, is_output)
             for name, field in getattr(part, "__dataclass_fields__", {}).items() if not is_output else ():
                 if name in _computed_fields(part):
                     raise TypeError(f"{part.__name__}.{name} has init=False, so here it needs a default")
