@@ -28,6 +28,7 @@ from mcpdial._wire.templates import UriTemplate, could_match
         ("x://a{/parts*}{/last}", "x://a/1/2/3", {"parts": ["1", "2"], "last": "3"}),
         ("x://a{;b,c}/d", "x://a;b=1;c/d", {"b": "1", "c": ""}),
         ("x://a{?b,c}{&d}", "x://a?d=1%262&b=u/v%2Fw", {"b": "u/v/w", "d": "1&2"}),
+        ("x://a?b={b}&c={c}", "x://a?b=u%2Fv&c=v%2Fw", {"b": "u/v", "c": "v/w"}),
         ("x://a{?b}", "x://a", {}),
         ("x://a?v=1{&b}{#c}", "x://a?v=1&b=#z", {"b": "", "c": "z"}),
         ("x://a{?tag*}", "x://a?tag=1&tag=2", {"tag": ["1", "2"]}),

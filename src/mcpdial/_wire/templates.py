@@ -109,8 +109,12 @@ class UriTemplate:
         ):
             return None
         found: list[tuple[_Variable, Value]] = []
+        is_in_query = False
         try:
             for step, start, end in _split(self._steps, text):
+                is_in_query |= "?" in step.lead or step.operator.separator == "&"
+                if not is_in_query and ("\\" in text[start:end] or _STAND_INS["%2F"] in text[start:end]):
+                    return None
                 may_be_absolute = start == len("file://") and text.startswith("file://")
                 found += _read(step, text[start:end], may_be_absolute)
             return _reconcile(found)
@@ -214,8 +218,6 @@ def _run_starts(step: _Step, backwards: str, ends: bytearray) -> bytearray:
 
 def _read(step: _Step, run: str, may_be_absolute: bool) -> Iterator[tuple[_Variable, Value]]:
     separator = step.operator.separator
-    if separator != "&" and ("\\" in run or _STAND_INS["%2F"] in run):
-        raise _Mismatch
     if step.operator.is_named:
         yield from _read_named(step.variables, [each.partition("=")[::2] for each in run.split(separator) if each])
         return
