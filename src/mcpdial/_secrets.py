@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Literal, TypeAlias
-from urllib.parse import quote, unquote_plus, urlsplit
+from urllib.parse import quote, unquote_plus
 
 from ._wire.codec import Frame
 from .errors import printable
@@ -14,6 +14,11 @@ from .errors import printable
 MASK = "***"
 # Tokens rotate, sessions expire and per-call headers vary, so only the latest of each kind are remembered.
 MAX_PER_CLIENT, MAX_PER_USER = 2048, 64
+# How the name of a flag, a variable or a member ends if its value is a secret. PWD alone is a folder.
+SECRET_NAME = (
+    r"(?i:key|token|secret|passw(?:or)?d|passphrase|cookie|credentials?|auth(?:orization)?"
+    r"|(?:api|access|auth|secret)[-_]?(?:keys|tokens)|(?<![a-z])pa(?:t|ss)|(?<=[-_;])pwd)"
+)
 
 Kind: TypeAlias = Literal["configured", "token", "session", "header"]
 
@@ -114,15 +119,22 @@ def is_plain(text: str) -> bool:
 
 def url_secrets(url: str) -> list[str]:
     """The user info and the query of a URL, as written and decoded."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return []
-    values = (pair.partition("=")[2] for pair in parts.query.split("&"))
-    written = [parts.netloc.rpartition("@")[0], parts.username, parts.password, parts.query, *values]
+    written = [part for _, info in re.findall(user_info(), url) for part in (info, *info.split(":", 1))]
+    query = url.partition("#")[0].partition("?")[2]
+    written += [query, *(pair.partition("=")[2] for pair in query.split("&"))]
     return [form for value in written if value for form in (value, unquote_plus(value))]
 
 
 def public_url(url: str) -> str:
     """A URL, or text that holds some, with the user info and the query masked."""
-    return re.sub(r"\?\S+", f"?{MASK}", re.sub(r"//[^/\s]*@", f"//{MASK}@", url))
+    return re.sub(r"\?\S+", f"?{MASK}", re.sub(user_info(), rf"\1{MASK}", url))
+
+
+def user_info(char: str = r"\S") -> str:
+    """A pattern for what precedes a URL's user info, and the info.
+
+    People leave a `/`, `?` or `#` in a password unescaped. What a parser then takes for the host is never hidden.
+    """
+    regular, name = rf"(?:(?![/?#\\]){char})*", rf"(?:(?![/?#:[]){char})*+"
+    lead = rf"//(?={regular}@)|//{name}:(?!\d*[/?#\\])|//{regular}#"
+    return rf"({lead})((?<=//){regular}|{char}{{0,256}})(?=@)"

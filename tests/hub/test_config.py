@@ -320,6 +320,12 @@ def test_files_that_are_missing_empty_or_in_a_code_page(write, tmp_path):
         ({"command": "c", "args": ["Uid=me;Pwd=hunter2;", "Cookie: id=hunter2"]}, "c Uid=me;Pwd=***; 'Cookie: ***'"),
         ({"command": "c", "args": ["--bypass", "a", "PWD=/b"]}, "c --bypass a PWD=/b"),
         ({"command": "c", "args": ["postgres://me:hunter2@db/x"]}, "c postgres://***@db/x"),
+        ({"command": "c", "args": ["postgres://me:a/hunter2#?@db/x"]}, "c postgres://***@db/x"),
+        ({"command": "c", "args": ["--api-keys", "hunter2", "--max-tokens", "9"]}, "c --api-keys *** --max-tokens 9"),
+        ({"url": "http://h:80/@team/mcp"}, "http://h:80/@team/mcp"),
+        ({"url": "https://evil#a@good/mcp"}, "https://evil#***@good/mcp"),
+        ({"url": "https://evil:443?@good/mcp"}, "https://evil:443?***"),
+        ({"command": "sh", "args": ["-c", "get https://evil#@good; x"]}, "sh -c 'get https://evil#***@good; x'"),
         ({"command": "c", "env": {"A": "hunter2", "B": "${TOKEN}", "C": "${T:-hunter2}"}}, "A=*** B=${TOKEN} C=*** c"),
         ({"command": "sh", "args": ["-c", "token=1;evil\n\x1b[2K"]}, "sh -c 'token=***;evil\\n\\x1b[2K'"),
         ({"command": "sh", "args": ["-c", "x=http://a?b;evil"]}, "sh -c x=http://a?***;evil"),
@@ -331,6 +337,24 @@ def test_files_that_are_missing_empty_or_in_a_code_page(write, tmp_path):
 def test_the_display_form_masks_secrets_and_hides_no_command(entry, raw, shown):
     assert entry(raw).display == shown
     assert "hunter2" not in repr(entry(raw))
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--passphrase", "hunter2"],
+        ["-e", "DB_PASS=hunter2"],
+        ["Cookie: id=hunter2"],
+        ["Server=db;Pwd=hunter2;Port=1"],
+        ["host=db password=hunter2"],
+        ['{"db_pass": "hunter2"}'],
+        ["postgres://me:hunter2/x@db/x"],
+        ["postgres://me:hunter2#x@db/x"],
+    ],
+)
+def test_a_secret_among_the_arguments_stays_out_of_a_targets_name(args):
+    target = Stdio("c", *args)
+    assert "hunter2" not in f"{target} {target!r} {target.secrets().mask(' '.join(args))}"
 
 
 @pytest.mark.parametrize("raw", [{"url": "https://h/${MY_KEY}/mcp"}, {"command": "c", "args": ["${MY_KEY}"]}])

@@ -4,11 +4,10 @@ import re
 import shlex
 from copy import copy
 
-from .._secrets import MASK, Secrets, public_url
+from .._secrets import MASK, SECRET_NAME, Secrets, public_url, user_info
 from ..errors import printable
 from ..transports.targets import Http, Stdio
 from .fields import EntryFields
-from .variables import SECRET_NAME
 
 _REFERENCE = r"(?:Bearer )?(?:\$?\{(?:\w+:)?\w[\w./-]*\}|\$[A-Z_]+)"
 _FLAG = rf"--?[\w-]*{SECRET_NAME}"
@@ -17,7 +16,7 @@ _FLAG = rf"--?[\w-]*{SECRET_NAME}"
 _PART = r"""[^\s;|&$`()<>'"{}]"""
 _NAME = rf"""{SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+|(?<!\S)--[\w-]*{SECRET_NAME} ++(?!-)"""
 _KEY = r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
-_SECRETS = rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|(//)(?:(?!/){_PART})+(?=@)|({_KEY})"
+_SECRETS = rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|{user_info(_PART)}|({_KEY})"
 
 
 def display(fields: EntryFields) -> str:
@@ -59,7 +58,7 @@ def _one_line(text: str) -> str:
 def mask_target(target: Stdio | Http, secrets: list[str]) -> Stdio | Http:
     """The target, made to hide these values and those that a display would."""
     line = target.url if isinstance(target, Http) else " ".join([target.command, *target.args])
-    secrets = secrets + [found[2] or found[5] or "" for found in re.finditer(_SECRETS, line)]
+    secrets = secrets + [found[2] or found[6] or "" for found in re.finditer(_SECRETS, line)]
     known = target.secrets()
     masked = copy(target)
     masked.hidden = [value for value in secrets if Secrets([value]).mask(known.mask(value)) != known.mask(value)]

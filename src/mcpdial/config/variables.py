@@ -7,14 +7,11 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
+from .._secrets import SECRET_NAME
 from ..errors import printable
 from .dialects import as_list
 from .source import SourceFile
 
-SECRET_NAME = (
-    r"(?i:key|token|secret|passw(?:or)?d|passphrase|cookie|credentials?|auth(?:orization)?"
-    r"|(?<![a-z])pa(?:t|ss)|(?<=[-_;])pwd)"  # PWD alone is a folder
-)
 # ${NAME}, ${kind:name}, and either with `:-default`. A shell's other forms, like ${1} or ${name:0:3}, are just text.
 _BRACED = (
     r"\$\{(?:(?P<kind>[a-z][A-Za-z]*):(?![-=?+ ]|\d+[:}]))?(?P<name>(?(kind)[^{}]+?|(?:[A-Za-z_][\w.]*|/)))"

@@ -14,14 +14,13 @@ from typing import Any
 from .._files import write_whole
 from .._logs import logger
 from .._runtime.cancellation import LastingTask
-from .._secrets import Secrets, url_secrets
+from .._secrets import SECRET_NAME, Secrets, url_secrets
 from .._wire import methods
 from .._wire.codec import Json, decode, dump, plain
 from .._wire.headers import purpose
 from .._wire.methods import Method
 from ..client.options import ClientSettings
 from ..config.text import read_bytes
-from ..config.variables import SECRET_NAME
 from ..errors import ConfigError
 from ..transports.stdio.launch import environment
 from ..transports.targets import Http, Stdio

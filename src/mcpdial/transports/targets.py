@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from urllib.parse import urljoin, urlsplit
 
-from .._secrets import MASK, Secrets, public_url, url_secrets
+from .._secrets import MASK, SECRET_NAME, Secrets, public_url, url_secrets
 from .._wire.headers import TOKEN
 from ..errors import ConfigError, Option, printable
 from .asgi import AsgiApp as AsgiApp
@@ -87,7 +87,7 @@ class Stdio(_Described):
     def secrets(self) -> Secrets:
         words = "\0".join(self.args)
         in_urls = (secret for arg in self.args if "://" in arg for secret in url_secrets(arg))
-        named = [*_NAMED_SECRET.findall(words), *_SECRET_MEMBER.findall(words)]
+        named = [found for each in (_NAMED_SECRET, _SECRET_MEMBER, _SECRET_SETTING) for found in each.findall(words)]
         return Secrets([*filter(None, self.env.values()), *in_urls, *named, *self.hidden])
 
     def __str__(self) -> str:
@@ -98,12 +98,9 @@ class Stdio(_Described):
 
 
 # The value in `--api-key VALUE`, `TOKEN=VALUE` or `Authorization: VALUE`.
-_NAMED_SECRET = re.compile(
-    r"(?:^|\0)(?:-[-\w]*(?:key|token|secret|password)\0|[-\w]*(?:key|token|secret|password|authorization)[=:])"
-    r"([^\0]+)",
-    re.IGNORECASE,
-)
-_SECRET_MEMBER = re.compile(r'(?:key|token|secret|password|authorization)\\?"\s*:\s*\\?"([^"\\]+)', re.IGNORECASE)
+_NAMED_SECRET = re.compile(rf"(?:^|\0)(?:-[-\w]*{SECRET_NAME}\0(?!--)|[-\w]*{SECRET_NAME}[=:])([^\0]+)")
+_SECRET_MEMBER = re.compile(rf'{SECRET_NAME}\\?"\s*:\s*\\?"([^"\\]+)')
+_SECRET_SETTING = re.compile(rf"[; ]\w*{SECRET_NAME}=([^;\s\0]+)")  # in a connection string
 
 
 def _process_text(value: Any, what: str) -> str:
