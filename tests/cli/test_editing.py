@@ -1,6 +1,7 @@
 """add, remove, export and search."""
 
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -167,6 +168,11 @@ def test_an_exported_entry_means_the_same_or_says_why_not(tmp_path, monkeypatch,
             assert all(was.allows(name) == now.allows(name) for name in ("any", *was.deny, *(was.allow or ())))
             exact += 1
     assert exact >= 3
+
+
+def test_a_command_in_the_home_folder_is_exported_in_full():
+    written = write_entry(entry_of("a", {"command": "~/bin/serve"}), "a", "cursor")
+    assert json.loads(written.text)["mcpServers"]["a"]["command"] == os.path.expanduser("~/bin/serve")
 
 
 def test_a_variable_with_an_odd_name_is_exported_as_a_reference():

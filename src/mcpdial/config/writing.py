@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -144,6 +145,8 @@ class _Writer:
         unset = [name for name, value in fields.env.items() if value is None]
         mark.own, mark.kept = env, () if source.dialect.expands else env
         words = [self._spelled(mark(each)) for each in self._entry._words(fields, mark)]
+        if host != "plain":  # a host may start the command with no shell, and take `~` for a folder's name
+            words[0] = os.path.expanduser(words[0])
         raw: dict[str, Any] = (
             {"command": words} if host == "opencode" else {self._key("command"): words[0], "args": words[1:]}
         )
