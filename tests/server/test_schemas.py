@@ -184,6 +184,29 @@ def test_a_docstring_describes_parameters_and_loses_nothing_else(section, rest):
     assert definition(take, inputSchema={"type": "object"})["description"] == take.__doc__
 
 
+def test_what_a_docstring_says_of_a_member_is_kept():
+    def take(options: dict):
+        """Take it.
+
+        Args:
+            options: How.
+            options.depth: How deep.
+        """
+
+    assert "options.depth: How deep." in definition(take)["description"]
+
+
+def test_two_classes_of_one_name_keep_their_own_fields():
+    def user(module, init):
+        fields = [("role", Annotated[str, module], field(default="guest", init=init))]
+        (kind := make_dataclass("User", fields)).__module__ = module
+        return kind
+
+    pair = definition(taking(tuple[user("shop", True), user("bank", False)]))["inputSchema"]["properties"]["it"]
+    shop, bank = (each["properties"] for each in pair["prefixItems"])
+    assert (shop["role"]["description"], bank) == ("shop", {})
+
+
 class Opaque:
     pass
 

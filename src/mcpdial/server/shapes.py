@@ -223,8 +223,10 @@ def _with_properties(parts: Collection[Any], schema: Json) -> Iterator[tuple[Any
     """Each class, with those of each of its definitions. A generic one has a definition for each use."""
     for part in parts:
         name = getattr(part, "__name__", None)
+        # As msgspec tells two classes of one name apart.
+        full_name = re.sub(r"[^-.\w]", "_", f"{getattr(part, '__module__', '')}.{getattr(part, '__qualname__', '')}")
         for key, each in schema.get("$defs", {}).items():
-            if key == name or each.get("title", "").startswith(f"{name}["):
+            if key in (name, full_name) or each.get("title", "").startswith(f"{name}["):
                 yield part, each.get("properties", {})
 
 

@@ -156,7 +156,7 @@ def _read_docstring(text: str | None) -> tuple[str | None, dict[str, str]]:
         for name in each.arg_name.split(",")
         if each.description
     }
-    if not described:
-        return text, {}
+    if not described or not all(map(str.isidentifier, described)):  # the schema has no place for `options.depth`
+        return text, described
     # Cut from the text itself, since the parser drops what it does not know, and a model needs all the rest.
     return re.sub(_PARAMETER_SECTIONS, "", text, flags=re.MULTILINE).strip() or None, described
