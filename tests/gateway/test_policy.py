@@ -168,7 +168,7 @@ def test_its_own_functions_stand_beside_the_upstreams_and_win(front, script, ver
         return f"own {await context.elicit('Who?', into=str)}"
 
     gateway.resource("own://note")(lambda: "own note")
-    gateway.prompt(lambda: "own prompt", name="own")
+    gateway.prompt(lambda it="": "own prompt", name="own", complete={"it": lambda text: []})
     client = served.client(version, on_elicitation=answering("ann"))
     assert sorted(each.name for each in client.list_tools()) == ["read", "write"]
     assert client.task_result(client.start_task("write")).text == "own ann"
@@ -176,10 +176,24 @@ def test_its_own_functions_stand_beside_the_upstreams_and_win(front, script, ver
     assert client.get_prompt("own").messages[0].content.text == "own prompt"
     for stray in ({"uri": "a://b"}, {"ref": {}}):
         assert "own prompt" in str(client.request("prompts/get", {"name": "own"} | stray))
+    ref, argument = {"type": "ref/prompt", "name": "own", "uri": "a://b"}, {"name": "it", "value": ""}
+    assert client.request("completion/complete", {"ref": ref, "argument": argument})["completion"]["values"] == []
     with client.listen(resources=["own://note"]) as events:
         gateway.updated("own://note")
         assert events.next(10).uri == "own://note"
     assert not {"tools/call", "resources/read", "resources/subscribe", "prompts/get"} & set(script.methods)
+
+
+@pytest.mark.parametrize("others", [{}, {"b": shop()}])
+def test_search_does_not_reach_a_tool_that_its_own_function_replaces(front, script, others):
+    served = front({"a": script.target} | others, search=True)
+    served.gateway.tool(lambda: "own", name="a__write" if others else "write")
+    client = served.client()
+    found = client.call_tool("search_tools", {"query": "file"}).text
+    assert "a__read" in found and "a__write" not in found
+    assert client.call_tool("call_tool", {"name": "a__read", "arguments": {}}).text == "ok"
+    assert client.call_tool("call_tool", {"name": "a__write", "arguments": {}}).is_error
+    assert len(script.seen("tools/call")) == 1
 
 
 def test_a_call_that_was_given_up_is_not_kept(front, script):

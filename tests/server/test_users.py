@@ -278,10 +278,14 @@ def test_what_is_hidden_looks_like_what_is_not_there(ask, holder, prefix):
         assert "secret" in str(ask("ann+write", method, **params).answer()["result"])
 
 
-def test_a_template_does_not_open_a_hidden_resource(shop):
-    shop.server.resource("doc://plans", name="plans", visible=is_ann)(lambda: "plans")
+@pytest.mark.parametrize("uri", ["doc://plans@hq", "doc://%70lans@hq", "doc://plans%40hq"])
+def test_a_template_does_not_open_a_hidden_resource(shop, uri):
+    shop.server.resource("doc://plans@hq", name="plans", visible=is_ann)(lambda: "fixed")
     shop.server.resource("doc://{name}", name="any")(lambda name: name)
-    assert "error" in shop.ask("bob", "resources/read", uri="doc://plans").answer()
+    assert "error" in shop.ask("bob", "resources/read", uri=uri).answer()
+    assert shop.ask("ann", "resources/read", uri="doc://plans@hq").answer()["result"]["contents"][0]["text"] == "fixed"
+    shop.server.remove("doc://plans@hq")
+    assert shop.ask("bob", "resources/read", uri=uri).answer()["result"]["contents"][0]["text"] == "plans@hq"
 
 
 def test_pages_are_full_of_what_the_user_sees(served):

@@ -1,7 +1,7 @@
 """What the upstreams offer one user, under the names that callers know."""
 
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from typing import Any
@@ -56,12 +56,12 @@ def is_read_only(tool: Json) -> bool:
 class _Searchable(HubTools):
     """A hub's own errors name a server by its command line."""
 
-    def __init__(self, hub: AsyncHub, *, read_only: bool) -> None:
+    def __init__(self, hub: AsyncHub, allows: Callable[[Json], bool]) -> None:
         super().__init__(hub, None, ())
-        self._read_only = read_only
+        self._allows = allows
 
     def offers(self, tool: Json) -> bool:
-        return super().offers(tool) and (is_read_only(tool) or not self._read_only)
+        return super().offers(tool) and self._allows(tool)
 
     async def find(self, name: str, *arguments: Any, **options: Any) -> Json:
         engine = self._hub._engine
@@ -83,9 +83,10 @@ class Catalog:
         self._former = upstreams.former
         self._engine, self._user, self._settings, self._tables = hub._engine, hub._user, upstreams.settings, tables
 
-    @property
-    def searchable(self) -> HubTools:
-        return _Searchable(self.hub, read_only=self._settings.read_only)
+    def searchable(self, is_replaced: Callable[[str], bool]) -> HubTools:
+        """Without the tools whose names the gateway's own functions have."""
+        key = "name" if self.only is None else OWN_NAME
+        return _Searchable(self.hub, lambda tool: self._allows(tool) and not is_replaced(tool[key]))
 
     # What it says of itself.
 

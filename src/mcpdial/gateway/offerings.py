@@ -18,7 +18,7 @@ from ..hub.values import OWN_NAME, SERVER
 from ..server import Request, ToolFailure, User
 from ..server.errors import invalid_params, method_not_found
 from ..server.functions.entries import check_mirrors, no_such_resource
-from ..server.functions.registry import Registry
+from ..server.functions.registry import Registry, is_for_prompt
 from ..server.questions import Call
 from ..server.request import Handler, wrap
 from ..server.services import Lifespan, Offerings, Services, Watch
@@ -211,7 +211,7 @@ class GatewayOfferings(Offerings):
                 raise invalid_params("arguments must be an object")
             arguments = arguments or {}
             if self._settings.search:
-                return await _search(catalog, str(params.get("name")), arguments)
+                return await _search(catalog, self._own, str(params.get("name")), arguments)
             server, name, tool = await catalog.named(methods.LIST_TOOLS, params.get("name"))
             if tool is not None and headers.ANNOTATION.encode() in dump(tool["inputSchema"]):  # quicker than a walk
                 with suppress(ValueError):  # no client would have sent headers for such a schema
@@ -220,7 +220,7 @@ class GatewayOfferings(Offerings):
         ref = params.get("ref") if method is methods.COMPLETE else params
         if not isinstance(ref, dict):
             raise invalid_params("ref and argument are required")
-        if method is methods.GET_PROMPT or (method is methods.COMPLETE and "uri" not in ref):
+        if is_for_prompt(request):
             server, name, _ = await catalog.named(methods.LIST_PROMPTS, ref.get("name"))
             own = {"name": name}
         elif method in _BY_URI or method is methods.COMPLETE:
@@ -250,9 +250,12 @@ def _is_a_servers_own(method: Method) -> bool:
     return not (method.name in methods.BY_NAME or method.name.startswith(("tasks/", "notifications/")))
 
 
-async def _search(catalog: Catalog, name: str, arguments: Json) -> tuple[str, Json, Json | None] | CallToolResult:
+async def _search(
+    catalog: Catalog, own: Registry, name: str, arguments: Json
+) -> tuple[str, Json, Json | None] | CallToolResult:
+    tools = catalog.searchable(partial(own.has_name, methods.LIST_TOOLS))
     try:
-        answer = await search.answer(catalog.searchable, name, arguments, catalog.options)
+        answer = await search.answer(tools, name, arguments, catalog.options)
     except ConfigError as error:
         raise ToolFailure(str(error)) from None
     if isinstance(answer, CallToolResult):

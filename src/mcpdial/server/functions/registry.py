@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
+from urllib.parse import unquote
 
 from ..._wire import methods, names
 from ..._wire.codec import Json, encode, plain
@@ -69,8 +70,8 @@ class Registry(Offerings):
         announce: Callable[..., None],
     ) -> None:
         self._items: dict[str, dict[str, _Item]] = {each.name: {} for each in _LISTS}
-        self._respelled: dict[str, str] = {}
-        """The URIs of resources that clients spell another way, by that spelling."""
+        self._uris: dict[str, set[str]] = {}
+        """Of fixed resources, by their `_unescaped` form."""
         self._encoded: dict[tuple[str, bool], _EncodedList] = {}
         """By method and era, since the last change."""
         self._numbers = itertools.count(1)
@@ -95,8 +96,8 @@ class Registry(Offerings):
             items[key] = items[key]._replace(entry=entry)
         # It is there already if it is a resource of a server that is included twice.
         items.setdefault(key, _Item(next(self._numbers), entry, route))
-        if entry.listing is methods.LIST_RESOURCES and as_sent(key) != key:
-            self._respelled[as_sent(key)] = key
+        if entry.listing is methods.LIST_RESOURCES:
+            self._uris.setdefault(_unescaped(key), set()).add(key)
         uses: Json = {"completions": entry.completers, "logging": entry.signature.context_names}
         uses |= {"tasks": entry.function.task, "skills": entry.skill}
         self._scopes |= set(entry.access.scopes)
@@ -145,8 +146,10 @@ class Registry(Offerings):
         if key not in items or items[key].entry is not entry:  # this server has removed or replaced an included one
             return
         del items[key]
-        if entry.listing is methods.LIST_RESOURCES and self._respelled.get(as_sent(key)) == key:
-            del self._respelled[as_sent(key)]
+        if entry.listing is methods.LIST_RESOURCES:
+            self._uris[_unescaped(key)].discard(key)
+            if not self._uris[_unescaped(key)]:
+                del self._uris[_unescaped(key)]
         self._on_change(entry)
         for parent, prefix in self._parents:
             parent._remove(entry, _prefixed(prefix, entry, key))
@@ -227,10 +230,13 @@ class Registry(Offerings):
         method, params = methods.named(request.method), request.params
         if method is methods.COMPLETE and isinstance(params.get("ref"), dict):
             params = params["ref"]
-        if method is not methods.CALL_TOOL and method is not methods.GET_PROMPT and "uri" in params:
-            return isinstance(uri := params["uri"], str) and self.has_uri(uri)
+        if method is not methods.CALL_TOOL and not is_for_prompt(request):
+            return isinstance(uri := params.get("uri"), str) and self.has_uri(uri)
         listing = methods.LIST_TOOLS if method is methods.CALL_TOOL else methods.LIST_PROMPTS
-        return isinstance(name := params.get("name"), str) and name in self._items[listing.name]
+        return isinstance(name := params.get("name"), str) and self.has_name(listing, name)
+
+    def has_name(self, listing: Method, name: str) -> bool:
+        return name in self._items[listing.name]
 
     def has_uri(self, uri: str) -> bool:
         is_template = uri in self._items[methods.LIST_TEMPLATES.name]
@@ -269,14 +275,19 @@ class Registry(Offerings):
         if item := self._fixed(uri):
             yield item
         yield from (item for item in self._skills_around(uri) if item.entry.has_file(uri))
-        for item in list(self._items[methods.LIST_TEMPLATES.name].values()) if len(uri) <= MAX_URI else ():
+        # A template would open a hidden resource to whoever spells its URI another way.
+        if len(uri) > MAX_URI or _unescaped(uri) in self._uris:
+            return
+        for item in list(self._items[methods.LIST_TEMPLATES.name].values()):
             if isinstance(item.entry, ResourceEntry) and item.entry.template.match(uri) is not None:
                 yield item
 
     def _fixed(self, uri: str) -> _Item | None:
         items = self._items[methods.LIST_RESOURCES.name]
-        if uri not in items and self._respelled and len(uri) <= MAX_URI:
-            uri = self._respelled.get(as_sent(uri), uri)
+        if uri not in items and len(uri) <= MAX_URI:
+            # A client's URL parser respells a URI that is not a proper one.
+            alike = list(self._uris.get(_unescaped(uri), ()))
+            uri = next((key for key in alike if key != as_sent(key) == as_sent(uri)), uri)
         return items.get(uri)
 
     def _completable(self, request: Request) -> _Item:
@@ -335,6 +346,11 @@ class Registry(Offerings):
         )
 
 
+def _unescaped(uri: str) -> str:
+    """The same for every spelling of a URI."""
+    return unquote(as_sent(uri), errors="surrogateescape")
+
+
 def _wire(listing: Method, key: str, item: _Item, request: Request) -> Json:
     skill = item.entry.skill if listing is methods.LIST_SKILLS else None
     return skill or item.entry.listed(request) | {listing.item_key: key}
@@ -358,10 +374,15 @@ def _prefixed(prefix: str, entry: Entry, key: str) -> str:
     return f"{prefix}_{key}" if prefix and not isinstance(entry, ResourceEntry) else key
 
 
+def is_for_prompt(request: Request) -> bool:
+    ref = request.params.get("ref") if request.method == methods.COMPLETE.name else None
+    return ref.get("type") == "ref/prompt" if isinstance(ref, dict) else request.method == methods.GET_PROMPT.name
+
+
 def _name_in(request: Request) -> Any:
     """Of the tool or the prompt that a request is for. None if it is for a resource."""
     if request.method == methods.COMPLETE.name:
-        return request.params["ref"]["name"] if request.params["ref"]["type"] == "ref/prompt" else None
+        return request.params["ref"]["name"] if is_for_prompt(request) else None
     return None if request.method == methods.READ_RESOURCE.name else request.params["name"]
 
 
