@@ -68,6 +68,7 @@ class Stock(pydantic.BaseModel):
 
 
 Short = Annotated[str, msgspec.Meta(max_length=2)]
+Redacted = Annotated[StoredReading, pydantic.AfterValidator(lambda each: each.model_copy(update={"password": ""}))]
 PICTURE = image(b"png", "image/png")
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
 UNSAID = inspect.Signature.empty
@@ -158,6 +159,8 @@ def test_content_is_sent_as_blocks(version, hint, value, kinds):
         (list[User | Team], [StoredUser("ann", "hunter2")]),
         (dict[str, UserRow], {"a": {"name": "ann", "password": "hunter2"}}),
         (Reading, StoredReading(password="hunter2")),
+        pytest.param(Redacted, StoredReading(password="hunter2"), id="validator"),
+        pytest.param(list[Redacted], [StoredReading(password="hunter2")], id="inner validator"),
         (User, CallToolResult(structured_content={"name": "ann", "password": "hunter2"})),
         (list[User | TextContent], [StoredUser("ann", "hunter2")]),
         (list[User] | list[TextContent], [StoredUser("ann", "hunter2")]),

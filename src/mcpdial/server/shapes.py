@@ -349,6 +349,7 @@ class _PydanticShape(Shape):
         )
         choices = [get_origin(each) or each for each in alternatives(hint) if each is not NoneType]
         self._allows_dict = len(choices) > 1 and dict in choices
+        self._has_own_validators = any(type(each).__module__ == "pydantic.functional_validators" for each in parts)
         try:
             self._adapter = pydantic.TypeAdapter(hint)
             schema = self._adapter.json_schema(mode="serialization" if is_output else "validation")
@@ -370,7 +371,8 @@ class _PydanticShape(Shape):
 
     def write(self, value: Any) -> bytes:
         # Validating would run an instance's validators again, and may take a dict for a model that has less.
-        if _holds_only(value, self._models) or (self._allows_dict and type(value) is dict):
+        is_ready = _holds_only(value, self._models) or (self._allows_dict and type(value) is dict)
+        if is_ready and not self._has_own_validators:
             with suppress(ValueError):
                 return self._write_as_it_is(value)
         return self._write_as_it_is(self._adapter.validate_python(value))
