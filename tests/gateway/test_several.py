@@ -43,6 +43,25 @@ def test_the_same_names_and_uris_stay_reachable(front, version):
         client.read_resource("note://top")
 
 
+def test_embedded_contents_do_not_take_the_uri_of_another_servers_resource(front, scripted):
+    a, b = scripted("json"), with_resource(scripted("json"), "b")
+    parts = [{"uri": uri, "text": "a"} for uri in ("note://all", "note://top", "file:///unlisted")]
+    blocks = [{"type": "resource", "resource": each} for each in parts]
+    a.capabilities |= {"resources": {}, "prompts": {}}
+    b.capabilities["resources"] = {}
+    a.on("resources/list", {"resources": [{"uri": "note://all", "name": "all"}]})
+    a.on("resources/read", {"contents": parts})
+    a.on("tools/call", {"content": blocks})
+    a.on("prompts/list", {"prompts": [{"name": "all"}]})
+    a.on("prompts/get", {"messages": [{"role": "user", "content": each} for each in blocks]})
+    client = front({"a": a.target, "b": b.target}).client()
+    public = ["note://all", "note://a__/top", "file:///unlisted"]
+    assert [each.resource.uri for each in client.call_tool("a__echo").content] == public
+    assert [each.content.resource.uri for each in client.get_prompt("a__all").messages] == public
+    assert [each.uri for each in client.read_resource("note://all").contents] == public
+    assert client.read_resource("note://top").text == "b"
+
+
 def test_a_uri_does_not_pass_to_another_while_its_server_is_down(front, scripted, behind):
     a, b = (with_resource(scripted("json", behind), name) for name in "ab")
     client = front({"a": a.target, "b": b.target}).client()

@@ -223,7 +223,7 @@ class Catalog:
         if self.only is None and (places := _uris_in(method, result)):
             uris = await self.uris()
             for holder, key in places:
-                holder[key] = uris.public(server, holder[key])
+                holder[key] = uris.public(server, holder[key], has_contents="text" in holder or "blob" in holder)
 
 
 def _is_for_app(tool: Json) -> bool:
@@ -252,8 +252,11 @@ def _uris_in(method: Method, wire: Json) -> list[tuple[Json, str]]:
         holders = [each for skill in skills for each in [skill, *objects_in(skill.get("resources"))]]
     elif method is methods.READ_DIRECTORY:
         holders = objects_in(wire.get("resources"))
+    elif method is methods.READ_RESOURCE:
+        holders = objects_in(wire.get("contents"))
     elif method is methods.CALL_TOOL or method is methods.GET_PROMPT:
         blocks = objects_in(wire.get("content") or [each.get("content") for each in objects_in(wire.get("messages"))])
         holders = [each for each in blocks if each.get("type") == "resource_link"]
+        holders += objects_in([each.get("resource") for each in blocks if each.get("type") == "resource"])
     key = "uriTemplate" if method is methods.LIST_TEMPLATES else "uri"
     return [(each, key) for each in holders if isinstance(each.get(key), str)]

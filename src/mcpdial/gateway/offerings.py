@@ -186,11 +186,12 @@ class GatewayOfferings(Offerings):
             forwarding = Forwarding(call, None if upstream.engine.is_shared else partial(events.log, request.user_id))
             work = partial(forwarding.send, method=method, params=params)
             result = await engine.send(catalog.hub._user, upstream, catalog.options, work)
-            for part in translation.objects_in(result.get("contents")) if method is methods.READ_RESOURCE else ():
-                if part.get("uri") == params["uri"]:
-                    part["uri"] = request.params["uri"]
+            parts = translation.objects_in(result.get("contents")) if method is methods.READ_RESOURCE else ()
+            asked_for = [each for each in parts if each.get("uri") == params["uri"]]
             with suppress(McpError):  # the gateway is stopping, and the result must not be lost to that
                 await catalog.respell(server, method, result)
+            for part in asked_for:
+                part["uri"] = request.params["uri"]
             has_returned = True
             return translation.result_for(call.request, result, tool)
         except UpstreamError as failed:

@@ -72,8 +72,8 @@ class Uris:
     def _only_one(self) -> Collection[str]:
         return self._may_have_any if len(self._may_have_any) == 1 else ()
 
-    def public(self, server: str, uri: str) -> str:
+    def public(self, server: str, uri: str, *, has_contents: bool = False) -> str:
         """What callers know a server's URI as."""
         places = self.places(uri)
-        is_on_the_web = not places and uri.startswith(("https://", "http://"))  # for the caller itself to fetch
-        return uri if is_on_the_web or places == [Place(server, uri)] else prefixed(server, uri)
+        needs_no_place = not places and (has_contents or uri.startswith(("https://", "http://")))
+        return uri if needs_no_place or places == [Place(server, uri)] else prefixed(server, uri)
