@@ -98,10 +98,11 @@ $(READY): pyproject.toml constraints.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -c $(@D)/lowest.txt -e '.[dev]'
 	touch $@
 
+# The date holds the packages that these depend on, without a lock file. Move it when you raise a version.
 .peers/node/ready: tests/peers/node/package.json
 	mkdir -p $(@D)
 	cp $< $(@D)
-	cd $(@D) && npm install --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error
+	cd $(@D) && npm install --before 2027-01-05 --ignore-scripts --no-audit --no-fund --no-package-lock --loglevel error
 	touch $@
 
 .peers/frameworks/ready .peers/embed/ready: .peers/%/ready: tests/peers/%.txt pyproject.toml
@@ -109,7 +110,7 @@ $(READY): pyproject.toml constraints.txt
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -c constraints.txt -r $< -e .
 	touch $@
 
-.peers/%/ready: tests/peers/%.txt
+.peers/%/ready: tests/peers/%.txt tests/peers/constraints/%.txt
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
