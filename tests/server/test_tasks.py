@@ -107,6 +107,10 @@ def workshop(kind=Server, *, replay=False, **limits):
     return shop
 
 
+def asks_plainly(context: Context) -> str:
+    return context.wait(context.elicit("A", into=str))
+
+
 def lower(params):
     return accept(params.message.lower())
 
@@ -521,6 +525,13 @@ def test_tasks_leave_the_threads_of_calls_free(dial):
     assert client.call_tool("direct_plainly", {"text": "a"}).text == "a"
     shop.gate.set()
     assert [client.task_result(each).is_error for each in tasks] == [False] * 3
+
+
+def test_tasks_that_wait_for_answers_leave_calls_room_to_ask(dial):
+    (shop := workshop(threads=2)).tool(name="ask_directly")(asks_plainly)
+    client = dial(shop, on_elicitation=lower)
+    reaches(client, client.start_task("ask_plainly"), "input_required")
+    assert client.call_tool("ask_directly").text == "a"
 
 
 def test_memory_is_flat_over_many_tasks(version, monkeypatch):

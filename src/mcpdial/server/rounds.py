@@ -64,7 +64,8 @@ class Rounds:
         # Apart from the engine's, or the suspended calls could leave no room for the rounds that answer them.
         self._large = quota_of_large_requests(limits)
         # A plain function keeps its thread while it waits, and some must be left for those that ask nothing.
-        self._threads = Quota(max(1, limits.threads * 3 // 4), max(1, limits.threads_per_caller * 3 // 4))
+        waiting = max(1, limits.threads * 3 // 4), max(1, limits.threads_per_caller * 3 // 4)
+        self._call_threads, self._task_threads = Quota(*waiting), Quota(*waiting)
 
     async def run(self, request: Request, work: Work, *, replay: bool) -> Json:
         """The call's result, or the one that asks for input. A task is announced on the way, and runs to its end."""
@@ -73,14 +74,14 @@ class Rounds:
             if signed is not None:
                 raise invalid_params("This version of the protocol has no requestState. Nothing was run.")
             if not request.may_be_task:
-                return await work(Call(request, self._threads))
+                return await work(Call(request, self._call_threads))
         if not isinstance(answers, dict | None):
             raise invalid_params("inputResponses must be an object")
         # The state is good only for the same user's very same call.
         purpose = digest_of([request.user_id, request.method, _subject(request.params), replay])
         state = None if signed is None else self._verified(purpose.encode(), signed)
         if state is None or replay:
-            call = Call(request, None if replay and not request.may_be_task else self._threads)
+            call = Call(request, self._task_threads if request.may_be_task else None if replay else self._call_threads)
             _give_answers(call, state, answers or {})
             if request.job is not None:
                 call.follow(request.job.call)
