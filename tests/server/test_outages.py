@@ -183,6 +183,34 @@ def test_a_full_store_refuses_writes_and_still_relays(redis, start):
     assert "OutOfMemory" in one.log and "private" not in one.log
 
 
+def test_a_task_goes_on_though_the_store_has_no_beat_of_its_replica(redis, start):
+    one, two = start(store=redis.url, limits={"replica_time": 3600}), start(store=redis.url)
+    with one.client() as here, two.client() as there:
+        task = here.start_task("job", {"name": "long", "until": "finish"})
+        redis.client.delete(*redis.client.scan_iter("*:replica:*"))  # as after a time with no room
+        assert there.get_task(task).status == "working"
+        one.note("finish")
+        assert there.task_result(task).text == "ann long"
+
+
+def test_a_task_whose_result_a_stale_store_has_lost_fails(redis, start):
+    one, two = pair = [start(store=redis.url, limits={"replica_time": 2}) for _ in range(2)]
+    with one.client() as here, two.client() as there:
+        running = here.start_task("job", {"name": "running", "until": "finish"})  # so its replica keeps beating
+        tasks = [here.start_task("job", {"name": "lost", "until": "saved"}) for _ in range(2)]
+        redis.client.save()
+        one.note("saved")
+        assert [here.task_result(each).text for each in tasks] == ["ann lost"] * 2
+        with killed(redis):
+            wait_for_store(pair, "down")
+        wait_for_store(pair)
+        for client, task in zip((here, there), tasks, strict=True):
+            with pytest.raises(McpError, match="has lost its result"):
+                client.task_result(task, max_time=PATIENCE)
+        one.note("finish")
+        assert here.task_result(running).text == "ann running"
+
+
 def test_subscriptions_that_the_store_has_refused_do_not_use_up_the_room(redis, start):
     replica = start(store=redis.url, limits={"session_state": 30_000})
     (quiet := Session(replica, "bob")).subscribe(replica, "note://b")

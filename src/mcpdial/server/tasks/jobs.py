@@ -31,6 +31,7 @@ RETRY_PAUSE = 0.5
 # What a record counts for, beyond its result.
 RECORD_SIZE = 1024
 STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
+_LOST = "The task has ended, but the server's store has lost its result. It is not run again."
 
 # Takes a new task as `read` gives it, and returns the asyncio task whose result is to be that task's.
 Announce: TypeAlias = Callable[[Json], asyncio.Task[Json]]
@@ -79,6 +80,9 @@ class Tasks:
         self._kept_sizes = Quota(limits.task_results, limits.task_results_per_caller)
         self._heartbeat: asyncio.Task[None] | None = None
         self._is_closing = False
+        self._saved_since = 0.0
+        """Every task that runs here is stored anew after this time."""
+        relay.handlers["task.is_running"] = self._is_running
         relay.handlers["task.answer"] = self._on_answers
         relay.listeners["task.ended"] = self._on_ended
         relay.on_missed.append(self._save_all_again)
@@ -124,7 +128,8 @@ class Tasks:
             self._heartbeat = None
 
     async def _beat(self) -> None:
-        await self._store.put(f"replica:{self._relay.id}", {"is_alive": True}, self._limits.replica_time)
+        beat = {"is_alive": True, "saved_since": self._saved_since}
+        await self._store.put(f"replica:{self._relay.id}", beat, self._limits.replica_time)
 
     async def _keep_beating(self) -> None:
         while True:
@@ -148,6 +153,7 @@ class Tasks:
 
     def _save_all_again(self) -> None:
         """The store may have lost them, or the news that one has been ended."""
+        self._saved_since = time.time()
         for job in self._jobs.values():
             job.saved = None
             job.call.has_news.set()
@@ -199,6 +205,9 @@ class Tasks:
             job.is_ended_elsewhere = True
             job.stop()
 
+    async def _is_running(self, message: Json, _: Emit) -> bool:
+        return message["key"] in self._jobs
+
     async def _on_answers(self, message: Json, _: Emit) -> None:
         if (job := self._jobs.get(message["key"])) is not None and not job.is_stopped:
             job.call.give_answers(message["answers"], message["failures"])
@@ -229,16 +238,30 @@ class Tasks:
         """The request's task, if it is its user's."""
         if not isinstance(task_id := request.params.get("taskId"), str):
             raise invalid_params("taskId must be a string")
-        key, holder = _key_of(request, task_id), holder_of(task_id)
-        record = await self._store.get(key)
+        record = await self._store.get(key := _key_of(request, task_id))
         if "state" not in record or (task := _task_in(record, task_id))["expires_at"] < time.time():
             self._relay.check_not_recovering()
             raise invalid_params("Unknown task. It may have expired.")
         request.authorize(task["scopes"] or ())
-        is_in_doubt = "outcome" not in record and holder != self._relay.id and not self._relay.is_recovering
-        if is_in_doubt and not await self._store.get(f"replica:{holder}"):
-            return await self._end(key, task, _failure(names.INTERNAL_ERROR, STOPPED))
+        if "outcome" not in record and (reason := await self._why_gone(key, task)):
+            return await self._end(key, task, _failure(names.INTERNAL_ERROR, reason))
         return task
+
+    async def _why_gone(self, key: str, task: Json) -> str | None:
+        """In doubt its replica is asked, since a full store drops a beat, and a stale one brings back an old state."""
+        if (holder := holder_of(task["id"])) != self._relay.id:
+            if self._relay.is_recovering:
+                return None
+            beat = await self._store.get(f"replica:{holder}")
+            if beat and beat.get("saved_since", 0) <= task["updated_at"]:
+                return None
+        try:
+            async with asyncio.timeout(min(self._limits.store_time, 1e9)):
+                return None if await self._relay.ask(holder, "task.is_running", {"key": key}) else _LOST
+        except UnavailableError:
+            raise
+        except (GoneError, RpcError, TimeoutError):
+            return STOPPED
 
     async def wait(self, request: Request, task: Json, seconds: float) -> None:
         """For that long, or until there is news of a task that runs here."""
