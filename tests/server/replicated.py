@@ -67,6 +67,13 @@ async def job(context: Context, name: str, seconds: float = 0, asks: bool = Fals
     return f"{said} {(await context.elicit(said, into=Word)).word}" if asks else said
 
 
+@server.tool(task=True)
+async def bulky(context: Context, size: int, asks: bool) -> str:
+    if asks:
+        await context.elicit("a" * size, into=Word)
+    return "a" * size
+
+
 @server.tool(task="manual")
 async def later(context: Context, until: str = "", fails: bool = False) -> str:
     word = (await context.elicit(started(context, "later"), into=Word)).word

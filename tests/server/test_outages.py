@@ -211,6 +211,17 @@ def test_a_task_whose_result_a_stale_store_has_lost_fails(redis, start):
         assert here.task_result(running).text == "ann running"
 
 
+@pytest.mark.parametrize("asks", [False, True], ids=["result", "question"])
+def test_a_task_fails_if_the_store_has_no_room_for_its_news(redis, start, asks):
+    replica = start(store=redis.url, limits={"replica_time": 1})
+    redis.client.config_set("maxmemory", redis.client.info("memory")["used_memory"] + 2_000_000)
+    with replica.client() as client:
+        with pytest.raises(McpError, match="too large for the server's store"):
+            client.call_tool("bulky", {"size": 3_000_000, "asks": asks}, max_time=PATIENCE)
+        assert client.call_tool("bulky", {"size": 3, "asks": asks}).text == "aaa"
+    assert "too large" in replica.log
+
+
 def test_subscriptions_that_the_store_has_refused_do_not_use_up_the_room(redis, start):
     replica = start(store=redis.url, limits={"session_state": 30_000})
     (quiet := Session(replica, "bob")).subscribe(replica, "note://b")

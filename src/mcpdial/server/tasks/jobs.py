@@ -15,6 +15,7 @@ from contextvars import Context
 from typing import Any, TypeAlias
 from urllib.parse import quote, unquote
 
+from ..._logs import logger
 from ..._runtime.cancellation import cancel_all
 from ..._wire import names
 from ..._wire.codec import Json, dump, encode, plain
@@ -32,6 +33,7 @@ RETRY_PAUSE = 0.5
 RECORD_SIZE = 1024
 STOPPED = "The server stopped before the task had finished. It may have done part of its work, and is not run again."
 _LOST = "The task has ended, but the server's store has lost its result. It is not run again."
+_TOO_LARGE = "The task's result or question is too large for the server's store. It may have done all of its work."
 
 # Takes a new task as `read` gives it, and returns the asyncio task whose result is to be that task's.
 Announce: TypeAlias = Callable[[Json], asyncio.Task[Json]]
@@ -49,6 +51,8 @@ class _Job:
         self.saved: Json | None = None
         """What the store is known to have."""
         self.saving = asyncio.Lock()
+        self.refusals = 0
+        """How often in a row the store has failed its news, and yet taken a small write."""
         self.changed = asyncio.Event()
         """Wakes those who wait for a new record. It is never left set."""
         self.is_ended_elsewhere = self.is_stopped = False
@@ -147,7 +151,7 @@ class Tasks:
                 times = {"created_at": job.created_at, "updated_at": time.time(), "expires_at": expires_at}
                 state, job.saved = news | times | {"scopes": job.call.request.scopes}, None
                 await self._store.put(job.key, {"state": state}, expires_at - time.time())
-                job.saved = state
+                job.saved, job.refusals = state, 0
                 job.wake_readers()
             return job.saved
 
@@ -161,8 +165,7 @@ class Tasks:
     async def _supervise(self, job: _Job) -> None:
         try:
             async with asyncio.timeout(self._task_time):
-                await self._follow(job)
-            outcome = outcome_of(job.running, job.call.request)
+                outcome = await self._follow(job) or outcome_of(job.running, job.call.request)
         except TimeoutError:
             text = f"The task took more than {self._task_time:g} s and was given up. It may have done part of its work."
             outcome = _failure(names.INTERNAL_ERROR, text)
@@ -175,12 +178,13 @@ class Tasks:
             with suppress(UnavailableError):
                 await self._put_outcome(job.key, job.saved or await self._save(job), outcome)
                 break
+            outcome = await self._on_refusal(job) or outcome
             await asyncio.sleep(RETRY_PAUSE)
         job.wake_readers()
         await asyncio.wait([job.running], timeout=min(self._limits.shutdown_time, 1e9))  # its clean-up
 
-    async def _follow(self, job: _Job) -> None:
-        """Stores the news of a task until it ends."""
+    async def _follow(self, job: _Job) -> Json | None:
+        """Stores the news of a task until it ends, or gives the failure that ends it."""
         call, running = job.call, job.running
         while True:
             await call.has_news.wait()
@@ -189,11 +193,25 @@ class Tasks:
                 return None
             try:
                 if job.saved is None and "outcome" in await self._store.get(job.key):
-                    return self._on_ended({"key": job.key})
+                    self._on_ended({"key": job.key})
+                    return None
                 await self._save(job)
             except UnavailableError:
+                if failure := await self._on_refusal(job):
+                    return failure
                 call.has_news.set()
                 await asyncio.wait([running], timeout=RETRY_PAUSE)
+
+    async def _on_refusal(self, job: _Job) -> Json | None:
+        """An outage is waited out. What a working store keeps refusing would leave its caller waiting for nothing."""
+        with suppress(UnavailableError):
+            await self._beat()
+            job.refusals += 1
+            if job.refusals * RETRY_PAUSE > self._limits.replica_time:
+                name = job.call.request.params["name"]
+                logger.error("A task of %s has failed: its result or question is too large for the store", name)
+                return _failure(names.INTERNAL_ERROR, _TOO_LARGE)
+        return None
 
     async def _put_outcome(self, key: str, state: Json, outcome: Json) -> None:
         """With the state, in case the store has lost that."""
