@@ -305,6 +305,17 @@ def test_a_dead_replicas_running_tasks_fail_and_its_results_stay(redis, start, t
         assert there.task_result(done).text == "ann done" and "orphan started" not in two.notes
 
 
+def test_a_wait_for_another_replicas_task_can_be_sent_again_after_a_stop(redis, start, one):
+    stopping, session = start(store=redis.url, limits={"shutdown_time": 0.1}), Session(one)
+    started = session.request(one, "tools/call", name="job", arguments={"name": "waited", "asks": True}, task={})
+    task_id = started.answer()["result"]["task"]["taskId"]
+    (waiting := session.request(stopping, "tasks/result", taskId=task_id)).next()
+    stopping.popen.terminate()
+    assert waiting.answer()["error"]["code"] == -31503
+    with one.client() as client:
+        assert client.task_result(task_id).text == "ann waited fig"
+
+
 def test_a_task_that_a_relayed_round_starts_ends_through_the_middleware_of_that_round(redis, start):
     holder, other = (start(store=redis.url, redacts=True, limits={"replica_time": 2}) for _ in range(2))
     with holder.client() as client:

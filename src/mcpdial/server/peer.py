@@ -16,8 +16,9 @@ from ..errors import printable
 from . import request_log
 from .engine import ServerEngine
 from .eras import Legacy, Stateless, unsupported
-from .errors import RpcError, ToolFailure, failed_result, report_crash
+from .errors import RpcError, ToolFailure, UnavailableError, failed_result, report_crash
 from .request import Output, Request
+from .tasks.protocol import METHODS as TASK_METHODS
 from .users import User
 
 MAX_BATCH = 1000
@@ -260,9 +261,10 @@ class ServerPeer(Peer[PendingRequest]):
             report_crash(error, request.method, None, request.headers)
         if request.task is not None:
             text = "The server stopped before the request had finished. It may have done part of its work."
-            self._answer(
-                request, delivery, dump(error_response(request.id, names.INTERNAL_ERROR, text)), names.INTERNAL_ERROR
-            )
+            told = RpcError(names.INTERNAL_ERROR, text)
+            if request.method in TASK_METHODS and self._engine.settings.is_shared:
+                told = request.error = UnavailableError("This replica has stopped. Ask about the task again.")
+            self._answer(request, delivery, dump(error_response(request.id, told.code, told.message)), told.code)
 
     async def _ask(self, output: Output, method: str, params: Json) -> Json:
         message = envelope.request(key := next(self.ids), method, params)
