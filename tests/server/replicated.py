@@ -18,7 +18,8 @@ def note(text):
 
 
 async def user_of(token):
-    return User(token)
+    name, *scopes = token.split("+")
+    return User(name, scopes)
 
 
 async def redact(request, call_next):
@@ -139,6 +140,7 @@ async def objects() -> str:
     return json.dumps(Counter(each.__qualname__ for each in kinds if str(each.__module__).startswith(modules)))
 
 
+@server.resource("scoped://{name}", scopes=["read"])
 @server.resource("note://{name}")
 def resource(name: str) -> str:
     return name

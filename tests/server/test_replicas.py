@@ -102,6 +102,15 @@ def test_subscriptions_and_the_log_level_hold_on_every_replica(one, two):
     assert [each["params"]["data"] for each in session.call(one, "say").messages() if "params" in each] == ["error"]
 
 
+def test_a_subscription_with_more_scopes_than_the_get_stream_had_is_heard_on_another_replica(one, two):
+    events = (session := Session(one)).get(two)
+    session.user = "ann+read"
+    for uri in ("scoped://note", "note://open"):
+        session.subscribe(one, uri)
+        one.call("update", uri=uri)
+    assert next_uri(events) == "scoped://note"
+
+
 def test_a_new_replica_takes_over_a_session_and_says_that_events_may_be_missing(redis, start, one):
     session = Session(first := start(store=redis.url))
     session.subscribe(first, "note://followed")

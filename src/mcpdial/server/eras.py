@@ -201,8 +201,8 @@ class Legacy(Struct, eq=False):
     """Stands for the user of the handshake, if that came over HTTP, where anyone can send a session's id."""
     subscriber: User | None = None
     """As of the latest request for changes, which decides what the client may hear of."""
-    save: Callable[[Json], Awaitable[None]] | None = None
-    """Over HTTP, makes room for a change of the state, and gives it to the other replicas."""
+    save: Callable[[Json, User | None], Awaitable[None]] | None = None
+    """Over HTTP, makes room for a change of the state, and gives it to the other replicas, with any new subscriber."""
     _subscribed: dict[str, str] = {}
     _watch: Watch | None = None
 
@@ -242,7 +242,7 @@ class Legacy(Struct, eq=False):
         elif method is methods.UNSUBSCRIBE:
             change = dict.fromkeys(_as_state(_checked_uris([params.get("uri")])))
         if change and self.save is not None:
-            await self.save(change)
+            await self.save(change, request.user if method is methods.SUBSCRIBE else None)
         self.update(change)
         if method is methods.SUBSCRIBE and self._watch is not None:
             await self._watch.wait()

@@ -46,7 +46,7 @@ class LegacyEndpoint:
             raise HttpError(400, "Unsupported protocol version")
         return session
 
-    async def _save(self, key: str, change: Json) -> None:
+    async def _save(self, key: str, change: Json, subscriber: User | None) -> None:
         """Make room for a change of a session's state, and give it to the other replicas."""
         if (session := self._sessions.known(key)) is None:
             raise UnknownSessionError
@@ -59,7 +59,7 @@ class LegacyEndpoint:
             await self._end(oldest)
         sizes.put(key, session.caller, size)  # first, since a write that fails may have been made
         if self._shared is not None:
-            await self._shared.save(key, change)
+            await self._shared.save(key, change, subscriber)
             sizes.put(key, session.caller, size_of(era.state | change))  # with the changes that came meanwhile
 
     async def _end(self, key: str) -> None:

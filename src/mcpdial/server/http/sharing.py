@@ -6,6 +6,7 @@ The store has a record only for a session whose client has set something. One th
 import asyncio
 from contextlib import suppress
 from contextvars import Context
+from dataclasses import replace
 from typing import Any
 
 from ..._wire import envelope, methods
@@ -15,6 +16,7 @@ from ..errors import RpcError, UnavailableError
 from ..peer import Delivery
 from ..replicas.relay import Emit, GoneError, holder_of, is_replica
 from ..request import NoOutput
+from ..users import User
 from .session_ids import place_of
 from .sessions import HttpSession, Sessions
 from .streams import Stream
@@ -59,9 +61,11 @@ class SharedSessions:
             return {"has_ended": True}
         return await self._relay.store.get(f"session:{key}")
 
-    async def save(self, key: str, change: Json) -> None:
+    async def save(self, key: str, change: Json, subscriber: User | None = None) -> None:
         await self._relay.store.put(f"session:{key}", change, self._engine.limits.session_time)
-        await self._relay.tell("session", {"key": key, "change": change})
+        # The replica with the GET stream knows only the token that opened it, which may be from before a step-up.
+        scopes = {} if subscriber is None else {"scopes": sorted(subscriber.scopes)}
+        await self._relay.tell("session", {"key": key, "change": change} | scopes)
 
     def _apply(self, session: HttpSession, change: Json) -> None:
         session.changes += 1
@@ -108,6 +112,8 @@ class SharedSessions:
             if "has_ended" in news.get("change", ()):  # for when the store is down, or has lost it
                 self._sessions.note_ended(news["key"])
         elif "change" in news:
+            if "scopes" in news and (era := session.peer.session).subscriber is not None:
+                era.subscriber = replace(era.subscriber, scopes=news["scopes"])
             self._apply(session, news["change"])
         elif "cancel" in news:
             session.peer.cancel(news["cancel"])
