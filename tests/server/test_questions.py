@@ -308,6 +308,12 @@ def test_an_answer_does_not_run_what_has_replaced_the_tool(url_of):
     assert server.events == ["start"]
 
 
+@pytest.mark.parametrize("secret", [None, "s" * 32])
+def test_servers_that_share_no_store_say_so(url_of, secret):
+    asked = call(url_of(shop(secret=secret)), "delete")
+    assert "share no store" in answer(url_of(shop(secret=secret)), asked)["message"]
+
+
 def test_a_restart_ends_a_suspended_call_and_runs_nothing_again(url_of):
     server = shop(secret="s" * 32)
     with server.serve_http() as url:

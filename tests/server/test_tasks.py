@@ -577,6 +577,12 @@ def test_another_users_task_is_an_unknown_one(dial):
     assert shop.events == ["start"]
 
 
+def test_servers_that_share_no_store_say_so():
+    with Client(workshop()) as one, Client(workshop()) as other:
+        assert "share no store" in refusal(other.get_task, one.start_task("echo"))[1]
+        assert "store" not in refusal(other.get_task, "made-up")[1]
+
+
 def test_another_user_cannot_answer(wire):
     client = wire(workshop())
     keys = client.asked(task := client.call("ask"), "A", "B")

@@ -10,6 +10,9 @@ from .._wire import names
 from .._wire.codec import Json
 from ..errors import printable
 
+# The second is how `--workers 2` with no `store` shows itself.
+OTHER_PROCESS = "the server has restarted, or its processes share no store"
+
 
 class ToolFailure(Exception):
     """The tool could not do its job, and the model is to read why."""

@@ -11,7 +11,7 @@ from msgspec.structs import astuple, replace
 from .._runtime.cancellation import cancel_all
 from .._wire import names
 from .._wire.codec import Json
-from .errors import BusyError, RpcError, UnavailableError, invalid_params
+from .errors import OTHER_PROCESS, BusyError, RpcError, UnavailableError, invalid_params
 from .limits import Limits
 from .questions import Call, count_wait, digest_of
 from .quota import LARGE_REQUEST, Quota, quota_of_large_requests
@@ -24,7 +24,7 @@ from .tasks.relayed import RelayedTasks
 
 # Questions that are asked together start a turn of the loop apart for each level of `gather` or `wait_for`.
 QUIET_TURNS = 8
-_GONE = "The call that asked is gone: it had its answer, or the server restarted. Nothing was run again."
+_GONE = f"The call that asked is gone: it had its answer, or {OTHER_PROCESS}. Nothing was run again."
 
 Work: TypeAlias = Callable[[Call], Coroutine[Any, Any, Json]]
 
@@ -179,9 +179,7 @@ class Rounds:
     def _verified(self, purpose: bytes, signed: Any) -> Json:
         state: Json | None = self._signer.verify(purpose, signed)
         if state is None:
-            raise invalid_params(
-                "The requestState is not for this call, or the server has restarted since it asked. Nothing was run."
-            )
+            raise invalid_params(f"The requestState is not for this call, or {OTHER_PROCESS}. Nothing was run.")
         if state["expires"] < time.time():
             raise invalid_params("The answer has come too late, and the call has ended. Nothing was run again.")
         return state

@@ -20,11 +20,20 @@ from ..._runtime.cancellation import cancel_all
 from ..._wire import names
 from ..._wire.codec import Json, dump, encode, plain
 from ..._wire.envelope import error_response
-from ..errors import BusyError, RpcError, ToolFailure, UnavailableError, failed_result, invalid_params, report_crash
+from ..errors import (
+    OTHER_PROCESS,
+    BusyError,
+    RpcError,
+    ToolFailure,
+    UnavailableError,
+    failed_result,
+    invalid_params,
+    report_crash,
+)
 from ..limits import Limits
 from ..questions import Call
 from ..quota import Quota
-from ..replicas.relay import Emit, GoneError, Relay, holder_of
+from ..replicas.relay import Emit, GoneError, Relay, holder_of, is_replica
 from ..request import Request
 from ..threads import ThreadPool
 
@@ -259,6 +268,8 @@ class Tasks:
         record = await self._store.get(key := _key_of(request, task_id))
         if "state" not in record or (task := _task_in(record, task_id))["expires_at"] < time.time():
             self._relay.check_not_recovering()
+            if not self._store.is_shared and is_replica(holder := holder_of(task_id)) and holder != self._relay.id:
+                raise invalid_params(f"Unknown task: {OTHER_PROCESS}.")
             raise invalid_params("Unknown task. It may have expired.")
         request.authorize(task["scopes"] or ())
         if "outcome" not in record and (reason := await self._why_gone(key, task)):
