@@ -183,6 +183,12 @@ def test_a_full_store_refuses_writes_and_still_relays(redis, start):
     assert "OutOfMemory" in one.log and "private" not in one.log
 
 
+def test_a_replica_that_starts_while_the_store_is_full_takes_the_secret(redis, start):
+    session = Session(start(store=redis.url))
+    redis.client.config_set("maxmemory", 1)
+    assert session.ping(start(store=redis.url)) == 200
+
+
 def test_a_task_goes_on_though_the_store_has_no_beat_of_its_replica(redis, start):
     one, two = start(store=redis.url, limits={"replica_time": 3600}), start(store=redis.url)
     with one.client() as here, two.client() as there:

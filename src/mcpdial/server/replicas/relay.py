@@ -285,6 +285,7 @@ class Relay:
         if self._signer.is_random:
             with suppress(UnavailableError):  # each time, since the store may have lost it
                 await self.store.add("secret", {"key": self._signer.key.hex()}, SECRET_KEPT_FOR)
+            with suppress(UnavailableError):  # a full store can still be read
                 if stored := (await self.store.get("secret")).get("key"):
                     self._signer.use(bytes.fromhex(stored))
 
