@@ -348,6 +348,14 @@ def test_a_legacy_client_refuses_a_question_or_stays_silent(reply, text):
     asyncio.run(main())
 
 
+def test_a_waiter_that_cannot_answer_leaves_the_task_to_one_that_can(version):
+    with workshop().serve_http() as url, Client(url, protocol_version=version, on_elicitation=lower) as able:
+        task = able.start_task("ask")
+        with Client(url, protocol_version=version) as unable, pytest.raises(McpError, match="elicitation"):
+            unable.task_result(task)
+        assert able.task_result(task).text == "abc"
+
+
 @in_process
 def test_a_question_can_be_withdrawn(dial):
     shop = Server()

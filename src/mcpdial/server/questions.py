@@ -137,7 +137,7 @@ class Call(Struct, eq=False):
         """The client's result. Raises RpcError if the client has not declared what it takes."""
         if self.request.method not in methods.RESUMABLE:
             raise ConfigError("Only a tool, a prompt or a resource can ask a question.")
-        _check_capability(self.request, method, params)
+        check_capability(self.request, method, params)
         with self.waiting(), self._paused():
             if (ask_client := self.request.ask_client) is not None:
                 return await ask_client(method, params)
@@ -189,7 +189,7 @@ class Call(Struct, eq=False):
         return key
 
 
-def _check_capability(request: Request, method: str, params: Json) -> None:
+def check_capability(request: Request, method: str, params: Json) -> None:
     kind = str(methods.INPUTS[method].capability)
     declared = request.client.capabilities.get(kind)
     part = params.get("mode", "form") if kind == "elicitation" else "tools" if params.get("tools") else None

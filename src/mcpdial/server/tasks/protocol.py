@@ -11,6 +11,7 @@ from ..._wire import methods, names, versions
 from ..._wire.codec import Json, dump
 from ..._wire.envelope import meta_of, notification
 from ..errors import RpcError, ToolFailure, UnavailableError, invalid_params, method_not_found
+from ..questions import check_capability
 from ..request import Request
 from .jobs import RETRY_PAUSE, Tasks
 
@@ -144,6 +145,8 @@ async def _until_ended(tasks: Tasks, request: Request, task: Json) -> Json:
         while task["status"] in RUNNING:
             if task["progress"] != reported:
                 _report(request, task, reported := task["progress"])
+            for question in task["asked"].values():  # another session may have started it, and may still answer
+                check_capability(request, question["method"], question["params"])
             for key in asking.keys() - task["asked"].keys():
                 asking[key].cancel()
             asking = {key: each for key, each in asking.items() if key in task["asked"] or not each.done()}
