@@ -153,6 +153,18 @@ def test_progress_follows_a_legacy_task(connect, legacy):
 
 
 @pytest.mark.parametrize("transport", ["json"])
+@pytest.mark.parametrize("outage", [lambda request: request.cut(), lambda request: request.error(-31503)])
+def test_a_legacy_wait_outlasts_an_outage_but_not_a_lasting_failure(connect, legacy, outage):
+    worker, client = Worker(legacy), connect(legacy)
+    legacy.once("tasks/result", outage, outage, lambda request: worker.end(result=text("done")) or outage(request))
+    assert client.call_tool("echo").text == "done"
+    assert len(legacy.seen("tools/call")) == 1
+    legacy.on("tasks/result", outage)
+    with pytest.raises((TransportError, ServerError)):
+        client.call_tool("echo")
+
+
+@pytest.mark.parametrize("transport", ["json"])
 def test_an_outage_does_not_cancel_a_task(connect, stateless):
     worker, client = Worker(stateless), connect(stateless)
     worker.end(result=text("done"))

@@ -1,13 +1,12 @@
 """Waits for a tool call that the server runs as a task: the tasks extension, and the 2025-11-25 form."""
 
 import math
-from contextlib import suppress
 from time import monotonic
 from typing import Any
 
 from ..._wire import methods, names
 from ..._wire.codec import Json
-from ...errors import ConfigError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
+from ...errors import ConfigError, McpError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
 from ...types import Progress, Task
 from ..call import Call
 from .requests import Feature
@@ -26,6 +25,12 @@ def created_task(params: Json, result: Json | None) -> Any:
     if result is None:
         return None
     return result if result.get("resultType") == "task" else result.get("task") if "task" in params else None
+
+
+def _is_outage(error: McpError) -> bool:
+    if isinstance(error, TransportError):
+        return error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
+    return isinstance(error, ServerError) and error.code == names.UNAVAILABLE
 
 
 class Tasks(Feature):
@@ -59,9 +64,8 @@ class Tasks(Feature):
             try:
                 return await self.get(task_id, call)
             except TransportError as error:
-                is_passing = error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
                 wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
-                if not is_passing or monotonic() + wait > give_up_at:
+                if not _is_outage(error) or monotonic() + wait > give_up_at:
                     raise
             await self._context.sleep(wait)
 
@@ -102,7 +106,14 @@ class Tasks(Feature):
 
     async def _wait(self, task_id: str, call: Call) -> Any:
         """`tasks/result` answers when the task ends, and brings its requests for input meanwhile."""
+        has_ended = False
         while True:
-            with suppress(RequestTimeoutError):
+            try:
                 return await self._requests.result(methods.TASK_RESULT, {"taskId": task_id}, call)
-            await self._get_patiently(task_id, call)  # silence is fine as long as the server still knows the task
+            except RequestTimeoutError:
+                pass  # silence is fine as long as the server still knows the task
+            except McpError as error:
+                if has_ended or not _is_outage(error):  # then it is the task's own error, or its result's
+                    raise
+                await self._context.sleep(min(DEFAULT_POLL_INTERVAL, max(call.deadline - monotonic(), 0)))
+            has_ended = (await self._get_patiently(task_id, call)).status not in ("working", "input_required")
