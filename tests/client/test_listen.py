@@ -138,6 +138,19 @@ def test_a_gap_in_the_get_stream_is_reported(connect, legacy):
         assert events.next(10).missed
 
 
+@pytest.mark.parametrize("transport", ["json"])
+def test_after_a_gap_a_session_is_told_again_what_it_may_have_lost(connect, legacy):
+    client = connect(legacy, log_level="info")
+    client.subscribe_resource("x://b")
+    with client.listen(resources=["x://a"]) as events:
+        legacy.wait_for("GET").cut()
+        assert events.next(10).missed
+        legacy.wait_for("resources/subscribe", 4)
+        assert sorted(each.params["uri"] for each in legacy.seen("resources/subscribe")[2:]) == ["x://a", "x://b"]
+        assert len(legacy.seen("logging/setLevel")) == 2
+        assert len(legacy.seen("initialize")) == 1
+
+
 def test_it_comes_back_when_the_server_ends_it_and_raises_when_refused(connect, stateless):
     with connect(stateless).listen(tools=True) as events:
         stateless.wait_for("subscriptions/listen").result({})

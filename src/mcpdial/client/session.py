@@ -92,8 +92,10 @@ class Session:
         self.subscriptions.on_change(method, params)
 
     def on_gap(self) -> None:
+        """The server may have restarted with its sessions' ids and without their subscriptions."""
         self._forget()
-        self.subscriptions.on_gap()
+        self.subscriptions.interrupt()
+        self.connector.restore_session()
 
     def on_stream_refused(self) -> None:
         self.subscriptions.interrupt()

@@ -158,6 +158,19 @@ class Connector(Engine):
         self._drop_connection()  # a call with more handlers has come meanwhile
         return await self._negotiate(call)
 
+    def restore_session(self) -> None:
+        """Tell a live session its log level and its subscriptions again."""
+
+        async def restore(era: Era) -> None:
+            try:
+                await era.restore(self.log_level, self.subscribed)
+            except McpError as error:
+                if not era.ended.is_set():  # or the next one is told
+                    logger.warning("%s", error)
+
+        if self.era is not None:
+            self._context.spawn(restore(self.era))
+
     async def _reconnect(self, identity: Identity, old_sse: bool) -> Connection:
         self._drop_connection()
         if self._closers:

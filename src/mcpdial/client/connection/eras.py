@@ -199,7 +199,7 @@ class Stateless(Era):
         return meta
 
     async def follow(self, feed: Subscriber) -> ClientRequest:
-        call = feed.call()
+        call, feed.hears_all_changes = feed.call(), False
 
         def on_event(method: str, params: Json) -> None:
             if method != methods.ACKNOWLEDGED.name:
@@ -262,20 +262,17 @@ class Legacy(Era):
     async def follow(self, feed: Subscriber) -> None:
         wanted, agreed, declared = feed.wanted, SubscriptionFilter(), self.server.declared
         feed.hears_all_changes = True
-        try:
-            has_stream = await self._has_stream(feed)
-            feed.interrupted.clear()
-            if has_stream:
-                agreed.tools = wanted.tools and "tools.listChanged" in declared
-                agreed.prompts = wanted.prompts and "prompts.listChanged" in declared
-                agreed.resource_list = wanted.resource_list and "resources.listChanged" in declared
-                if methods.SUBSCRIBE.capability in declared:
-                    agreed.resources = [uri for uri in wanted.resources if await self._subscribe(feed, uri)]
-            feed.go_live(agreed)
-            if not self.ended.is_set():
-                await feed.interrupted.wait()
-        finally:
-            feed.hears_all_changes = False
+        has_stream = await self._has_stream(feed)
+        feed.interrupted.clear()
+        if has_stream:
+            agreed.tools = wanted.tools and "tools.listChanged" in declared
+            agreed.prompts = wanted.prompts and "prompts.listChanged" in declared
+            agreed.resource_list = wanted.resource_list and "resources.listChanged" in declared
+            if methods.SUBSCRIBE.capability in declared:
+                agreed.resources = [uri for uri in wanted.resources if await self._subscribe(feed, uri)]
+        feed.go_live(agreed)
+        if not self.ended.is_set():
+            await feed.interrupted.wait()
 
     async def _has_stream(self, feed: Subscriber) -> bool:
         """Raises if it has none, and the consumer has been promised events."""

@@ -48,11 +48,6 @@ class Subscriptions(Feature):
             if feed.hears_all_changes:
                 feed.offer(method, params)
 
-    def on_gap(self) -> None:
-        for feed in self.feeds:
-            if feed.hears_all_changes:
-                feed.on_event(MISSED)
-
     def interrupt(self) -> None:
         for feed in self.feeds:
             feed.interrupted.set()
@@ -78,13 +73,17 @@ class Feed(Feature):
         self.hears_all_changes = False
         """On a legacy connection notifications name no subscription, so each feed filters them all."""
         self.interrupted = asyncio.Event()
-        """Set when a legacy session or its stream ends."""
+        """Set when a legacy session or its stream ends, or when that has had a gap."""
         self._held: set[str] = set()
         self._retries = Retries(self._context, self._connector)
         self._settled = asyncio.Event()
         all_feeds.feeds.add(self)
         self.runner = self._context.spawn(self._run())
-        self.runner.add_done_callback(lambda _: self._settled.set())
+        self.runner.add_done_callback(self._on_end)
+
+    def _on_end(self, _: object) -> None:
+        self.hears_all_changes = False
+        self._settled.set()
 
     def call(self) -> Call:
         call = self._call.background_copy(max_time=math.inf)
