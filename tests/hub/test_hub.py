@@ -168,6 +168,18 @@ def test_a_server_that_stops_listing_keeps_its_tools_and_is_asked_once(open_hub,
     assert len(script.seen("tools/list")) == before + 1
 
 
+def test_a_list_that_never_comes_holds_up_none_of_the_servers_others(open_hub, scripted):
+    script = scripted("json")
+    script.capabilities = {"tools": {}, "prompts": {}, "resources": {}}
+    script.on("resources/list", lambda request: None)
+    script.on("prompts/list", {"prompts": [{"name": "p"}]})
+    hub = open_hub({"s": script.target}, patience=0.2, timeout=600)
+    eventually(lambda: states(hub) == {"s": "ready"})
+    assert hub.list_resources() == []
+    script.tools = [tool("new")]
+    eventually(lambda: names(hub) == ["s__new"] and hub.list_prompts())
+
+
 def test_a_crashed_server_rejoins(open_hub, scripted, version):
     script = scripted("stdio", version)
     hub = open_hub({"s": script.target, "other": server_with("a")})

@@ -78,7 +78,7 @@ class ServerMonitor:
         self._rechecked_at = -math.inf
         self._lists: dict[str, _Listed] = {}
         self._lost: dict[str, HubList] = {}
-        self._under_way: dict[asyncio.Task[list[Json] | None], float] = {}
+        self._under_way: dict[asyncio.Task[list[Json] | None], tuple[Method, float]] = {}
         self.supervisor = session.context.spawn(self._keep_connected())
         self.supervisor.add_done_callback(lambda _: announcements.stop())
 
@@ -233,11 +233,11 @@ class ServerMonitor:
         if known and not is_needed and await self._is_current(listing, known, call, max_age):
             return None
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
-        if any(since + wait <= monotonic() for since in self._under_way.values()):
+        if any(each is listing and since + wait <= monotonic() for each, since in self._under_way.values()):
             return None
         own = self.new_call() if call.user_key else call.background_copy(call.caller.settings.timeout, math.inf)
         task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
-        self._under_way[task] = monotonic()
+        self._under_way[task] = listing, monotonic()
         task.add_done_callback(self._under_way.pop)
         await asyncio.wait([task], timeout=as_timeout(start + wait - monotonic()))
         if is_needed and not task.done():
