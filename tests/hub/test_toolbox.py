@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 
 import pytest
 
@@ -176,6 +177,16 @@ def test_a_change_that_was_not_announced_is_seen_before_a_read_only_call(notes, 
     assert answers(box.run(call)) == ["read_note"]
     notes.script.tools = [tool("read_note")]
     assert "not read-only" in answers(box.run(call))[0]
+
+
+def test_a_server_that_is_slow_to_list_is_not_judged_by_its_old_list(notes, no_max_age, monkeypatch):
+    monkeypatch.setattr("mcpdial.hub.monitor.BRIEF_WAIT", 0.05)
+    box, call = notes.toolbox(search=True), reply(("call_read_only_tool", {"name": f"{notes.prefix}read_note"}))
+    notes.script.on("tools/list", lambda request: time.sleep(0.2) or {"tools": [tool("read_note")]})
+    assert "not read-only" in answers(box.run(call))[0]
+    notes.script.on("tools/list", lambda request: None)
+    assert "timed out" in answers(box.run(call, timeout=0.2))[0]
+    assert notes.called == []
 
 
 def test_a_server_that_was_down_is_not_judged_by_its_old_list(scripted, monkeypatch):

@@ -210,7 +210,7 @@ class HubEngine(ServerTable):
     ) -> Json:
         """A definition, which must not be changed. Unless it is to be `live`, a lazy server's stored one will do.
 
-        With a `max_age`, so will none from a server that is down: it may come back with another.
+        With a `max_age`, so will none from a server that is down or slow to list: it may have another by now.
         """
         listing, must_be_up = methods.LIST_TOOLS, max_age < math.inf
         upstream = self._upstream_of(user, listing, name, accepts)
@@ -220,7 +220,8 @@ class HubEngine(ServerTable):
                 monitor, call.is_background = upstream.monitor(session, call), not live
                 own = await self._own_name(user, upstream, monitor, listing, name, call, accepts)
                 session.check_allowed(methods.CALL_TOOL.name, {"name": own})
-                await monitor.refresh(listing, call, fresh=must_be_up and monitor.state == "failed", max_age=max_age)
+                fresh = must_be_up and monitor.state == "failed"
+                await monitor.refresh(listing, call, fresh=fresh, max_age=max_age, insists=must_be_up)
                 if must_be_up and not monitor.is_ready:
                     raise self._not_ready(upstream, monitor)
                 items = monitor.listed(listing)

@@ -213,11 +213,12 @@ class ServerMonitor:
         return False
 
     async def refresh(
-        self, listing: Method, call: Call, *, fresh: bool = False, max_age: float = 0
+        self, listing: Method, call: Call, *, fresh: bool = False, max_age: float = 0, insists: bool = False
     ) -> list[Json] | None:
         """Bring a list up to date, and hand it over. None stands for the one that is `listed`.
 
-        For `max_age` seconds, a server that does not announce its changes is taken to have made none.
+        For `max_age` seconds, a server that does not announce its changes is taken to have made none. A slow one
+        keeps its old list, unless the caller `insists`: then it is waited for as long as the call allows.
         """
         start = monotonic()
         if fresh and self.state == "failed":
@@ -233,13 +234,17 @@ class ServerMonitor:
         if known and not is_needed and await self._is_current(listing, known, call, max_age):
             return None
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
-        if any(each is listing and since + wait <= monotonic() for each, since in self._under_way.values()):
+        if insists:
+            wait = min(call.timeout, call.max_time)
+        elif any(each is listing and since + wait <= monotonic() for each, since in self._under_way.values()):
             return None
         own = self.new_call() if call.user_key else call.background_copy(call.caller.settings.timeout, math.inf)
         task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
         self._under_way[task] = listing, monotonic()
         task.add_done_callback(self._under_way.pop)
         await asyncio.wait([task], timeout=as_timeout(start + wait - monotonic()))
+        if insists and not task.done():
+            raise self.session.context.timed_out(call, listing.name)
         if is_needed and not task.done():
             logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.name)
         await self.settle()  # another user's call may have had the connection opened again
