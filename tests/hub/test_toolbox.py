@@ -172,6 +172,22 @@ def test_an_approval_does_not_pass_to_the_server_that_takes_a_name(scripted):
         assert answers(box.run(reply(("s__echo", {})))) == ["ok"]
 
 
+def test_a_call_is_judged_by_the_server_that_takes_a_name_while_it_is_looked_up(
+    runtime, open_hub, scripted, no_max_age
+):
+    old, new, go = scripted("json"), scripted("json"), threading.Event()
+    old.tools = [tool("echo", annotations={"readOnlyHint": True})]
+    hub = open_hub({"s": old.target}, patience=30)
+    old.once("tools/list", lambda request: go.wait(20) and old.default(request))
+    job = toolbox(runtime, hub.real, search=True).start("run", reply(("call_read_only_tool", {"name": "s__echo"})))
+    old.wait_for("tools/list", 2)
+    restart = hub.start("restart", "s", new.target)
+    new.wait_for("tools/list")
+    go.set()
+    assert "not read-only" in answers(job.result())[0]
+    assert (restart.result().state, new.seen("tools/call")) == ("ready", [])
+
+
 def test_a_change_that_was_not_announced_is_seen_before_a_read_only_call(notes, no_max_age):
     box, call = notes.toolbox(search=True), reply(("call_read_only_tool", {"name": f"{notes.prefix}read_note"}))
     assert answers(box.run(call)) == ["read_note"]

@@ -225,6 +225,8 @@ class HubEngine(ServerTable):
                 if must_be_up and not monitor.is_ready:
                     raise self._not_ready(upstream, monitor)
                 items = monitor.listed(listing)
+            if not self.has(upstream):  # a call by this name would now go to another server
+                return await self.tool(user, name, options, accepts, live=live, max_age=max_age)
         if (wire := items.by_name.get(name)) is None or not (accepts is None or accepts(wire)):
             raise self.unknown(user, listing, name, accepts, items)
         return wire
