@@ -14,6 +14,7 @@ from mcpdial.hub.upstream import Upstream
 from mcpdial.server.local import InProcess
 from tests.hub.test_hub import MISSING, TOOLS_CHANGED, names, server_with, states
 from tests.support import LEGACY, eventually
+from tests.support.clock import ManualClock
 from tests.support.loop_steps import step_loop, step_loop_and_cancel_all
 from tests.support.processes import exists
 from tests.support.runtimes import BlockingProxy, Cancelled
@@ -106,6 +107,22 @@ def test_a_restart_starts_the_new_process_after_the_old_and_new_calls_wait_for_i
     go.set()
     assert (job.result().text, later.result().text, restart.result().tools) == ("finished", "ok", 2)
     assert (client.call_tool("b").text, set(alive), len(script.listener.pids)) == ("ok", {1}, 2)
+
+
+def test_the_wait_for_the_old_process_is_not_the_new_ones_time_to_connect(open_hub, scripted, monkeypatch):
+    script = scripted("stdio")
+    clock = ManualClock(monkeypatch)
+    hub = open_hub({"s": script.target}, connect_timeout=0.1, timeout=600, patience=600)
+    job, go = hold_a_call(hub, script)
+    restart = hub.start("restart", "s")
+    eventually(lambda: states(hub) == {"s": "connecting"})
+    later = hub.start("call_tool", "s__echo")
+    go.wait(0.1)
+    clock.advance(1)
+    go.wait(0.3)
+    assert states(hub) == {"s": "connecting"}
+    go.set()
+    assert (job.result().text, later.result().text, restart.result().state) == ("finished", "ok", "ready")
 
 
 @has_pids

@@ -121,6 +121,8 @@ class Connector(Engine):
         context, limit = self._context, self._context.settings.connect_timeout
         if refusal := await self._wait_to_restart():
             return refusal
+        if self._connection is None and self._closers:  # the old process's calls may outlast connect_timeout
+            await asyncio.wait(self._closers)
         attempt = context.spawn(self._negotiate(call))
         try:
             if not await context.wait([attempt], limit):
