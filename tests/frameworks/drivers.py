@@ -19,8 +19,10 @@ from langchain.agents import create_agent
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage
 from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic_ai.mcp import MCPToolset
 from pydantic_ai.models.function import FunctionModel
+from pydantic_ai.profiles.openai import OpenAIJsonSchemaTransformer
 
 from mcpdial.adapters.langchain import McpMiddleware
 from mcpdial.adapters.openai_agents import McpServer
@@ -119,6 +121,10 @@ class LangChain:
     def schema(self, tool):
         return tool.args_schema
 
+    def fit_to_provider(self, tool):
+        """What a real model does with a definition, and a scripted one does not."""
+        convert_to_openai_tool(tool)
+
     def is_read_only(self, tool):
         return tool.metadata["mcp"]["tool"]["annotations"]["read_only_hint"]
 
@@ -161,6 +167,9 @@ class PydanticAI:
     def schema(self, tool):
         return tool.parameters_json_schema
 
+    def fit_to_provider(self, tool):
+        OpenAIJsonSchemaTransformer(tool.parameters_json_schema).walk()
+
     def is_read_only(self, tool):
         return tool.annotations.read_only
 
@@ -202,6 +211,9 @@ class OpenAIAgents:
 
     def schema(self, tool):
         return tool.params_json_schema
+
+    def fit_to_provider(self, tool):
+        """It sends the schema as it is."""
 
     def is_read_only(self, tool):
         return tool.mcp_annotations.read_only_hint

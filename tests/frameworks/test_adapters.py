@@ -168,6 +168,27 @@ async def test_an_odd_schema_becomes_a_plain_object(framework, scripted, schema)
 
 
 @pytest.mark.asyncio
+async def test_a_slip_in_one_schema_costs_no_run(framework, scripted):
+    sound = {"$ref": "#/properties/km~1h"}
+    slips = [
+        {"$ref": "#/$defs/Gone"},
+        {"$ref": "other.json#/Id"},
+        {"$ref": "#/properties/km/h"},
+        {"type": "string", "required": True},
+        {"anyOf": [{"type": "object", "properties": []}]},
+        {"type": "array", "items": "string"},
+    ]
+    schemas = [{"type": "object", "properties": {"km/h": {"type": "number"}, "a": each}} for each in (sound, *slips)]
+    script = scripted("json")
+    script.tools = [{"name": f"t{number}", "inputSchema": each} for number, each in enumerate(schemas)]
+    async with AsyncClient(script.target) as client:
+        tools = list((await framework.run(framework.adapter(client))).tools[0].values())
+    for each in tools:
+        framework.fit_to_provider(each)
+    assert (len(tools), framework.schema(tools[0])) == (len(schemas), schemas[0])
+
+
+@pytest.mark.asyncio
 async def test_mistakes(framework):
     with pytest.raises(ConfigError, match="a hub or a client"):
         framework.adapter("http://127.0.0.1/mcp")

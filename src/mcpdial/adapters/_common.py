@@ -36,7 +36,8 @@ def check_blocking(source: Source, instead: str) -> None:
 
 
 def parameters(tool: Tool) -> Json:
-    """The server's own schema, which a framework fits to its model. All of them need a plain object at the root."""
+    """The server's own schema, which a framework fits to its model. One that it cannot read would end every run."""
     schema = tool.input_schema
     is_object = schema.get("type") == "object" and isinstance(schema.get("properties"), dict)
-    return schema if is_object and schema.keys().isdisjoint(("anyOf", "oneOf", "allOf")) else schemas.adapt(schema)
+    is_plain = is_object and schema.keys().isdisjoint(("anyOf", "oneOf", "allOf"))
+    return schema if is_plain and schemas.is_sound(schema) else schemas.adapt(schema)

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from .._wire.codec import Json, dump
-from ..schemas import follow
+from ..schemas.pointers import follow, locate, pointer
 from .drafts import modernize, types_of
 
 # Past these, references are no longer written out, and nesting is cut.
@@ -33,6 +33,28 @@ def adapt(schema: Json, keywords: Collection[str] | None = None, *, patterns: bo
     if keywords is not None:
         return _map_subschemas(root, lambda node: _narrowed(node, keywords))
     return root if patterns else _map_subschemas(root, lambda node: _in_words(node, _PATTERNS))
+
+
+def is_sound(schema: Json) -> bool:
+    """Whether it is in the 2020-12 dialect with no slips, and each reference is a proper pointer to a part of it."""
+    nodes: list[Any] = [schema]
+    for node in nodes:
+        if isinstance(node, bool):
+            continue
+        if not isinstance(node, dict) or modernize(node) != node:
+            return False
+        for key, value in node.items():
+            if key in ONE_SCHEMA:
+                nodes.append(value)
+            elif key in SCHEMA_LISTS:
+                nodes += value if isinstance(value, list) else [None]
+            elif key in SCHEMA_TABLES or key in ("$defs", "definitions"):
+                nodes += value.values() if isinstance(value, dict) else [None]
+            elif key == "$ref":
+                target, names = locate(schema, value)
+                if not isinstance(target, dict) or pointer(names) != value:
+                    return False
+    return True
 
 
 def opened(schema: Json) -> Json:
