@@ -1,16 +1,19 @@
 import re
+from contextvars import ContextVar, copy_context
 
 import pytest
-from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware
+from langchain.agents.middleware import HumanInTheLoopMiddleware, ToolRetryMiddleware, wrap_tool_call
 from langchain_core.messages import SystemMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command, interrupt
 
-from mcpdial import AsyncClient, Client, ConfigError, Hub
+from mcpdial import AsyncClient, Client, ConfigError, Http, Hub
 from mcpdial.adapters.langchain import McpMiddleware, aload_tools, load_tools
+from mcpdial.auth import Bearer
 from mcpdial.testing.demo import demo
 from tests.frameworks.drivers import LANGCHAIN, Run
+from tests.support.scripted import tool as scripted_tool
 
 THREAD = {"configurable": {"thread_id": "1"}}
 RETRY = [ToolRetryMiddleware(max_retries=2, initial_delay=0)]
@@ -55,6 +58,23 @@ def test_beside_other_tools(client):
         assert {"own", "add", "echo"} <= set(re.findall(r"\w+", unknown.text.partition("try one of")[2]))
         with pytest.raises(ConfigError, match="already has a tool called 'add'"):
             LANGCHAIN.run_blocking(load_tools(second), middleware=both[:1])
+
+
+def test_a_wrong_name_is_answered_with_the_callers_own_tools(scripted):
+    script, user = scripted("json"), ContextVar("user", default="ann")
+    script.on("tools/list", lambda request: {"tools": [scripted_tool(f"of_{request.headers['Authorization'][-3:]}")]})
+
+    @wrap_tool_call
+    def meanwhile(request, handler):
+        as_bob = copy_context()
+        as_bob.run(user.set, "bob")
+        assert list(as_bob.run(LANGCHAIN.run_blocking, shared).tools[0]) == ["of_bob"]
+        return handler(request)
+
+    with Client(Http(script.target, auth=Bearer(lambda: f"token-of-{user.get()}"))) as client:
+        shared = McpMiddleware(client)
+        run = LANGCHAIN.run_blocking([], [("wrong", {})], middleware=[shared, meanwhile])
+    assert run.results[0].text.endswith("[of_ann].")
 
 
 @pytest.mark.parametrize("prompt", ["Be brief.", SystemMessage([{"type": "text", "text": "Be brief."}])])

@@ -70,14 +70,14 @@ class McpMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Any]) -> Any:
         check_blocking(self._source, "ainvoke() or astream()")
-        request = self._source._engine_loop.run(self._routed(request))
-        return self._with_names(request, handler(request))
+        request, names = self._source._engine_loop.run(self._routed(request))
+        return _with_names(handler(request), names)
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Any]]
     ) -> Any:
-        request = await self._routed(request)
-        return self._with_names(request, await handler(request))
+        request, names = await self._routed(request)
+        return _with_names(await handler(request), names)
 
     async def _list(self) -> dict[str, BaseTool]:
         self._offered = offered = {tool.name: tool for tool in await self._adapter.load()}
@@ -93,20 +93,22 @@ class McpMiddleware(AgentMiddleware[Any, Any, Any]):
             request = request.override(system_message=_with_text(request.system_message, instructions))
         return request
 
-    async def _routed(self, request: ToolCallRequest) -> ToolCallRequest:
+    async def _routed(self, request: ToolCallRequest) -> tuple[ToolCallRequest, list[str]]:
+        """For a wrong name, also the caller's own tools. With `Bearer(function)`, `_offered` may be another user's."""
         if request.tool is not None:
-            return request
-        name = request.tool_call["name"]
-        # A run that resumes from a checkpoint has had no turn here yet.
-        tool = self._offered.get(name) or (await self._list()).get(name)
-        return request if tool is None else request.override(tool=tool)
+            return request, []
+        name, offered = request.tool_call["name"], self._offered
+        if name not in offered:  # a run that resumes from a checkpoint has had no turn here yet
+            offered = await self._list()
+        return (request.override(tool=offered[name]), []) if name in offered else (request, list(offered))
 
-    def _with_names(self, request: ToolCallRequest, result: Any) -> Any:
-        """For a wrong name LangChain lists only the agent's own tools, so the model would read that it has none."""
-        is_error = request.tool is None and isinstance(result, ToolMessage) and result.status == "error"
-        if is_error and (said := _UNKNOWN_TOOL.fullmatch(result.text)):
-            result.content = f"{said[1]}{', '.join(filter(None, [said[2], *self._offered]))}]."
-        return result
+
+def _with_names(result: Any, names: list[str]) -> Any:
+    """For a wrong name LangChain lists only the agent's own tools, so the model would read that it has none."""
+    is_error = names and isinstance(result, ToolMessage) and result.status == "error"
+    if is_error and (said := _UNKNOWN_TOOL.fullmatch(result.text)):
+        result.content = f"{said[1]}{', '.join(filter(None, [said[2], *names]))}]."
+    return result
 
 
 def _with_text(message: SystemMessage | None, text: str) -> SystemMessage:
