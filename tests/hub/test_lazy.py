@@ -91,6 +91,20 @@ def test_the_lists_are_checked_when_the_server_starts(lazy, folder, script):
     assert (names(later), later.list_prompts()[0].name, states(later)) == (["s__new"], "s__new", {"s": "idle"})
 
 
+def test_a_stored_list_that_now_fails_is_checked_once(lazy, folder, scripted):
+    script, go = scripted("json"), threading.Event()
+    script.on("prompts/list", {"prompts": [{"name": "old"}]})
+    with Hub({"s": script.target}, lazy=True, lists_folder=folder) as earlier:
+        earlier.list_prompts()
+    script.on("prompts/list", lambda request: go.wait(20) and request.error(-32603, "Down"))
+    script.requests.clear()
+    hub = lazy({"s": script.target})
+    assert hub.call_tool("s__echo").text == "ok"
+    go.set()
+    script.wait_for("tools/list", 2)  # the look at its health that follows a failure
+    assert (hub.call_tool("s__echo").text, len(script.seen("prompts/list"))) == ("ok", 1)
+
+
 def test_a_call_waits_for_a_slow_start_and_a_listing_does_not(lazy, folder, scripted):
     script, go = scripted("stdio"), threading.Event()
     warm(folder, script.target)

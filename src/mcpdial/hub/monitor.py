@@ -70,6 +70,7 @@ class ServerMonitor:
         self.used_at = monotonic()
         self._relabel = lists.relabel
         self._announcements, self._store = announcements, store
+        self._has_checked_store = False
         self._patience = patience
         self._since = monotonic()
         self._waiting = 0
@@ -190,7 +191,8 @@ class ServerMonitor:
             logger.log(logging.WARNING if is_empty else logging.INFO, text, self._name)
         await self._announcements.start(call)
         await self._fetch(methods.DISCOVER, call, fresh=True)
-        if self._store is not None:
+        if self._store is not None and not self._has_checked_store:
+            self._has_checked_store = True  # a list that fails leads to another probe, which must not ask again
             for listing in OTHER_LISTS:  # one that is not declared is empty, and takes no request
                 if self._store.get(listing) is not None or listing.capability not in declared:
                     self.session.context.spawn(self._fetch_or_recheck(listing, self.new_call(), True))
