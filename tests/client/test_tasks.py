@@ -165,6 +165,18 @@ def test_a_legacy_wait_outlasts_an_outage_but_not_a_lasting_failure(connect, leg
 
 
 @pytest.mark.parametrize("transport", ["json"])
+def test_a_rate_limit_on_polls_is_waited_out_past_the_timeout(connect, stateless):
+    worker, client = Worker(stateless), connect(stateless)
+    worker.end(result=text("done"))
+    task = client.start_task("echo")
+    stateless.once("tasks/get", lambda request: request.http(429, headers={"Retry-After": "3"}))
+    assert client.task_result(task, timeout=2.9).text == "done"
+    stateless.once("tasks/get", lambda request: request.http(429, headers={"Retry-After": "600"}))
+    with pytest.raises(TransportError, match="429"):
+        client.task_result(task, max_time=300)
+
+
+@pytest.mark.parametrize("transport", ["json"])
 def test_an_outage_does_not_cancel_a_task(connect, stateless):
     worker, client = Worker(stateless), connect(stateless)
     worker.end(result=text("done"))

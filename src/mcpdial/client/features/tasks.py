@@ -65,7 +65,8 @@ class Tasks(Feature):
                 return await self.get(task_id, call)
             except TransportError as error:
                 wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
-                if not _is_outage(error) or monotonic() + wait > give_up_at:
+                is_limited = error.status == 429  # so the server is there, and the task goes on
+                if not _is_outage(error) or monotonic() + wait > (call.deadline if is_limited else give_up_at):
                     raise
             await self._context.sleep(wait)
 
