@@ -39,6 +39,16 @@ def files_of(client):
     return {file.uri: client.read_skill(each, file.uri).to_bytes() for each in skills for file in each.resources}
 
 
+def test_front_matter_has_the_values_that_were_typed(tmp_path):
+    more = "texts: [no, On, 12:30, 1_000, 010, 2026-01-02 10:00:00, '1']\n"
+    more += "on: [true, False, null, -3, 1.5, 0x1F]\nnone:\n"
+    with Client(serving(save(tmp_path, {"SKILL.md": FRONT.removesuffix("---\n") + more + "---\n"}))) as client:
+        said = client.get_skill(URI).frontmatter
+        assert said["texts"] == ["no", "On", "12:30", "1_000", "010", "2026-01-02 10:00:00", "1"]
+        assert (said["on"], said["none"]) == ([True, False, None, -3, 1.5, 31], None)
+        assert list(files_of(client)) == [URI]
+
+
 @pytest.mark.parametrize("transport", ["stdio", "json", "in-process"])
 def test_a_skill_is_listed_read_and_browsed(dial, tmp_path):
     files = {"SKILL.md": FRONT.encode(), "empty": b"", "a/b/logo.png": b"\x89PNG\0", "a/run.ts": b"x\r\n"}
@@ -100,7 +110,7 @@ def test_ways_to_save_the_main_file(tmp_path, text):
         (named("Big Refunds"), "single hyphens, not 'Big Refunds'"),
         (named("2048"), "must be text"),
         (named("a\nname: b"), "twice"),
-        (named("a\nday: 2024-13-01"), "month"),
+        (named("a\nday: !!timestamp 2024-13-01"), "month"),
         (named("a\ndeep:\n" + "- " * 1000), "recursion"),
     ],
     ids=lambda value: repr(value[:30]),

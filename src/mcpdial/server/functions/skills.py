@@ -25,6 +25,15 @@ MAX_FILES, MAX_SIZE = 512, 16 << 20
 _NAME = re.compile(r"(?=.{1,64}\Z)[a-z0-9]+(-[a-z0-9]+)*")
 _DIRECTORY = "inode/directory"
 _LEFT_BEHIND = ("__pycache__", "node_modules", "Thumbs.db", "desktop.ini")
+_NOT_TEXT = re.compile(r"|~|null|true|false|[-+]?(0|[1-9]\d*)(\.\d*(e[-+]\d+)?)?|\.\d+|0x[\da-f]+", re.IGNORECASE)
+
+
+class _Loader(yaml.SafeLoader):
+    """PyYAML reads YAML 1.1, in which `no` is false and `12:30` is 750. Since 1.2 they are text."""
+
+    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+        is_text = kind is yaml.ScalarNode and not _NOT_TEXT.fullmatch(value)
+        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)  # type: ignore[no-any-return, no-untyped-call]
 
 
 class SkillEntry(ResourceEntry):
@@ -151,7 +160,7 @@ def _read_front_matter(data: bytes) -> Json:
         text = "\n" + front_matter(data)  # so that an error has the file's line
         if any(isinstance(each, yaml.AliasEvent) for each in yaml.parse(text, yaml.SafeLoader)):
             raise ValueError("its front matter has an alias. Put quotes around a value that starts with *")
-        said = decode(encode(yaml.safe_load(text)))
+        said = decode(encode(yaml.load(text, _Loader)))
     except yaml.MarkedYAMLError as error:
         line = (mark.line + 1) if (mark := error.problem_mark) else 1
         advice = "Indent with spaces, and put quotes around a value that has a colon or starts with punctuation"
