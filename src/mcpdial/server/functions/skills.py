@@ -7,6 +7,7 @@ import re
 import stat
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote, unquote
 
 import yaml
@@ -31,9 +32,9 @@ _NOT_TEXT = re.compile(r"|~|null|true|false|[-+]?(0|[1-9]\d*)(\.\d*(e[-+]\d+)?)?
 class _Loader(yaml.SafeLoader):
     """PyYAML reads YAML 1.1, in which `no` is false and `12:30` is 750. Since 1.2 they are text."""
 
-    def resolve(self, kind: type[yaml.Node], value: str, implicit: tuple[bool, bool]) -> str:
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
         is_text = kind is yaml.ScalarNode and not _NOT_TEXT.fullmatch(value)
-        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)  # type: ignore[no-any-return, no-untyped-call]
+        return self.DEFAULT_SCALAR_TAG if is_text else super().resolve(kind, value, implicit)
 
 
 class SkillEntry(ResourceEntry):
