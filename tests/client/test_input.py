@@ -92,7 +92,7 @@ def test_a_form_gets_its_defaults(connect, target):
 
 
 def test_urls_and_tools_need_the_users_consent(connect, target, version, monkeypatch):
-    monkeypatch.setattr("mcpdial.server.questions._check_capability", lambda *_: None)  # a server that asks anyway
+    monkeypatch.setattr("mcpdial.server.questions.check_capability", lambda *_: None)  # a server that asks anyway
     seen = []
 
     def use_tool(params):
