@@ -187,8 +187,8 @@ def test_advice_fits_a_started_server(mcpdial):
     assert "not a valid number of seconds" in mcpdial("start", "demo", "--idle", "nan", status=2).err
     start(mcpdial, "demo")
     assert "'it' is a started server, which this command does not use" in mcpdial("check", "it", status=2).err
-    said = mcpdial("task", "it", "1", status=4).err
-    assert "tasks extension" in said and "--answer" not in said
+    for server in ("it", "demo"):
+        assert "does not declare tasks" in mcpdial("task", server, "1", status=4).err
 
 
 def test_a_lost_session(mcpdial, scripted):

@@ -2,6 +2,8 @@ from functools import partial
 
 import click
 
+from ... import CapabilityError
+from ..._wire.names import TASKS_EXTENSION
 from ..calls import finish_call
 from ..completing import server_argument
 from ..options import ALL, ANSWERS, Options, output_option, with_options
@@ -29,6 +31,9 @@ def command(options: Options, server: str, task: str, action: str, output: str |
     """
     found, limits = find_server(server, options), call_options(options)
     with found.connect() as client:
+        declared = client.server_capabilities
+        if declared.tasks is None and TASKS_EXTENSION not in declared.extensions:
+            raise CapabilityError("The server does not declare tasks, so it has none to show, collect or cancel.")
         if action == "result":
             status([("Waiting for the task...", "dim")])
             waiting = partial(client.task_result, found.tasks.get(task, task), **limits)
