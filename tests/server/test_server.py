@@ -112,6 +112,18 @@ def test_middleware_gives_each_user_a_list(dial):
     assert [tool_names(client, meta={"user": user}) for user in ("bob", "ann")] == [["read"], ["read", "drop"]]
 
 
+def test_an_on_message_that_fails_loses_no_message(dial, caplog):
+    server = offering("work", on_message=lambda message: message["params"]["name"])
+    assert dial(server).call_tool("work").text == "work"
+    assert "on_message failed" in caplog.text
+
+
+@pytest.mark.parametrize("hook", ["on_message", "on_crash"])
+def test_a_hook_that_would_never_be_awaited_is_refused(hook):
+    with pytest.raises(ConfigError, match=f"{hook} must be a plain function"):
+        Server(**{hook: asyncio.sleep})
+
+
 def test_whatever_middleware_raises_the_caller_is_answered(dial):
     server, runs = Server(), []
     errors = {

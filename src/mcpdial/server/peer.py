@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from .._logs import logger
 from .._rpc import Peer, PendingRequest, Received
 from .._runtime.cancellation import cancel_all
 from .._wire import envelope, methods, names, versions
@@ -88,7 +89,10 @@ def read(engine: ServerEngine, frame: Frame, user_id: str | None = None) -> Any:
     except NotJsonError as error:
         return error
     if engine.settings.on_message is not None:
-        engine.settings.on_message(decode(frame))
+        try:
+            engine.settings.on_message(decode(frame))
+        except Exception:  # or this message, and any that were read with it, would never be answered
+            logger.exception("on_message failed")
     return value
 
 

@@ -77,6 +77,9 @@ class Server(TransportFactory):
                 raise ConfigError(f"{origin!r} is not an origin, such as 'https://app.example'. List each in full.")
         if not (isinstance(page_size, int) and page_size > 0):
             raise ConfigError(f"page_size must be a positive whole number, not {page_size!r}.")
+        for option, hook in (("on_crash", on_crash), ("on_message", on_message)):
+            if inspect.iscoroutinefunction(hook):
+                raise ConfigError(f"{option} must be a plain function, and not an async one.")
         if rate_limit is not None:
             from .rates import parse_rates
 
