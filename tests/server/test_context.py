@@ -155,6 +155,17 @@ def test_misuse_is_a_crash_that_the_log_explains(caplog):
             assert hint in caplog.text
 
 
+def test_a_question_on_another_loop_fails_and_names_wait(dial, caplog):
+    server = Server()
+
+    @server.tool
+    def ask(context: Context):
+        return asyncio.run(context.roots())
+
+    assert "reference" in dial(server, roots=["a://b"]).call_tool("ask").text
+    assert "pass it to context.wait()" in caplog.text
+
+
 def noting(events, name):
     async def lifespan():
         events.append(f"open {name}")

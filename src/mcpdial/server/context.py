@@ -111,7 +111,13 @@ class Context:
 
     async def start_task(self) -> None:
         """In a tool with `task="manual"`, go on as a task from here, if the client takes one."""
+        self._check_loop()
         await self._call.become_task()
+
+    def _check_loop(self) -> None:
+        """On another, as under `asyncio.run` in a plain function, it would never be woken."""
+        if asyncio._get_running_loop() is not self._loop:
+            raise ConfigError("This must run on the server's event loop. In a thread, pass it to context.wait().")
 
     def _notify(self, method: str, params: Json) -> None:
         self._on_loop(partial(_send, self._call.request, encode(notification(method, params))))
@@ -196,6 +202,7 @@ class Context:
         """Any request for input, in its wire form. A client may send the answer to one with a `key` ahead."""
         if method not in methods.INPUTS:
             raise ConfigError(f"{method!r} is not a request for input. Use one of {', '.join(methods.INPUTS)}.")
+        self._check_loop()
         return await self._call.ask(method, decode(encode(params)), key)
 
 
