@@ -155,6 +155,21 @@ def test_misuse_is_a_crash_that_the_log_explains(caplog):
             assert hint in caplog.text
 
 
+@pytest.mark.parametrize("is_task", [False, True])
+def test_a_report_with_no_json_form_does_not_fail_the_call(dial, caplog, is_task):
+    server = Server()
+
+    @server.tool(task=is_task)
+    def work(context: Context):
+        context.log("warning", OSError("password"))
+        context.progress(1, float("inf"))
+        return "done"
+
+    client = dial(server, log_level="info")
+    assert client.call_tool("work", on_progress=lambda _: None).text == "done"
+    assert "notifications/progress was not sent" in caplog.text and "password" not in caplog.text
+
+
 def test_a_question_on_another_loop_fails_and_names_wait(dial, caplog):
     server = Server()
 

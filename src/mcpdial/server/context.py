@@ -9,8 +9,9 @@ from contextlib import closing, suppress
 from functools import partial
 from typing import Any, TypeVar, overload
 
+from .._logs import logger
 from .._wire import methods, names
-from .._wire.codec import Json, decode, encode, plain
+from .._wire.codec import Json, NotJsonError, decode, encode, plain
 from .._wire.envelope import notification
 from ..errors import ConfigError
 from ..types import CreateMessageResult, ElicitResult, Implementation, LogLevel, Root, SamplingMessage, Value
@@ -93,7 +94,8 @@ class Context:
             params = {key: each for key, each in given.items() if each is not None}
         if self._call.is_task:
             status = message or " of ".join(f"{each:.12g}" for each in (progress, total) if each is not None)
-            self._on_loop(partial(self._call.report, status, decode(encode(params))))
+            frame = _encoded(methods.PROGRESS.name, params)
+            self._on_loop(partial(self._call.report, status, decode(frame) if frame else None))
         elif params is not None:
             self._notify(methods.PROGRESS.name, params)
 
@@ -120,7 +122,8 @@ class Context:
             raise ConfigError("This must run on the server's event loop. In a thread, pass it to context.wait().")
 
     def _notify(self, method: str, params: Json) -> None:
-        self._on_loop(partial(_send, self._call.request, encode(notification(method, params))))
+        if frame := _encoded(method, notification(method, params)):
+            self._on_loop(partial(_send, self._call.request, frame))
 
     def _on_loop(self, action: Any) -> None:
         if asyncio._get_running_loop() is self._loop:
@@ -204,6 +207,15 @@ class Context:
             raise ConfigError(f"{method!r} is not a request for input. Use one of {', '.join(methods.INPUTS)}.")
         self._check_loop()
         return await self._call.ask(method, decode(encode(params)), key)
+
+
+def _encoded(method: str, report: Json | None) -> bytes | None:
+    """It does not raise, or a function would fail only for the clients that ask for its reports."""
+    try:
+        return encode(report)
+    except NotJsonError as error:
+        logger.warning("A function's %s was not sent: %s", method, error)
+        return None
 
 
 def _send(request: Request, frame: bytes) -> None:
