@@ -14,7 +14,7 @@ from collections import defaultdict
 from contextlib import asynccontextmanager, suppress
 
 from mcpdial import AsyncClient
-from mcpdial.server import Context, Limits, RpcError, Server, User
+from mcpdial.server import Context, Limits, RpcError, Server, User, engine
 
 gates = defaultdict(asyncio.Event)
 
@@ -99,6 +99,16 @@ async def nap(seconds: float) -> str:
 def block(name: str = "block") -> None:
     note(f"{name} started")
     time.sleep(1000)
+
+
+@server.tool
+def clean_up_late(context: Context) -> None:
+    engine.CLEAN_UP_TIME = 60  # for a busy machine
+    try:
+        context.wait(context.roots())
+    finally:
+        time.sleep(0.05)
+        note("cleaned up")
 
 
 @server.tool(run_on="main")

@@ -89,6 +89,15 @@ def test_a_call_that_never_ends_does_not_stop_the_exit(start, tool):
     assert tool == "ignore_cancellation" or server.read()["error"]["code"] == -32603
 
 
+def test_a_cancelled_plain_function_cleans_up_before_the_lifespan_ends(start):
+    server = start()
+    asking = call("clean_up_late")
+    asking["params"]["_meta"]["io.modelcontextprotocol/clientCapabilities"] = {"roots": {}}
+    assert server.ask(asking)["result"]["resultType"] == "input_required"
+    server.popen.stdin.close()
+    assert (server.exit_code(), server.notes[-2:]) == (0, ["cleaned up", "lifespan ended"])
+
+
 def test_an_exit_in_the_executor_fails_only_its_call(start):
     server = start()
     assert server.ask(call("exit_in_executor"))["result"]["isError"]

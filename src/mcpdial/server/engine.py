@@ -25,6 +25,8 @@ from .timeouts import Timeout
 
 # In place of a notification's method, it tells a listener that any change may have happened.
 MISSED = ""
+# For plain functions that have been cancelled. It is short, since one that never returns holds up the exit so long.
+CLEAN_UP_TIME = 1.0
 
 
 @dataclass(kw_only=True, repr=False)
@@ -159,6 +161,10 @@ class ServerEngine:
     async def close(self, *, waits_for_tasks: bool = True) -> None:
         try:
             await self.finish_calls(waits_for_tasks=waits_for_tasks)
+            # A cancelled plain function may still need its lifespan, and the exit would skip its `finally`.
+            deadline = self.loop.time() + min(self.limits.shutdown_time, CLEAN_UP_TIME)
+            while (self.services.threads.is_busy or self.tasks.threads.is_busy) and self.loop.time() < deadline:
+                await asyncio.sleep(0.01)
         finally:
             self.services.threads.close()
             try:

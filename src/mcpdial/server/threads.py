@@ -96,6 +96,10 @@ class ThreadPool:
             job()
             del job  # so that an idle thread holds no result
 
+    @property
+    def is_busy(self) -> bool:
+        return self._busy > 0
+
     def close(self) -> None:
         for _ in range(self._threads):
             self._jobs.put(None)
