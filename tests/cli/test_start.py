@@ -101,13 +101,13 @@ def test_a_later_command_collects_a_task(mcpdial, version):
     wait_for_note(mcpdial, "cancelled")
     mcpdial("call", "it", "note", "text=go")
     assert mcpdial("task", "it", "--", kept, "result").out == "saw go"
-    asking = mcpdial("call", "it", "asking_job", "--detach", "--answer", "decline").out.strip()
+    asking = mcpdial("call", "it", "asking_job", "--detach").out.strip()
     assert mcpdial("task", "it", "--answer", "zip=3", "--", asking, "result").out == "{'zip': '3'}"
 
 
 def test_a_question_that_is_left_open_does_not_cost_the_task(mcpdial, version):
     start(mcpdial, notes(version))
-    task = mcpdial("call", "it", "asking_job", "--detach", "--answer", "decline").out.strip()
+    task = mcpdial("call", "it", "asking_job", "--detach").out.strip()
     assert "Where to?" in mcpdial("task", "it", task, "result", "--answer", "zpi=3", status=2).err
     mcpdial.terminal("task", "it", task, "result").answer("zip", "\x03").finish(130)
     assert mcpdial("task", "it", task, "result", "--answer", "zip=3").out == "{'zip': '3'}"

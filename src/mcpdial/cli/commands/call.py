@@ -6,6 +6,7 @@ import click
 from ... import Client, ConfigError, ServerError, Stdio, Task
 from ..._logs import logger
 from ..._wire.versions import is_stateless
+from ..answers import Answers
 from ..arguments import GivenArguments
 from ..calls import finish_call
 from ..completing import argument_options, names_of, server_argument
@@ -49,6 +50,8 @@ def command(
     found = find_server(server, options)
     found.check_allowed(tool)
     found.options["validate_output"] = found.options["check_capabilities"] = not no_validate
+    if detach:  # or its task could not ask what `task result` is there to answer
+        found.answers = found.answers or Answers((), is_json=options.json)
     with found.connect() as client:
         if detach:
             _check_task_survives(found, client)
