@@ -93,6 +93,11 @@ def test_questions_roots_and_progress(mcpdial, version):
     assert "saw go" in screen.finish().text
 
 
+def test_a_question_that_cannot_be_taken_points_to_answer(mcpdial, version):
+    start(mcpdial, notes(version))
+    assert mcpdial("call", "it", "ask", status=1 if version == LEGACY else 4).err.count("with --answer") == 1
+
+
 def test_a_later_command_collects_a_task(mcpdial, version):
     start(mcpdial, notes(version))
     kept, unwanted = (mcpdial("call", "it", "job", f"text={each}", "--detach").out.strip() for each in ("go", "no"))

@@ -29,10 +29,10 @@ _DETAILS = {
     "may_have_run": "mayHaveRun",
     "server_versions": "serverVersions",
 }
-_ANSWER = "Off a terminal, answer a server's questions with --answer. `--answer decline` shows what it asks."
+ANSWER_ADVICE = "Off a terminal, answer a server's questions with --answer. `--answer decline` shows what it asks."
 _ROOT = "Give the server a folder with --root."
 _NO_MODEL = "mcpdial has no model to offer."
-_OFFERS = {"elicitation": _ANSWER, "roots": _ROOT, "sampling": _NO_MODEL}
+_OFFERS = {"elicitation": ANSWER_ADVICE, "roots": _ROOT, "sampling": _NO_MODEL}
 # With these, a server says that the fault is in the request. With any other, its stderr may have the cause.
 _CALLERS_FAULTS = (
     *(names.METHOD_NOT_FOUND, names.INVALID_PARAMS, names.LEGACY_RESOURCE_NOT_FOUND, names.URL_ELICITATION_REQUIRED),
@@ -56,7 +56,7 @@ _NO_FLAG = {
     "auth": "Check the credentials you gave.",
     "login": "To log in with a browser, leave them out and run `mcpdial login`.",
     "client_credentials": "It may serve only machines: give a token with --header.",
-    "on_elicitation": _ANSWER,
+    "on_elicitation": ANSWER_ADVICE,
     "on_sampling": _NO_MODEL,
     "roots": _ROOT,
     **dict.fromkeys(["max_users", "path", "per_user", "redirect", "restart", "result", "retry"], ""),

@@ -20,10 +20,12 @@ from .. import (
     Stdio,
     Task,
     Tool,
+    ToolError,
 )
+from .._wire.methods import ELICIT
 from .._wire.names import METHOD_NOT_FOUND
 from .answers import Answers
-from .failures import unknown
+from .failures import ANSWER_ADVICE, unknown
 from .observing import show_progress
 from .options import Options
 from .output import can_ask, status
@@ -64,7 +66,13 @@ class SelectedServer:
     @contextmanager
     def connect(self) -> Iterator[Client]:
         with ExitStack() as stack:
-            yield self.client or stack.enter_context(self._open())
+            try:
+                yield self.client or stack.enter_context(self._open())
+            except (ToolError, ServerError) as error:
+                # A legacy server was told at its start that it may ask, and words the refusal in its own way.
+                if self.is_started and not self.answers and ELICIT.name in str(error):
+                    error.add_note(ANSWER_ADVICE)
+                raise
         if self.answers and self.answers.given != self._standing_answers:
             self.answers.warn_of_unused()
 
