@@ -177,6 +177,26 @@ def test_a_rate_limit_on_polls_is_waited_out_past_the_timeout(connect, stateless
 
 
 @pytest.mark.parametrize("transport", ["json"])
+def test_a_rate_limit_does_not_lose_the_result_of_a_legacy_task(connect, legacy):
+    Worker(legacy).end(result=text("done"))
+    legacy.once("tasks/result", *[lambda request: request.http(429)] * 2)
+    assert connect(legacy).call_tool("echo").text == "done"
+    assert not legacy.seen("tasks/get")  # which would use up the next turn
+
+
+@pytest.mark.parametrize("transport", ["json"])
+@pytest.mark.parametrize("status", [429, 503])
+def test_an_answer_to_a_task_outlasts_a_rate_limit_or_an_outage(connect, stateless, status):
+    worker, asked = Worker(stateless), []
+    worker.asks = True
+    stateless.once(
+        "tasks/update", lambda request: request.http(status), lambda _: worker.end(result=text("done")) or {}
+    )
+    client = connect(stateless, on_elicitation=lambda question: asked.append(question) or {"action": "decline"})
+    assert (client.call_tool("echo").text, len(asked)) == ("done", 1)
+
+
+@pytest.mark.parametrize("transport", ["json"])
 def test_an_outage_does_not_cancel_a_task(connect, stateless):
     worker, client = Worker(stateless), connect(stateless)
     worker.end(result=text("done"))

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._wire import methods, names
 from ..._wire.codec import Json
+from ..._wire.methods import Method
 from ...errors import ConfigError, McpError, ProtocolError, RequestTimeoutError, ServerError, TransportError, printable
 from ...types import Progress, Task
 from ..call import Call
@@ -57,18 +58,22 @@ class Tasks(Feature):
                 era.connection.send_unawaited(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
             raise
 
-    async def _get_patiently(self, task_id: str, call: Call) -> Task:
-        """A long task must not be lost to a moment's outage."""
-        give_up_at = min(monotonic() + call.timeout, call.deadline)
+    async def _patiently(self, method: Method, params: Json, call: Call, *, outlasts_outage: bool = True) -> Any:
+        """A long task must not be lost to a moment's outage, or to a rate limit."""
+        give_up_at = min(monotonic() + call.timeout, call.deadline) if outlasts_outage else 0
         while True:
             try:
-                return await self.get(task_id, call)
+                return await self._requests.result(method, params, call)
             except TransportError as error:
                 wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
                 is_limited = error.status == 429  # so the server is there, and the task goes on
                 if not _is_outage(error) or monotonic() + wait > (call.deadline if is_limited else give_up_at):
                     raise
             await self._context.sleep(wait)
+
+    async def _get_patiently(self, task_id: str, call: Call) -> Task:
+        wire = await self._patiently(methods.GET_TASK, {"taskId": task_id}, call)
+        return self._requests.typed(methods.GET_TASK, wire)  # type: ignore[no-any-return]
 
     async def _poll(self, task_id: str, call: Call) -> Any:
         answered: set[str] = set()
@@ -89,7 +94,7 @@ class Tasks(Feature):
                 asked = {key: request for key, request in asked.items() if key not in answered}
             if asked:
                 answers, _ = await self._requests.answer(asked, call)
-                await self._requests.result(methods.UPDATE_TASK, {"taskId": task_id, "inputResponses": answers}, call)
+                await self._patiently(methods.UPDATE_TASK, {"taskId": task_id, "inputResponses": answers}, call)
                 answered.update(answers)
             await self._pause(task, call)
 
@@ -110,7 +115,7 @@ class Tasks(Feature):
         has_ended = False
         while True:
             try:
-                return await self._requests.result(methods.TASK_RESULT, {"taskId": task_id}, call)
+                return await self._patiently(methods.TASK_RESULT, {"taskId": task_id}, call, outlasts_outage=False)
             except RequestTimeoutError:
                 pass  # silence is fine as long as the server still knows the task
             except McpError as error:
