@@ -1,5 +1,7 @@
 """Several upstreams: their names and URIs, their failures, and their pages."""
 
+import threading
+
 import pytest
 
 from mcpdial import ServerError, Stdio
@@ -108,6 +110,19 @@ def test_one_that_comes_back_is_announced(front, scripted, behind, version):
         script.reopen()
         while "late__echo" not in [each.name for each in client.list_tools()]:
             assert events.next(20)
+
+
+def test_a_list_that_comes_too_late_is_announced(front, scripted, behind):
+    script, go = scripted("json", behind), threading.Event()
+    script.capabilities["prompts"] = {}
+    script.on("prompts/list", lambda _: go.wait(30) and {"prompts": [{"name": "late"}]})
+    client = front({"slow": script.target}, patience=0.5).client()
+    eventually(lambda: client.list_tools(fresh=True))
+    with client.listen(prompts=True) as events:
+        assert client.list_prompts() == []
+        go.set()
+        assert events.next(10)
+        eventually(lambda: [each.name for each in client.list_prompts()] == ["late"])
 
 
 def test_a_refused_handshake_is_not_taken_for_the_calls_own_error(front, legacy):

@@ -249,6 +249,8 @@ class ServerMonitor:
             raise self.session.context.timed_out(call, listing.name)
         if is_needed and not task.done():
             logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.name)
+            given = self.listed(listing)  # a listener will not ask again unless it is told
+            task.add_done_callback(lambda _: None if self.listed(listing) == given else self.tell_watchers())
         await self.settle()  # another user's call may have had the connection opened again
         return task.result() if task.done() and not task.cancelled() else None
 
