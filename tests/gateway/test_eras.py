@@ -120,6 +120,17 @@ def test_an_error_keeps_its_code_unless_that_would_repeat_the_call(legacy, front
         assert len(legacy.seen("tools/call")) == 1
 
 
+def test_a_lone_servers_list_that_fails_is_not_an_empty_one(script, front):
+    script.capabilities["resources"] = {}
+    script.on("resources/list", lambda request: request.error(-32000, "The database is down"))
+    client = front(script.target).client()
+    with pytest.raises(ServerError, match="The database is down") as raised:
+        client.list_resources()
+    assert raised.value.code == -32000
+    script.on("resources/list", {"resources": []})
+    assert client.list_resources() == []
+
+
 def test_a_call_that_was_cut_off_is_not_sent_again(script, front):
     served = front(script.target)
     for count, version in enumerate((STATELESS, LEGACY), 1):

@@ -9,12 +9,15 @@ from typing import Any
 from .._wire import methods, names
 from .._wire.codec import Json, plain
 from .._wire.methods import Method
+from ..client.call import Caller
 from ..client.options import CallOptions
 from ..errors import CapabilityError, ConfigError, McpError, printable
 from ..hub import AsyncHub
 from ..hub.engine import SEARCH_MAX_AGE
 from ..hub.lists import HubList
 from ..hub.names import prefix_of, public_names
+from ..hub.servers import copy_to_raise
+from ..hub.upstream import Upstream
 from ..hub.users import caller_of
 from ..hub.values import OWN_NAME, SERVER
 from ..server.errors import RpcError, invalid_params
@@ -116,7 +119,7 @@ class Catalog:
         lists = await self._engine.lists(self._user, listing, self.options, max_age=max_age)
         wires = list(chain.from_iterable(each.items.shared for each in lists.values()))
         if self.only is not None and not wires:  # an empty list would hide that it has failed
-            self._check_available(self.only)
+            self._check_listed(self.only, listing)
         is_filtered = listing is methods.LIST_TOOLS and self._settings.read_only
         return list(filter(is_read_only, wires)) if is_filtered else wires
 
@@ -131,10 +134,16 @@ class Catalog:
                 holder[key] = uris.public(server, holder[key])
         return list(map(without_own, wires))
 
-    def _check_available(self, server: str) -> None:
+    def _check_listed(self, server: str, listing: Method) -> None:
         status = self._engine.status(self._user)[server]
         if status.error is not None and status.state != "ready":
             raise UpstreamError(server, status.error)
+        upstream = self._engine.upstream(server)
+        if (monitor := upstream.monitor_of(self._caller(upstream))) and listing.name in monitor.list_errors:
+            raise copy_to_raise(monitor.list_errors[listing.name])
+
+    def _caller(self, upstream: Upstream) -> Caller:
+        return caller_of(self._user, upstream).with_headers(self.options.get("headers") or {}, are_per_call=True)
 
     # From a name to a server.
 
@@ -211,10 +220,10 @@ class Catalog:
 
     def _last_listed(self, listings: Sequence[Method]) -> dict[str, list[HubList]]:
         """A server that is down still holds what it last listed, or that would pass to another."""
-        found, passed = {}, self.options.get("headers") or {}
+        found = {}
         for upstream in self._engine.upstreams:
             with suppress(ConfigError):
-                caller = caller_of(self._user, upstream).with_headers(passed, are_per_call=True)
+                caller = self._caller(upstream)
                 found[upstream.name] = [upstream.last_listed(caller, each) for each in listings]
         return found
 

@@ -156,7 +156,12 @@ class GatewayOfferings(Offerings):
         if is_search:
             theirs = [each.to_wire() for each in search.definitions()]
         else:
-            theirs = await catalog.items(listing, max_age=0 if cursor is None else SEARCH_MAX_AGE)
+            try:
+                theirs = await catalog.items(listing, max_age=0 if cursor is None else SEARCH_MAX_AGE)
+            except McpError as error:
+                if catalog.only is None:
+                    raise
+                raise translation.error_for(request, error, catalog.only) from None
         items, key = own + theirs, listing.item_key
         start = _position_after(items, key, *after) if after else 0
         end = start + self._settings.page_size

@@ -79,6 +79,8 @@ class ServerMonitor:
         self._rechecked_at = -math.inf
         self._lists: dict[str, _Listed] = {}
         self._lost: dict[str, HubList] = {}
+        self.list_errors: dict[str, McpError] = {}
+        """Why a list is missing, although the server is ready."""
         self._under_way: dict[asyncio.Task[list[Json] | None], tuple[Method, float]] = {}
         self.supervisor = session.context.spawn(self._keep_connected())
         self.supervisor.add_done_callback(lambda _: announcements.stop())
@@ -270,7 +272,8 @@ class ServerMonitor:
                 else:
                     self._lost[listing.name] = self.last_listed(listing)
                     self._lists.pop(listing.name, None)
-                    logger.warning("%s", self._as_own(raised))
+                    self.list_errors[listing.name] = error = self._as_own(raised)
+                    logger.warning("%s", error)
                 self.recheck()
             return None
 
@@ -305,6 +308,7 @@ class ServerMonitor:
             store.put(listing, wires, era.version, session.context.secrets, is_public=is_public)
         wires, made = self._relabel(listing, wires)
         self._lists[listing.name] = _Listed(made, *asked)
+        self.list_errors.pop(listing.name, None)
         return wires
 
     def listed(self, listing: Method) -> HubList:
