@@ -95,6 +95,15 @@ def test_a_process_that_is_no_longer_alone_is_no_longer_waited_for(gateway, foll
     eventually(lambda: servers_of(client) == {"b"})
 
 
+def test_a_lone_server_may_go_while_a_listing_waits_for_it(gateway, follow, monkeypatch):
+    monkeypatch.setattr(upstreams, "GRACE", 0)
+    client, starts = follow({"a": counter()}), gateway.folder / "starts"
+    gateway.configure("own.json", a=counter("600", env={"STARTS": str(starts)}))
+    eventually(starts.exists)
+    threading.Timer(0.3, lambda: gateway.configure("own.json", b=counter())).start()
+    eventually(lambda: "count" in tool_names(client))
+
+
 def test_a_file_that_begins_with_none_or_gets_a_new_variable(gateway, follow):
     client = follow({})
     (variables := gateway.folder / ".env").write_text("COLOUR=red")

@@ -118,7 +118,8 @@ class Catalog:
         """As the hub has them. They are shared, and must not be changed."""
         lists = await self._engine.lists(self._user, listing, self.options, max_age=max_age)
         wires = list(chain.from_iterable(each.items.shared for each in lists.values()))
-        if self.only is not None and not wires:  # an empty list would hide that it has failed
+        # An empty list would hide that it has failed. A file may have removed it meanwhile.
+        if self.only is not None and not wires and self.only in self.hub:
             self._check_listed(self.only, listing)
         is_filtered = listing is methods.LIST_TOOLS and self._settings.read_only
         return list(filter(is_read_only, wires)) if is_filtered else wires
