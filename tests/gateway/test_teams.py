@@ -7,7 +7,7 @@ import pytest
 
 from mcpdial import Asgi, Client, ConfigError, Http, ServerError, Stdio
 from mcpdial.auth import Bearer
-from mcpdial.gateway import Gateway
+from mcpdial.gateway import Gateway, upstreams
 from mcpdial.server import User
 from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
 from tests.support import LEGACY, STATELESS, calling, eventually
@@ -132,6 +132,21 @@ def test_credentials_may_name_a_disabled_server(scripted, tmp_path):
     for gateway in (Gateway(servers, **options), Gateway.from_config(file, **options)):
         with Client(Asgi(gateway, auth=Bearer("ann"))) as client:
             assert client.call_tool("echo").text == "ok"
+
+
+def test_a_user_who_listens_follows_a_new_server_with_their_own_credentials(scripted, servers, tmp_path, monkeypatch):
+    monkeypatch.setattr(upstreams, "POLL_INTERVAL", 0.02)
+    script, file, own = scripted("json", STATELESS), tmp_path / "own.json", {}
+    file.write_text(json.dumps({"mcpServers": {}}))
+    gateway = Gateway.from_config(file, auth=User, credentials=lambda _: own, lists_folder=tmp_path, lazy=False)
+    client = servers.enter_context(Client(Asgi(gateway, auth=Bearer("ann"))))
+    with client.listen(tools=True) as events:
+        own["crm"] = {"headers": {"Authorization": "Bearer anns"}}
+        file.write_text(json.dumps({"mcpServers": {"crm": {"url": script.target}}}))
+        assert events.next(20)
+        eventually(
+            lambda: "Bearer anns" in [each.headers.get("authorization") for each in script.seen("subscriptions/listen")]
+        )
 
 
 def test_only_the_listed_headers_go_on(front, scripted, behind, version):

@@ -12,6 +12,7 @@ from .._wire import methods
 from .._wire.codec import Json
 from ..hub import AsyncHub, HubEvent
 from ..hub.events import HubListener
+from ..hub.upstream import Upstream
 from ..server import User
 from ..types import SubscriptionFilter
 from .uris import Place
@@ -30,6 +31,16 @@ def _topic(user: User | None, uri: str | None) -> Topic:
     return None if user is None else user.id, uri
 
 
+class _Listener(HubListener):
+    """A user's credentials are for the servers that there were. It ends at a new one, which would get the owner's."""
+
+    def _on_server(self, name: str, upstream: Upstream | None) -> None:
+        if self._closing and self._user and self._changes and upstream and name not in self._followers:
+            self._closing.cancel()
+        else:
+            super()._on_server(name, upstream)
+
+
 class _Feed:
     """One topic."""
 
@@ -43,8 +54,11 @@ class _Feed:
         failures = 0
         while True:
             try:
-                await self._follow(*await locate(self.user, uri), uri)
-                return  # the hub has closed
+                hub, place = await locate(self.user, uri)
+                await self._follow(hub, place, uri)
+                if hub._engine.closing.is_set():
+                    return
+                continue
             except Exception as error:  # the resource may be listed later
                 logger.debug("The gateway cannot follow a change yet: %s", type(error).__name__)
             self.tried.set()
@@ -53,7 +67,7 @@ class _Feed:
 
     async def _follow(self, hub: AsyncHub, place: Place | None, uri: str | None) -> None:
         lists = SubscriptionFilter(tools=not place, prompts=not place, resource_list=not place)
-        listener = HubListener(hub._engine, hub._user, lists, {place.server: [place.uri]} if place else {})
+        listener = _Listener(hub._engine, hub._user, lists, {place.server: [place.uri]} if place else {})
         try:
             await listener.open()
             if self.tried.is_set():
