@@ -291,6 +291,27 @@ def test_a_task_asks_together_and_in_turn(dial, kind):
     assert shop.events == ["start"]
 
 
+@pytest.mark.parametrize(
+    ("transport", "upstream"),
+    [("stdio", None), ("json", None), ("in-process", None), ("in-process", LEGACY)],
+)
+def test_a_task_outlasts_a_handler_that_fails(dial, upstream):
+    failures = [KeyError("no window")]
+
+    def flaky(params):
+        if failures:
+            raise failures.pop()
+        return lower(params)
+
+    shop = workshop()
+    client = dial(Gateway(shop, protocol_version=upstream) if upstream else shop, on_elicitation=flaky)
+    task = client.start_task("ask")
+    with pytest.raises(KeyError, match="no window"):
+        client.task_result(task)
+    assert client.task_result(task).text == "abc"
+    assert shop.events == ["start"]
+
+
 @everywhere
 @both_kinds
 @pytest.mark.parametrize("replay", [False, True], ids=["suspended", "replayed"])

@@ -53,8 +53,6 @@ class SelectedServer:
         """Whether the configuration file lets a tool be used."""
         self.is_started = is_started
         """The target is the process of `mcpdial start`."""
-        self.is_collecting = False
-        """The command waits for a task, which must outlast it."""
         self.answers: Answers | None = None
         """Without these, the client does not declare that it takes questions."""
         self.client: Client | None = None
@@ -88,22 +86,16 @@ class SelectedServer:
     @contextmanager
     def _open(self) -> Iterator[Client]:
         options = self.options.copy()
-
-        def answer(params: ElicitParams) -> ElicitResult:
-            assert self.answers is not None
-            try:
-                return self.answers.answer(params)
-            except (ConfigError, KeyboardInterrupt):
-                if self.is_collecting and self.client is None:
-                    client.close()  # a legacy server would otherwise get an error for its answer, and fail the task
-                raise
-
         if self.answers:
-            options.update({"on_elicitation": answer, "url_elicitation": True})
+            options.update({"on_elicitation": self._answer, "url_elicitation": True})
         status([("Connecting...", "dim")])
         with Client(self.target, **options) as client:
             status()
             yield client
+
+    def _answer(self, params: ElicitParams) -> ElicitResult:
+        assert self.answers is not None
+        return self.answers.answer(params)
 
     def tools(self, client: Client) -> list[Tool]:
         return [tool for tool in client.list_tools() if self.allows(tool.name)]

@@ -30,7 +30,6 @@ def command(options: Options, server: str, task: str, action: str, output: str |
       mcpdial task https://example.com/mcp "$id" result -o export.zip
     """
     found, limits = find_server(server, options), call_options(options)
-    found.is_collecting = True
     with found.connect() as client:
         declared = client.server_capabilities
         if declared.tasks is None and TASKS_EXTENSION not in declared.extensions:

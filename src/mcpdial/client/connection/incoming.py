@@ -244,7 +244,11 @@ class Connection(Sender):
 
         async def answer(call: Call | None) -> None:
             # A handler's own error text stays with the user: it may hold anything.
-            reply = error_response(request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}")
+            reply: Json | None = error_response(
+                request_id, names.INTERNAL_ERROR, f"The client could not provide {kind}"
+            )
+            if call and served and served.method is methods.TASK_RESULT:
+                reply = None  # an error would fail the task, which must outlast a wait that is given up
             try:
                 if self._is_wanted(key):
                     reply = response(
@@ -261,7 +265,7 @@ class Connection(Sender):
                 logger.error("%s: the handler for %s failed", self.name, kind, exc_info=error)
             finally:
                 holds.close()
-                if self._is_wanted(key):
+                if reply and self._is_wanted(key):
                     self.respond(reply, served)
                     self.roots_given += kind == "roots"
                 self._wanted.pop(key, None)
