@@ -158,6 +158,19 @@ def test_a_task_whose_process_dies_may_have_run(scripted, front):
     assert "The call may have run" in front(script.target).client().call_tool("echo").text
 
 
+def test_a_task_that_a_url_has_forgotten_may_have_run(scripted, front):
+    script, when = scripted("json", STATELESS), "2026-01-01T00:00:00Z"
+    script.capabilities["extensions"] = {"io.modelcontextprotocol/tasks": {}}
+    task = {"taskId": "t", "status": "working", "createdAt": when, "lastUpdatedAt": when, "ttlMs": 1}
+    script.on("tools/call", task | {"resultType": "task"})
+    client = front(script.target).client()
+    script.on("tasks/get", lambda request: request.error(-32602))
+    assert "The call may have run" in client.call_tool("echo").text
+    script.on("tasks/get", task | {"status": "failed", "error": {"code": -32602, "message": "No such year"}})
+    with pytest.raises(ServerError, match="No such year"):
+        client.call_tool("echo")
+
+
 def test_a_legacy_upstream_decides_what_a_refusal_means(front, serve):
     served = front(serve(shop()), protocol_version=LEGACY)
     assert served.client().call_tool("sample_or_not").text == "went without"

@@ -20,7 +20,7 @@ from ..client.call import Call as UpstreamCall
 from ..client.connection.eras import Era
 from ..client.options import ClientSettings
 from ..client.session import Session
-from ..errors import ConfigError, RequestTimeoutError, ServerError, TransportError
+from ..errors import ConfigError, McpError, RequestTimeoutError, ServerError, TransportError
 from ..server import ToolFailure
 from ..server.context import MAX_STATUS
 from ..server.questions import Call
@@ -120,7 +120,7 @@ class Forwarding:
                 session.context.spawn(_cancel(session, outcome, call.background_copy()))
             if isinstance(error, TransportError | RequestTimeoutError):
                 error.may_have_run = True
-            elif is_lost and isinstance(error, ServerError):  # from a new process or session
+            elif isinstance(error, ServerError) and (is_lost or await _is_unknown(session, outcome, call, error)):
                 raise TransportError(f"{session.context.name} has lost the task.", may_have_run=True) from None
             raise
 
@@ -239,6 +239,16 @@ def _authors_handlers(settings: ClientSettings) -> dict[str, Any]:
         if getattr(settings, name) not in (None, refuse, list)
         for each in (name, *options)
     }
+
+
+async def _is_unknown(session: Session, task: Task, call: UpstreamCall, error: ServerError) -> bool:
+    """A caller would take that code to mean that nothing was run. But it may also be the task's own error."""
+    try:
+        if error.code == names.INVALID_PARAMS:
+            await session.tasks.get(task, call.background_copy())
+    except McpError:
+        return True
+    return False
 
 
 async def _cancel(session: Session, task: Task, call: UpstreamCall) -> None:
