@@ -242,6 +242,8 @@ SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "
         ('{"user": "ann", "password": "', "two words", '"}'),
         ("https://a.test/x?page=2&access_token=", "t0ken%2F12", "&b=1"),
         ("Your token: ", "abc123def", "."),
+        ("postgres://app:", "MyP@ssw0rd", "@db/app"),
+        ("mysql://ann@shop:", "hunter2x", "@db"),
         ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----"),
     ],
 )
@@ -256,6 +258,9 @@ def test_credentials_are_found_in_text(before, secret, after):
         "token = get_token(user1)\nconnect(password=self.password)",
         "token=" * 50_000 + "(",
         "Write it as postgres://user:password@host.",
+        '{"blog":"https://a.test","email":"marianne@a.test"}',
+        '{"url":"http://localhost:3000","email":"ann@a.test"}',
+        "web,http://localhost:3000,ann@a.test",
         "The token: expired. Use Bearer authentication.",
         "PWD=/home/app1 bypass=level2",
         "task-sk-this-is-a-long-name-of-a-branch",

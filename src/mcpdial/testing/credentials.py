@@ -22,7 +22,9 @@ _ASSIGNMENT = re.compile(
 _SHAPE = re.compile(
     r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|sk-(?<![\w-]sk-)[\w-]{20,}|sk_(?:live|test)_\w{10,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
-    r"|hf_[A-Za-z]{30,})|Bearer ((?=[A-Za-z_.-]*+\d)[\w.~+/=-]{8,})|://[^\s/:@]*+:([^\s/@]++)@"
+    r"|hf_[A-Za-z]{30,})|Bearer ((?=[A-Za-z_.-]*+\d)[\w.~+/=-]{8,})"
+    # A URL's password may have an `@`. But after a host or a port, an `@` may be that of the next field's address.
+    r"""|://[\w.%+~@$!-]*+:(?!\d++[,;|'<>?#)\]\\])([^\s/"]+)@"""
     r"|PRIVATE KEY-----\s*+((?:[A-Za-z\d+/=]++(?:\s|\\[rn])*+){1,400}+)"
 )
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
