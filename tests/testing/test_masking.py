@@ -244,7 +244,8 @@ SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "
         ("Your token: ", "abc123def", "."),
         ("postgres://app:", "MyP@ssw0rd", "@db/app"),
         ("mysql://ann@shop:", "hunter2x", "@db"),
-        ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----"),
+        ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----\nKeep it safe"),
+        (r'PEM="-----BEGIN EC PRIVATE KEY-----\n', r"TUlJRXZR\nSUJBREFO\n", '-----END EC PRIVATE KEY-----"'),
     ],
 )
 def test_credentials_are_found_in_text(before, secret, after):
