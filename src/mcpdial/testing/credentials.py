@@ -14,10 +14,12 @@ _PASSWORD_NAME = re.compile(rf"(?:{_PASSWORD}|[-_]pwd)$", re.IGNORECASE)
 _NAME = re.compile(rf"(?:{_PASSWORD}|{_OTHER}|(?<![a-z])(?:pat|pass|auth|jwt))$", re.IGNORECASE)
 _CODE_NAME = re.compile(r"(?<![a-z])(?:pin|otp|passcode)$", re.IGNORECASE)
 
+_BARE = r"""[^\s"'\\,;&<>(){}\[\]]"""
 # Searched for in lower case, which is several times as fast as ignoring the case.
 _ASSIGNMENT = re.compile(
     rf"""(?:{_PASSWORD}|{_OTHER}|[_;](?:pass|pwd|pat)|\?key|&key|sig|signature)\\?["']?( ?[=:] ?)(\\?["'])?"""
-    r"""(?:bearer |basic |token )?([^\s"'\\,;&<>(){}\[\]]{6,}+)([(\[])?"""
+    # A value in quotes goes on to the closing one.
+    rf"(?:bearer |basic |token )?((?={_BARE})(?:(?!\2)\\?.){{6,200}}+(?=\2)|{_BARE}{{6,}}+)([(\[])?"
 )
 _SHAPE = re.compile(
     r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
