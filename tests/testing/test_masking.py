@@ -245,7 +245,7 @@ SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "
         ('Saved {"password": "', "Tr0ub4&dor(3)", '", "user": "ann"}'),
         ("{'password': '", "two words", "', 'user': 'ann'}"),
         ("postgres://app:", "MyP@ssw0rd", "@db/app"),
-        ("mysql://ann@shop:", "hunter2x", "@db"),
+        ("mysql://ann@shop:", "hunter2x", "@db,ann@a.test"),
         ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----\nKeep it safe"),
         (r'PEM="-----BEGIN EC PRIVATE KEY-----\n', r"TUlJRXZR\nSUJBREFO\n", '-----END EC PRIVATE KEY-----"'),
     ],

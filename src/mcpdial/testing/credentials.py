@@ -26,7 +26,7 @@ _SHAPE = re.compile(
     r"|sk-(?<![\w-]sk-)[\w-]{20,}|sk_(?:live|test)_\w{10,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
     r"|hf_[A-Za-z]{30,})|Bearer ((?=[A-Za-z_.-]*+\d)[\w.~+/=-]{8,})"
     # A URL's password may have an `@`. But after a host or a port, an `@` may be that of the next field's address.
-    r"""|://[\w.%+~@$!-]*+:(?!\d++[,;|'<>?#)\]\\])([^\s/"]+)@"""
+    r"""|://[\w.%+~@$!-]*+:(?!\d++[,;|'<>?#)\]\\])([^\s/"@]++(?:@[\w!#$%*.^-]*+(?=@))*+)@"""
     r"|BEGIN (?:\w++ )?PRIVATE KEY-----(?:\s|\\[rn])*+((?:[A-Za-z\d+/=]++(?:\s|\\[rn])*+){1,400}+)"
 )
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
