@@ -139,6 +139,24 @@ def test_an_issued_key_can_be_passed_back_and_fits_its_schema(connect, server, p
     assert program(replay(path)) == {"api_key": "__SECRET_1__", "stage": "production"}
 
 
+def test_one_issued_key_does_not_match_another(connect, server, path):
+    @server.tool
+    async def issue(user: str) -> dict:
+        return {"token": f"{user}-1234567"}
+
+    @server.tool
+    async def who(api_key: str, token: str) -> str:
+        return token[:3]
+
+    def program(client, *users):
+        issued = {user: client.call_tool("issue", {"user": user}).structured_content for user in users}
+        return [client.call_tool("who", {"api_key": "k3y-0f-all"} | issued[user]).text for user in users]
+
+    with record(server, path) as target:
+        program(connect(target), "ann", "bob")
+    assert program(connect(replay(path)), "bob", "ann") == ["bob", "ann"]
+
+
 class Code(TypedDict):
     otp: Annotated[int, msgspec.Meta(ge=100_000)]
     account: int

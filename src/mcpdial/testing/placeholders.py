@@ -46,6 +46,8 @@ def _fits_text(parts: list[str], value: Any, bound: Bindings, added: Bindings) -
 
     def agrees(placeholder: str, given: Any) -> bool:
         known = bound if (secret := secret_of(placeholder)) in bound else added
+        if isinstance(given, str) and PLACEHOLDER.fullmatch(given):  # a key that was issued stands only for itself
+            return secret_of(given) == secret
         return bool(given == unbound(placeholder) or given == known.setdefault(secret, given))
 
     if len(parts) == 3 and not (parts[0] or parts[2]):
