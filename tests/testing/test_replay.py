@@ -313,6 +313,13 @@ def test_what_differs_between_runs_is_not_compared(connect, recorded):
         client.call_tool("weather", arguments | {"city": "Oslo"}, meta={"tenant": "acme"})
 
 
+def test_the_name_of_a_tool_is_compared_whatever_is_ignored(connect, recorded):
+    client, arguments = connect(replay(recorded, ignore=["name"])), {"city": "Oslo", "days": 2, "request_id": "r1"}
+    with pytest.raises(NotRecordedError, match=r"differ in: params\.name"):
+        client.call_tool("count", arguments)
+    assert client.call_tool("weather", arguments | {"name": "any"}).text == "Sun in Oslo"
+
+
 def test_a_request_that_was_not_recorded_shows_the_nearest(connect, recorded):
     client, arguments = connect(replay(recorded)), {"city": "Pariss", "days": 2, "request_id": "r1"}
     with pytest.raises(NotRecordedError) as info:

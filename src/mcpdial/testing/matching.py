@@ -61,7 +61,8 @@ class Matcher:
 
     def _pattern(self, request: Recorded) -> Json:
         version = None if request.method == methods.INITIALIZE.name else request.version  # the server chooses it
-        params = self._comparable(request.params)
+        # To ignore an argument called `name` is not to take one tool for another.
+        params = self._comparable(request.params) | {key: each for key, each in request.params.items() if key == "name"}
         return {"method": request.method, "version": version, "user": request.user, "params": params}
 
     def _comparable(self, value: Any) -> Any:
