@@ -391,6 +391,13 @@ def test_a_recording_that_goes_wrong_leaves_the_old_file(recorded, version, monk
     assert recorded.read_bytes() == old
 
 
+def test_saving_touches_no_other_file(recorded, version):
+    (other := recorded.with_suffix(".new")).write_text("mine")
+    with record(shop(version), recorded) as target, Client(target) as client:
+        client.list_tools()
+    assert sorted(recorded.parent.iterdir()) == [recorded, other] and other.read_text() == "mine"
+
+
 def test_recording_again_gives_the_same_file(path, version):
     def recording():
         with record(shop(version, secret=None, page_size=2), path) as target:  # noqa: SIM117

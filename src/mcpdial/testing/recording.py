@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import UNSET, Struct
 
-from .._files import write_whole
+from .._files import replace_file
 from .._wire import methods, names
 from .._wire.codec import Json, decode
 from .._wire.envelope import meta_of, params_of
@@ -96,7 +96,7 @@ def save(recording: Recording, path: Path) -> None:
     text = json.dumps(msgspec.to_builtins(recording), indent=2, ensure_ascii=False) + "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text.encode(errors="backslashreplace").decode())  # half a character becomes its escape
+        replace_file(path, text.encode(errors="backslashreplace"), mode=0o600)  # half a character becomes its escape
     except OSError as error:
         raise ConfigError(f"Cannot write the recording {path}: {error.strerror}.") from None
 
