@@ -226,6 +226,17 @@ def test_a_blob(server, path):
     assert base64.b64decode(blob) == b"DATABASE_URL=postgres://app:__SECRET_1__@db/app\n"
 
 
+def test_a_masked_skill_fits_its_digest(server, path, tmp_path):
+    (folder := tmp_path / "api").mkdir()
+    (folder / "SKILL.md").write_text("---\nname: api\ndescription: It\n---\nSend API_KEY=y0ur-own-key")
+    server.skills(folder)
+    with record(server, path) as target, Client(target) as client:
+        client.read_skill(skill := client.list_skills()[0])
+    assert skill.resources[0].digest not in path.read_text()
+    with Client(replay(path)) as client:
+        assert client.read_skill(client.list_skills()[0]).text.endswith("API_KEY=__SECRET_1__")
+
+
 def test_secrets_and_keep(server, path):
     arguments = {"text": "tiger tigers", "options": {"tiger": 1, "next_token": "page-two"}}
     with record(server, path, secrets=["tiger"], keep=["page-two"]) as target, Client(target) as client:

@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from hashlib import sha256
 from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -163,6 +164,7 @@ def mask_recording(
     for field, payload in zip(fields, payloads, strict=True):
         setattr(*field, masker.mask(payload))
     _loosen_schemas(requests)
+    _renew_digests(requests)
 
 
 def _number_cursors_and_states(requests: list[Recorded]) -> None:
@@ -183,6 +185,18 @@ def _number_cursors_and_states(requests: list[Recorded]) -> None:
         if isinstance(state := result.get("requestState"), str):
             alike = dump([each.method, each.params, result.get("inputRequests")])
             result["requestState"] = states[state] = rounds.setdefault(alike, f"state-{len(rounds) + 1}")
+
+
+def _renew_digests(requests: list[Recorded]) -> None:
+    """The client would refuse a skill's masked file, and the old digest is something to guess the secret from."""
+    read = [each.result for each in requests if each.method == methods.READ_RESOURCE.name]
+    texts = ((each.get("uri"), text) for each in _holders(read) for text in (each.get("text"), *blob_texts(each)))
+    masked = {
+        str(uri): text.encode(errors="replace") for uri, text in texts if isinstance(text, str) and "__SECRET_" in text
+    }
+    for entry in _holders([each.result for each in requests if each.method.startswith("skills/")]):
+        if "digest" in entry and (data := masked.get(str(entry.get("uri")))):
+            entry.update(digest=f"sha256:{sha256(data).hexdigest()}", size=len(data))
 
 
 def _loosen_schemas(requests: list[Recorded]) -> None:
