@@ -139,6 +139,19 @@ def test_an_issued_key_can_be_passed_back_and_fits_its_schema(connect, server, p
     assert program(replay(path)) == {"api_key": "__SECRET_1__", "stage": "production"}
 
 
+def test_a_list_of_issued_keys_fits_its_schema(version, path):
+    server = Server(versions=[version], objects_only=False)
+
+    @server.tool
+    async def keys() -> list[Key]:
+        return [{"api_key": "k3y-0f-ann", "stage": "test"}]
+
+    with record(server, path) as target, Client(target) as client:
+        client.call_tool("keys")
+    with Client(replay(path)) as client:
+        assert "__SECRET_1__" in str(client.call_tool("keys").structured_content)
+
+
 def test_one_issued_key_does_not_match_another(connect, server, path):
     @server.tool
     async def issue(user: str) -> dict:

@@ -206,7 +206,9 @@ def _loosen_schemas(requests: list[Recorded]) -> None:
     for each in requests:
         outer = each.result if isinstance(each.result, dict) else {}
         result = outer.get("result") if each.method == methods.GET_TASK.name else outer
-        if isinstance(result, dict) and isinstance(content := result.get("structuredContent"), dict):
+        if isinstance(result, dict):
+            content = result.get("structuredContent")
+            content = content if isinstance(content, dict) else {"": content}  # a list or a text is masked as a whole
             masked = (name for name in content if b"__SECRET_" in dump([name, content[name]]))
             members[each.params.get("name") if each.method == methods.CALL_TOOL.name else None].update(masked)
     listed = (each.result for each in requests if each.method == methods.LIST_TOOLS.name)
@@ -216,5 +218,5 @@ def _loosen_schemas(requests: list[Recorded]) -> None:
         if not _CONSTRAINT.search(dump(schema)):
             continue
         if own - properties.keys():
-            tool["outputSchema"] = {"type": "object"}
+            tool["outputSchema"] = {"type": schema["type"]} if "type" in schema else {}
         properties.update({name: {} for name in own | members[None] if name in properties})
