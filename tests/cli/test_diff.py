@@ -119,6 +119,11 @@ def test_what_breaks(old, new, expected):
     assert breaks(old, new) == expected
 
 
+def test_null_is_a_default_too():
+    (change,) = changes(*({"inputSchema": needing(a={"default": each})} for each in (None, 10)))
+    assert (change.detail, change.is_breaking) == ("default was null, is 10", True)
+
+
 def test_references_are_followed():
     def tree(name, leaf):
         node = needing(leaf=leaf, more=many({"$ref": f"#/$defs/{name}"}))

@@ -49,9 +49,8 @@ def _members(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iter
             yield Change("reworded", path, "", False, was, now)
         else:
             is_lost = (key in ("outputSchema", "mimeType") and was is not None) or was is _SAFE_HINTS.get(key, ...)
-            yield Change(
-                "changed", path, from_to(was, now), is_lost or (key, now) == ("taskSupport", "required"), was, now
-            )
+            is_breaking = is_lost or (key, now) == ("taskSupport", "required")
+            yield Change("changed", path, from_to(key, old, new), is_breaking, was, now)
 
 
 def _as_schema(arguments: Any) -> dict[str, Any]:

@@ -35,6 +35,6 @@ def is_same(one: Any, other: Any) -> bool:
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)
 
 
-def from_to(was: Any, now: Any) -> str:
-    old, new = ("not set" if each is None else one_line(as_json(each), 80) for each in (was, now))
-    return f"was {old}, is {new}"
+def from_to(key: str, old: dict[str, Any], new: dict[str, Any]) -> str:
+    was, now = (one_line(as_json(each[key]), 80) if key in each else "not set" for each in (old, new))
+    return f"was {was}, is {now}"

@@ -92,12 +92,14 @@ class SchemaComparison:
                     each if self._is_input or was is not False else replace(each, is_breaking=False) for each in others
                 )
             elif key in (*_SUBSCHEMAS, *_NAMED_SUBSCHEMAS) and was is not None and now is not None:
-                yield from self._conditions(key, was, now, path)
+                yield from self._conditions(key, old, new, path)
             elif key not in (*_UNSEEN, "properties") and not is_same(was, now):
-                yield self._keyword(key, was, now, path)
+                yield self._keyword(key, old, new, path)
 
-    def _keyword(self, key: str, was: Any, now: Any, path: str) -> Change:
-        detail = f"{key} {from_to(was, now)}"
+    def _keyword(self, key: str, old: dict[str, Any], new: dict[str, Any], path: str) -> Change:
+        was: Any = old.get(key)
+        now: Any = new.get(key)
+        detail = f"{key} {from_to(key, old, new)}"
         if key in WORDING:
             return Change("reworded", path, key, False, was, now)
         if key in (*_LOWER, *_UPPER) and type(was) in (int, float) and type(now) in (int, float):
@@ -106,16 +108,17 @@ class SchemaComparison:
         if key in (*_LOWER, *_UPPER, *_CONSTRAINTS, *_SUBSCHEMAS, *_NAMED_SUBSCHEMAS):
             return self._change(path, detail, was, now, narrows=now is not None, widens=was is not None)
         # A caller that leaves the argument out gets something else.
-        return Change("changed", path, detail, key == "default" and self._is_input and was is not None, was, now)
+        return Change("changed", path, detail, key == "default" and self._is_input and key in old, was, now)
 
-    def _conditions(self, key: str, was: Any, now: Any, path: str) -> Iterator[Change]:
+    def _conditions(self, key: str, old: dict[str, Any], new: dict[str, Any], path: str) -> Iterator[Change]:
         """Under `not` or `if`, less may mean more, so all but a rewording breaks."""
+        was, now = old[key], new[key]
         olds, news = (
             as_dict(each) if key in _NAMED_SUBSCHEMAS else dict(enumerate(each if isinstance(each, list) else [each]))
             for each in (was, now)
         )
         if olds.keys() != news.keys():
-            yield Change("changed", path, f"{key} {from_to(was, now)}", True, was, now)
+            yield Change("changed", path, f"{key} {from_to(key, old, new)}", True, was, now)
             return
         for name in olds:
             for each in self._compare(olds[name], news[name], f"{path}({key})"):  # type: ignore[index]
