@@ -134,6 +134,12 @@ def test_references_are_followed():
     assert (change.path, change.detail, change.is_breaking) == ("input.top.leaf", "was string, is integer", True)
 
 
+def test_a_reference_beside_several_types_is_followed():
+    field = needing(a={"$ref": "#/$defs/m", "type": ["string", "null"]})
+    (change,) = changes(*({"inputSchema": field | {"$defs": {"m": {"maxLength": each}}}} for each in (9, 5)))
+    assert change.is_breaking
+
+
 def test_wording_beside_a_reference_does_not_hide_its_members():
     def schema(field, model=None, said="A model."):
         model = (model or needing(x=STRING)) | {"description": said}

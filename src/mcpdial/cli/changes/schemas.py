@@ -166,11 +166,15 @@ def _alternatives(node: Any, root: Any, outer: tuple[int, ...] = ()) -> list[dic
         found = [each for branch in inner for each in _alternatives(branch, root, outer)]
         clashes = (name for each in found for name in each.keys() & shared.keys() if each[name] != shared[name])
         if len(found) <= 256 and all(name in WORDING for name in clashes):
-            return [_joined(each, shared) for each in found] if not isinstance(shared.get("type"), list) else [own]
+            return [one for each in found for one in _by_type(_joined(each, shared))]
         if len(inner) == 1:  # both apply, and neither may hide the other
             return [shared | {"allOf": [*inner, *as_list(shared.get("allOf"))]}]
-    kinds = own.get("type")
-    return [own | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [own]
+    return _by_type(own)
+
+
+def _by_type(node: dict[str, Any]) -> list[dict[str, Any]]:
+    kinds = node.get("type")
+    return [node | {"type": kind} for kind in kinds] if isinstance(kinds, list) else [node]
 
 
 def _joined(inner: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
