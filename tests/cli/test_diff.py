@@ -83,6 +83,7 @@ def breaks(old, new):
     [
         (INTEGER, {"type": "number"}),
         (STRING, {"anyOf": [STRING, NULL]}),
+        (STRING, STRING | {"nullable": True}),
         (STRING, {}),
         (False, STRING),
         ({"enum": ["a"]}, {"enum": ["a", "b"]}),

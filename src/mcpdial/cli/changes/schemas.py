@@ -107,6 +107,8 @@ class SchemaComparison:
             return self._change(path, detail, was, now, narrows=narrows, widens=not narrows)
         if key in (*_LOWER, *_UPPER, *_CONSTRAINTS, *_SUBSCHEMAS, *_NAMED_SUBSCHEMAS):
             return self._change(path, detail, was, now, narrows=now is not None, widens=was is not None)
+        if key == "nullable":  # OpenAPI's way to allow null, which generators of JSON Schema use too
+            return self._change(path, detail, was, now, narrows=was is True, widens=now is True)
         # A caller that leaves the argument out gets something else.
         return Change("changed", path, detail, key == "default" and self._is_input and key in old, was, now)
 
