@@ -59,6 +59,12 @@ def test_a_mistake_writes_nothing(mcpdial, own, words):
     assert not own.exists()
 
 
+@pytest.mark.parametrize("url", ["http://localhost:${PORT}/mcp", "https://${HOST:-localhost:1}/mcp"])
+def test_any_part_of_a_url_may_be_a_variable(mcpdial, own, url):
+    mcpdial("add", "it", url)
+    assert json.loads(own.read_text())["mcpServers"] == {"it": {"url": url}}
+
+
 def test_a_hosts_file_is_never_written(mcpdial, own):
     before = (file := mcpdial.configure(it={"command": "a", "disabledTools": ["rm"]})).read_text()
     assert "remove it there" in mcpdial("remove", "it", status=2).err

@@ -37,6 +37,8 @@ def written_for(host: str, name: str, text: str, options: Options) -> Written:
 
 
 def _entry(name: str, text: str, options: Options) -> ConfigEntry:
+    if re.match(r"\s*https?://.*\$\{", text, re.IGNORECASE):  # with a variable for its port, say, it is no URL yet
+        return entry_of(name, {"url": text.strip()})
     if (target := direct_target(text, options.config)) is None:
         entry = find_entry(text, options.config, may_ask=can_ask())
         if check := entry._source.check_approval:  # or a copy would run what nobody has approved
