@@ -146,7 +146,10 @@ def test_lists_of_allowed_servers_add_up_unless_the_administrator_forbids_it(put
 
 @pytest.mark.parametrize(
     ("rule", "allowed"),
-    [("mcp__s__a", "b"), ("mcp__s", ""), ("mcp__s__*", ""), ("mcp__*", ""), ("mcp__s2__a", "ab"), ("a", "ab")],
+    [
+        *(("mcp__s__a", "b"), ("mcp__s", ""), ("mcp__s__*", ""), ("mcp__*", ""), ("mcp__s2__a", "ab"), ("a", "ab")),
+        *(("mcp__*__a", "b"), ("mcp__*__b*", "a"), ("*a", "b"), ("mcp__t*__a", "ab"), ("mcp__", "ab")),
+    ],
 )
 def test_claude_codes_denied_tools(put, entry, rule, allowed):
     put("app/.claude/settings.json", {"permissions": {"deny": ["Bash(rm *)", rule]}})

@@ -85,8 +85,10 @@ class Restrictions:
             for rule in rules:
                 if rule.startswith(start):
                     denied.append(rule.removeprefix(start))
-                elif start and (f"{rule}__" == start or (rule.endswith("*") and fnmatchcase(start, rule))):
+                elif f"{rule}__" == start:
                     denied.append("*")
+                elif start.startswith(rule.partition("*")[0]):
+                    denied += _rests(rule, start)
         return denied
 
     def unapplied(self, name: str) -> list[str]:
@@ -103,6 +105,12 @@ def project_settings(document: dict[str, Any], path: Path, here: Path) -> dict[s
     listed = as_table(document.get("projects")) if path.name == ".claude.json" else {}
     projects = {Path(folder): settings for folder, settings in listed.items()}
     return next((as_table(projects[folder]) for folder in (here, *here.parents) if folder in projects), {})
+
+
+def _rests(pattern: str, start: str) -> list[str]:
+    """Patterns for what may follow `start` in a name that matches. A `*` may reach into both parts."""
+    ends = (end for end in range(1, len(pattern) + 1) if fnmatchcase(start, pattern[:end]))
+    return [rest for end in ends if (rest := pattern[end - (pattern[end - 1] == "*") :])]
 
 
 def _covers(rule: Any, target: Stdio | Http) -> bool:
