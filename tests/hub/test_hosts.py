@@ -156,6 +156,12 @@ def test_claude_codes_denied_tools(put, entry, rule, allowed):
     assert "".join(filter(entry(DEMO).resolve().allows, "ab")) == allowed
 
 
+@pytest.mark.parametrize(("rule", "allowed"), [("mcp_s_a", "b"), ("s__a", "b"), ("mcp_t_a", "ab"), ("s", "ab")])
+def test_gemini_may_exclude_a_tool_by_its_full_name(put, entry, rule, allowed):
+    put(".gemini/settings.json", {"tools": {"exclude": [rule]}})
+    assert "".join(filter(entry(DEMO, "app/.gemini/settings.json").resolve().allows, "ab")) == allowed
+
+
 def test_a_denied_tool_may_be_spelled_as_claude_code_shows_it(put, entry):
     put(".claude/settings.json", {"permissions": {"deny": ["mcp__s__users_delete"]}})
     setup = entry({"command": "c"}, ".mcp.json").resolve()

@@ -72,8 +72,9 @@ class Dialect(NamedTuple):
     """The one of `settings` that has `enabled` under each server's name."""
     replaced_by: str | None = None
     """An administrator's file. If it exists, the host runs no other servers."""
-    denied_tools: Mapping[str, str] = {}
-    """Lists of tools, each with what stands before a tool's name in it."""
+    denied_tools: tuple[str, ...] = ()
+    tool_prefixes: tuple[str, ...] = ()
+    """What may stand before a tool's name in those lists."""
     unapplied: tuple[str, ...] = ()
     """Rules that depend on the host's agents or prompts. They get a warning."""
 
@@ -96,7 +97,8 @@ _GEMINI = Dialect(
         "{home}/.gemini/mcp-server-enablement.json",
     ),
     switch_file="mcp-server-enablement.json",
-    denied_tools={"excludeTools": "", "tools.exclude": ""},
+    denied_tools=("excludeTools", "tools.exclude"),
+    tool_prefixes=("", "mcp_{server}_", "{server}__"),
 )
 # In the order of precedence.
 DIALECTS = (
@@ -117,7 +119,8 @@ DIALECTS = (
         ),
         project_off_lists=("disabledMcpjsonServers",),
         replaced_by="{claude_managed}/managed-mcp.json",
-        denied_tools={"permissions.deny": "mcp__{server}__"},
+        denied_tools=("permissions.deny",),
+        tool_prefixes=("mcp__{server}__",),
     ),
     Dialect(
         "claude-desktop",

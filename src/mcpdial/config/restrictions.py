@@ -6,6 +6,7 @@ These only ever take something away, so an approval need not cover them.
 import os
 import re
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -79,13 +80,13 @@ class Restrictions:
 
     def denied_tools(self, name: str) -> list[str]:
         denied = []
-        for key, prefix in self._dialect.denied_tools.items():
+        for key, prefix in product(self._dialect.denied_tools, self._dialect.tool_prefixes):
             start = prefix.format(server=re.sub(r"[^A-Za-z0-9_-]", "_", name))
             rules = [rule for each in self._settings.values() for rule in as_list(at(each, key)) if type(rule) is str]
             for rule in rules:
                 if rule.startswith(start):
                     denied.append(rule.removeprefix(start))
-                elif f"{rule}__" == start:
+                elif f"{rule}__" == start and "__" in rule:  # as `mcp__server`
                     denied.append("*")
                 elif start.startswith(rule.partition("*")[0]):
                     denied += _rests(rule, start)
