@@ -312,6 +312,7 @@ def test_files_that_are_missing_empty_or_in_a_code_page(write, tmp_path):
         ({"command": "npx", "args": ["-y", "@a/b", "a b", ""]}, "npx -y @a/b 'a b' ''"),
         ({"command": "c", "args": ["--api-key", "hunter2", "--token=hunter2"]}, "c --api-key *** --token=***"),
         ({"command": "c", "args": ["--password", "hun!ter#2", "--port", "80"]}, "c --password *** --port 80"),
+        ({"command": "sh", "args": ["-c", 'c --token "hunter2"']}, "sh -c 'c --token \"***\"'"),
         ({"command": "c", "args": ["Authorization: Bearer hunter2"]}, "c 'Authorization: Bearer ***'"),
         (
             {"command": "c", "args": ["-e", "DB_PASS=hunter2", "--passphrase", "hunter2"]},

@@ -14,7 +14,7 @@ _FLAG = rf"--?[\w-]*{SECRET_NAME}"
 # Inside a longer text a mask ends where a shell would start something new, so that a file cannot hide a command
 # from the person who approves it.
 _PART = r"""[^\s;|&$`()<>'"{}]"""
-_NAME = rf"""{SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+|(?<!\S)--[\w-]*{SECRET_NAME} ++(?!-)"""
+_NAME = rf"""{SECRET_NAME}["']?[=:][ "']*+(?:(?i:bearer|basic|token) )?+|(?<!\S)--[\w-]*{SECRET_NAME} ++["']?(?!-)"""
 _KEY = r"(?=[A-Za-z]*\d)[A-Za-z\d]{20,}|[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}|\bsk-[\w-]{8,}"
 _SECRETS = rf"({_NAME})({_PART}+)|(\?)(?:{_PART}|&(?=\w+=))+|{user_info(_PART)}|({_KEY})"
 
