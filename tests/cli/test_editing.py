@@ -201,6 +201,11 @@ def test_export(mcpdial):
     assert not list(mcpdial.home.iterdir()) and not list(mcpdial.folder.iterdir())
 
 
+def test_search_names_its_own_option_for_a_slow_server(mcpdial, own):
+    mcpdial.configure(own, slow={"command": "sh", "args": ["-c", "cat > /dev/null"], "startup_timeout_sec": 0.2})
+    assert "raise --timeout" in mcpdial("search", "it", status=1).err
+
+
 def test_search_asks_each_server_once(mcpdial, scripted, own):
     local, remote = scripted("stdio"), scripted("json")
     local.tools = [tool("take shot", description="Take a screenshot."), tool("rm", description="Delete a screenshot.")]

@@ -70,7 +70,9 @@ def _is_not_from_hub(record: logging.LogRecord) -> bool:
 
 
 def _problem(health: ServerStatus) -> str:
-    return message_of(health.error) if health.error else "It is still starting. To wait longer, raise --timeout."
+    if not health.error:
+        return "It is still starting. To wait longer, raise --timeout."
+    return message_of(health.error).replace("--connect-timeout", "--timeout")  # the only one that this command has
 
 
 def _to_dict(tool: HubTool) -> dict[str, object]:
