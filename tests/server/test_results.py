@@ -5,10 +5,11 @@ import inspect
 import math
 import re
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, TypedDict
 
+import jsonschema_rs
 import msgspec
 import pydantic
 import pytest
@@ -371,3 +372,27 @@ def test_an_error_from_a_tools_own_client_is_a_crash(version, error):
     assert (result.is_error, runs) == (True, [1])
     assert "reference" in result.text
     assert "hunter2" not in result.text
+
+
+class Visit(pydantic.BaseModel):
+    started: datetime
+    opens: time | None
+    took: list[timedelta]
+    page: pydantic.HttpUrl
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (Visit, Visit(started=datetime(2026, 1, 2), opens=time(9), took=[1.5], page="https://a.example/?q=a|b")),
+        (dict[str, timedelta], {"took": timedelta(seconds=1.5)}),
+        (list[datetime], [datetime(2026, 1, 2)]),
+    ],
+    ids=["model", "duration", "datetime"],
+)
+def test_a_result_fits_its_schema_for_a_client_that_checks_formats(version, hint, value):
+    server = Server("test")
+    server.tool(returning(value, hint))
+    with Client(server, protocol_version=version) as client:
+        schema, data = client.list_tools()[0].output_schema, client.call_tool("give").structured_content
+    jsonschema_rs.validate(schema, data, validate_formats=True)

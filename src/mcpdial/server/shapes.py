@@ -25,6 +25,8 @@ from ..schemas.inlining import inline
 
 # Apart, since a pattern that starts with a literal is searched for four times as fast.
 _LARGE_FLOATS = re.compile(rb"\.(?<=\d{16}\.)"), re.compile(rb"e\+?\d\d(?:[,\]}]|$)")
+# A client that checks these refuses a time with no zone, a duration with part of a second, and a `|` in a URL.
+_STRICT_FORMATS = ("date-time", "time", "duration", "uri")
 
 
 class Shape(ABC):
@@ -80,8 +82,18 @@ def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
         raise TypeError("it mixes msgspec.Meta with Pydantic. Use Pydantic's Field instead")
     else:
         shape = _PydanticShape(hint, parts, is_output)
-    _describe(shape.schema, hint, is_output)
+    _describe(shape.schema, hint)
+    for each in _objects_in(shape.schema) if is_output else ():
+        if each.get("type") == "string" and each.get("format") in _STRICT_FORMATS:
+            del each["format"]
     return shape
+
+
+def _objects_in(schema: Any) -> Iterator[Json]:
+    if isinstance(schema, dict):
+        yield schema
+    for each in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
+        yield from _objects_in(each)
 
 
 def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
@@ -151,18 +163,17 @@ def _is_pydantic(part: Any) -> bool:
     return any(kind.__module__.startswith(("pydantic", "annotated_types")) for kind in kinds)
 
 
-def _describe(schema: Json, hint: Any, is_output: bool) -> None:
+def _describe(schema: Json, hint: Any) -> None:
     """Add what the libraries leave out: a description that is plain text in `Annotated`, and a datetime's format."""
     if get_origin(hint) in (Required, NotRequired):
         hint = get_args(hint)[0]
     if get_origin(hint) is list and get_args(hint) and "items" in schema:
-        _describe(schema["items"], get_args(hint)[0], is_output)
+        _describe(schema["items"], get_args(hint)[0])
     for each in [*(get_args(hint) if get_origin(hint) in (Union, UnionType) else ()), hint]:
         for text in get_args(each)[1:] if get_origin(each) is Annotated else ():
             if isinstance(text, str):
                 schema["description"] = text
-    # The format asks for a time zone, which a result may lack.
-    if not is_output and [each for each in alternatives(hint) if each is not NoneType] == [datetime]:
+    if [each for each in alternatives(hint) if each is not NoneType] == [datetime]:
         schema.get("anyOf", [schema])[0].setdefault("format", "date-time")
 
 
@@ -177,7 +188,7 @@ class _MsgspecShape(Shape):
             is_struct = isinstance(part, type) and issubclass(part, msgspec.Struct)
             renamed = {each.name: each.encode_name for each in msgspec.structs.fields(part)} if is_struct else {}
             for name, field in _fields(part).items():
-                _describe(properties.get(renamed.get(name, name), {}), field, is_output)
+                _describe(properties.get(renamed.get(name, name), {}), field)
             for name, field in getattr(part, "__dataclass_fields__", {}).items() if not is_output else ():
                 if name in _computed_fields(part):
                     raise TypeError(f"{part.__name__}.{name} has init=False, so here it needs a default")
