@@ -90,6 +90,14 @@ class Account(pydantic.BaseModel):
         return tags.split(",") if isinstance(tags, str) else tags
 
 
+class Everyone(pydantic.BaseModel):
+    credit: float
+
+
+class Tagged(pydantic.BaseModel, extra="allow"):
+    tag: str
+
+
 @dataclass
 class Page(Generic[T]):
     item: T
@@ -128,6 +136,8 @@ def taking(hint, received):
         (Row, {"day": "2026-01-02"}, {"day": date(2026, 1, 2)}),
         (Box, {"sideLength": 2}, Box(2.0)),
         (Account, {"userName": "ANN", "tags": "a,b"}, Account(userName="ann", tags=["a", "b"])),
+        (Everyone | Account, {"credit": 1, "userName": "a"}, Account(userName="a", credit=1)),
+        (Everyone | Tagged, {"tag": "a", "more": 1}, Tagged(tag="a", more=1)),
         (Size, 1, Size.SMALL),
         (datetime, "2026-01-02T03:04:05Z", datetime(2026, 1, 2, 3, 4, 5, tzinfo=UTC)),
         (UUID, str(UUID(int=1)), UUID(int=1)),
@@ -186,6 +196,8 @@ def test_values_arrive_as_their_types(call, hint, sent, expected):
         (Annotated[int, pydantic.Field(gt=0)], True, "a number"),
         (Page[int], {"item": 1, "size": 6}, "less than or equal to 5"),
         (Account, {"userName": "root"}, "that name is taken"),
+        (Everyone | Account, {"credit": 1, "userName": "root"}, "that name is taken"),
+        (list[Everyone] | list[Account], [{"credit": 1, "userName": 7}], "valid string"),
         (Account, {"userName": "a", "credit": "NaN"}, "a number"),
         (Account, {"userName": "a", "credits": 1}, "did you mean 'credit'"),
         (list[Filter], [{"owner": "a", "limt": 1}], "did you mean 'limit'"),

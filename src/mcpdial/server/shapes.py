@@ -4,6 +4,7 @@ msgspec does the work, or Pydantic where the annotation has any of its types or 
 """
 
 import dataclasses
+import inspect
 import os
 import re
 from abc import ABC, abstractmethod
@@ -25,6 +26,7 @@ from ..schemas.inlining import inline
 
 # Apart, since a pattern that starts with a literal is searched for four times as fast.
 _LARGE_FLOATS = re.compile(rb"\.(?<=\d{16}\.)"), re.compile(rb"e\+?\d\d(?:[,\]}]|$)")
+_NAMES_OBJECT = re.compile(rb'"properties"|"\$ref"')
 # A client that checks these refuses a time with no zone, a duration with part of a second, and a `|` in a URL.
 _STRICT_FORMATS = ("date-time", "time", "duration", "uri")
 
@@ -367,13 +369,16 @@ class _PydanticShape(Shape):
         except pydantic.PydanticUserError as error:
             raise TypeError(error.message.rstrip(".")) from None
         self.schema = inline(schema, closes=not is_output)
+        # What one model of a union refuses, a smaller one would take, without the members that it lacks.
+        can_forbid = "extra" in inspect.signature(self._adapter.validate_json).parameters  # since Pydantic 2.12
+        self._options: Json = {"extra": "forbid"} if can_forbid and _has_closed_union(self.schema) else {}
 
     def read(self, value: Any) -> Any:
         frame = dump(value)
         if any(each.search(frame) for each in _LARGE_FLOATS):
             coerce(value, self.schema, self.schema)  # which refuses one as an integer, unlike Pydantic
         try:
-            return self._adapter.validate_json(frame)
+            return self._adapter.validate_json(frame, **self._options)
         except self._error as error:
             faults = [
                 ": ".join(filter(None, [".".join(map(str, each["loc"])), each["msg"]])) for each in error.errors()
@@ -393,6 +398,13 @@ class _PydanticShape(Shape):
         if b"null" in frame or b"NaN" in frame or b"Infinity" in frame:  # how a model may write those
             refuse_nan(self._adapter.dump_python(value))
         return self._held_to_schema(frame)  # Pydantic trusts an instance, however it was made or changed
+
+
+def _has_closed_union(schema: Json) -> bool:
+    """Whether it has a choice between objects, and no object that takes members beyond its own."""
+    parts = list(_objects_in(schema))
+    counts = (sum(bool(_NAMES_OBJECT.search(dump(each))) for each in part.get("anyOf", ())) for part in parts)
+    return max(counts) > 1 and not any("properties" in each and each.get("additionalProperties") for each in parts)
 
 
 def _holds_only(value: Any, kinds: tuple[type, ...]) -> bool:
