@@ -196,6 +196,7 @@ def test_members_that_the_annotation_lacks_are_not_sent(version, hint, value):
         (list[Stock], [Stock(count=1).model_copy(update={"count": -5})]),
         (dict[str, set[int]], {"a": [1, 1]}),
         (Decimal, Decimal("NaN")),
+        (dict[str, Decimal], {"total": sum([])}),
         (dict[str, Decimal], {"a": Decimal("-Infinity")}),
         (Short, "long"),
         (list[Short | ImageContent], ["long", PICTURE]),

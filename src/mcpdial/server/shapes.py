@@ -199,9 +199,9 @@ class _MsgspecShape(Shape):
         self.schema = inline(schema, closes=not is_output, keeps_titles=False)
         self._names_members = b'"properties"' in dump(self.schema)
         self._has_decimals = any(each is Decimal for each in parts)
-        # What the schema says and the decoder does not check.
+        # What the schema says and the decoder does not check. It takes a number for a decimal, which is text.
         self._has_extras = any(isinstance(each, msgspec.Meta) and each.extra_json_schema for each in parts)
-        self._says_more = self._has_extras or b'"uniqueItems"' in dump(self.schema)
+        self._says_more = self._has_extras or self._has_decimals or b'"uniqueItems"' in dump(self.schema)
 
     def read(self, value: Any) -> Any:
         if self._has_extras and self._validator is not None and (faults := self._validator.faults(value)):
