@@ -131,6 +131,7 @@ def test_data_is_structured_and_mirrored_as_text(version, hint, value, text, dat
         (UNSAID, None, []),
         (ImageContent, PICTURE, ["image"]),
         (User | ImageContent, PICTURE, ["image"]),
+        pytest.param(pydantic.JsonValue | ImageContent, PICTURE, ["image"], id="recursive alias"),
         (list[TextContent | ImageContent], [], []),
         (list[str | ImageContent], ["No", "picture"], ["text", "text"]),
         *(

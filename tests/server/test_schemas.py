@@ -3,6 +3,7 @@
 import enum
 import functools
 import json
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field, make_dataclass
 from datetime import date, datetime
@@ -16,10 +17,11 @@ import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from typing_extensions import TypeAliasType
 
 from mcpdial import Client, ConfigError
 from mcpdial.server import Context, Server
-from mcpdial.types import Icon, ToolAnnotations
+from mcpdial.types import Icon, ImageContent, ToolAnnotations
 
 
 class Colour(enum.Enum):
@@ -228,6 +230,31 @@ class Opaque:
 def test_an_unusable_annotation_names_its_parameter(hint):
     with pytest.raises(ConfigError, match="parameter 'it' of take"):
         Server("test").tool(taking(hint))
+
+
+def test_an_alias_is_what_it_stands_for():
+    def defined(named):
+        def draw(
+            shapes: list[named("Shape", Point | Label)],
+            size: named("Size", Annotated[int, "In dots."]),
+            context: named("Call", Context),
+        ) -> named("Drawing", str | ImageContent): ...
+
+        return definition(draw)
+
+    assert defined(TypeAliasType) == defined(lambda name, hint: hint)
+
+
+@pytest.mark.skipif(sys.version_info < (3, 12), reason="needs the type statement")
+def test_an_alias_that_contains_itself_needs_pydantic():
+    exec("type Numbers = int | list[Numbers]; type Models = Model | list[Models]", names := {"Model": Model})
+    models = names["Models"]
+
+    def give() -> models: ...
+
+    assert "$defs" in definition(give)["outputSchema"]
+    with pytest.raises(ConfigError, match=r"parameter 'it' of take.*contains itself"):
+        Server("test").tool(taking(names["Numbers"]))
 
 
 def test_unusable_functions_are_refused():

@@ -79,7 +79,7 @@ def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
             raise TypeError(f"{each.__name__} has extra_items. Use a dict")
     # Each library would pass over a constraint of the other's, and so never check it.
     if not any(map(_is_pydantic, parts)):
-        shape = _plain_shape(Any if hint is object else hint, parts, is_output)
+        shape = _plain_shape(Any if hint is object else _unaliased(hint), parts, is_output)
     elif any(isinstance(each, msgspec.Meta) for each in parts):
         raise TypeError("it mixes msgspec.Meta with Pydantic. Use Pydantic's Field instead")
     else:
@@ -101,6 +101,8 @@ def _objects_in(schema: Any) -> Iterator[Json]:
 def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
     try:
         return _MsgspecShape(hint, parts, is_output)
+    except RecursionError:
+        raise TypeError("an alias in it contains itself. Use Any, or a dataclass that does") from None
     except TypeError:
         origin, inner = get_origin(hint), get_args(hint)
         if origin in (Union, UnionType):
@@ -124,12 +126,20 @@ def alternatives(hint: Any) -> list[Any]:
 
 def constrained_alternatives(hint: Any, constraints: tuple[Any, ...] = ()) -> list[tuple[Any, Any]]:
     """Each alternative by itself, and with the constraints that are around it."""
-    if get_origin(hint) is Annotated:
+    if get_origin(hint := _unaliased(hint)) is Annotated:
         inner, *notes = get_args(hint)
         return constrained_alternatives(inner, (*(each for each in notes if not isinstance(each, str)), *constraints))
     if get_origin(hint) in (Union, UnionType):
         return [each for choice in get_args(hint) for each in constrained_alternatives(choice, constraints)]
     return [(hint, Annotated[hint, *constraints] if constraints else hint)]
+
+
+def _unaliased(hint: Any) -> Any:
+    """What `type Name = ...` stands for, unless that has parameters or contains itself."""
+    if get_args(hint) or not hasattr(hint, "__value__"):
+        return hint
+    is_recursive = any(each in (hint, hint.__name__) for each in _parts(hint.__value__, {}).values())
+    return hint if is_recursive else _unaliased(hint.__value__)
 
 
 def _parts(hint: Any, found: dict[int, Any]) -> dict[int, Any]:
@@ -169,7 +179,7 @@ def _describe(schema: Json, hint: Any) -> None:
     """Add what the libraries leave out: a description that is plain text in `Annotated`, and a datetime's format."""
     if get_origin(hint) in (Required, NotRequired):
         hint = get_args(hint)[0]
-    if get_origin(hint) is list and get_args(hint) and "items" in schema:
+    if get_origin(hint := _unaliased(hint)) is list and get_args(hint) and "items" in schema:
         _describe(schema["items"], get_args(hint)[0])
     for each in [*(get_args(hint) if get_origin(hint) in (Union, UnionType) else ()), hint]:
         for text in get_args(each)[1:] if get_origin(each) is Annotated else ():
