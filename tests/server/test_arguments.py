@@ -166,6 +166,8 @@ def taking(hint, received):
         (Literal["1", 1], "1", "1"),
         (list[int] | list[str], ["1"], ["1"]),
         (dict[str, Any], {"a": "1"}, {"a": "1"}),
+        (dict[str, object], {"a": "1", "b": [None]}, {"a": "1", "b": [None]}),
+        (object, "1", "1"),
     ],
     ids=str,
 )

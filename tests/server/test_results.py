@@ -100,6 +100,7 @@ def run(function, version, server_options=None, **options):
         (Price, {"cents": 1}, '{"cents":100}', {"cents": 100}, False),
         (Reading | dict, {"error": "none"}, '{"error":"none"}', {"error": "none"}, True),
         (UNSAID, {"a": 1}, '{"a":1}', {"a": 1}, False),
+        (dict[str, object], {"a": [None]}, '{"a":[null]}', {"a": [None]}, False),
         (int, 0, "0", 0, True),
         (set[int], {1}, "[1]", [1], True),
         (tuple[str, Decimal], ("NaN", Decimal(1)), '["NaN","1"]', ["NaN", "1"], True),

@@ -79,7 +79,7 @@ def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
             raise TypeError(f"{each.__name__} has extra_items. Use a dict")
     # Each library would pass over a constraint of the other's, and so never check it.
     if not any(map(_is_pydantic, parts)):
-        shape = _plain_shape(Any if hint is object else _unaliased(hint), parts, is_output)
+        shape = _plain_shape(_unaliased(hint), parts, is_output)
     elif any(isinstance(each, msgspec.Meta) for each in parts):
         raise TypeError("it mixes msgspec.Meta with Pydantic. Use Pydantic's Field instead")
     else:
@@ -190,12 +190,12 @@ def _describe(schema: Json, hint: Any) -> None:
 
 
 class _MsgspecShape(Shape):
-    """Any type that msgspec knows, and paths."""
+    """Any type that msgspec knows, and paths and `object`."""
 
     def __init__(self, hint: Any, parts: Collection[Any], is_output: bool) -> None:
         self._hint = hint
-        self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_path)
-        schema = msgspec.json.schema(hint, schema_hook=_schema_of_path)
+        self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_other)
+        schema = msgspec.json.schema(hint, schema_hook=_schema_of_other)
         for part, properties in _with_properties(parts, schema):
             is_struct = isinstance(part, type) and issubclass(part, msgspec.Struct)
             renamed = {each.name: each.encode_name for each in msgspec.structs.fields(part)} if is_struct else {}
@@ -216,7 +216,7 @@ class _MsgspecShape(Shape):
     def read(self, value: Any) -> Any:
         if self._has_extras and self._validator is not None and (faults := self._validator.faults(value)):
             raise ValueError(str(faults[0]))
-        value = msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_path)
+        value = msgspec.convert(value, self._hint, str_keys=True, dec_hook=_read_other)
         return _with_finite_decimals(value) if self._has_decimals else value
 
     def write(self, value: Any) -> bytes:
@@ -227,7 +227,7 @@ class _MsgspecShape(Shape):
 
     @cached_property
     def _checker(self) -> msgspec.json.Decoder[Any]:
-        return msgspec.json.Decoder(_as_structs(self._hint), dec_hook=_read_path)
+        return msgspec.json.Decoder(_as_structs(self._hint), dec_hook=_read_other)
 
     def _pruned(self, frame: bytes) -> bytes:
         try:
@@ -289,13 +289,17 @@ def _with_finite_decimals(value: Any) -> Any:
     return value
 
 
-def _schema_of_path(kind: Any) -> Json:
+def _schema_of_other(kind: Any) -> Json:
+    if kind is object:
+        return {"title": "Any"}  # which is dropped later, since msgspec refuses an empty schema
     if not (isinstance(kind, type) and issubclass(kind, os.PathLike)):
         raise TypeError(f"{getattr(kind, '__name__', kind)} has no JSON form")
     return {"type": "string"}
 
 
-def _read_path(kind: Any, value: Any) -> Any:
+def _read_other(kind: Any, value: Any) -> Any:
+    if kind is object:
+        return value
     if not isinstance(value, str):
         raise TypeError("Expected a path, as text")
     return kind(value)
