@@ -1,6 +1,7 @@
 """Resources and their templates."""
 
 import math
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import Literal
 
@@ -55,6 +56,14 @@ def test_data_is_held_to_its_annotation(server, client):
     for name, text in [("odd", "reference"), ("nan", "reference"), ("none", "Unknown resource")]:
         with pytest.raises(ServerError, match=text):
             client.read_resource(f"shop://items/{name}")
+
+
+@pytest.mark.parametrize("hint", ["list[DefinedLater]", OrderedDict[str, Item]], ids=str)
+def test_an_annotation_that_cannot_hold_its_data_is_refused(server, hint):
+    def items() -> hint: ...
+
+    with pytest.raises(ConfigError, match="return type of items cannot be used"):
+        server.resource("shop://items")(items)
 
 
 def test_variables_arrive_as_their_types(server, client):

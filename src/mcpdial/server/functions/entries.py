@@ -3,7 +3,6 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import suppress
 from difflib import get_close_matches
 from functools import partial
 from typing import Any, ClassVar, Literal, TypeAlias
@@ -193,10 +192,8 @@ class Entry(ABC):
             if "_" in member[1:]:
                 raise ConfigError(f"The annotation {member!r} needs its wire name, such as readOnlyHint.")
 
-    def _allowed_results(self) -> results.Returned:
-        with suppress(TypeError, NameError):  # only a tool declares a schema, so the others can do without
-            return results.Returned(self.signature.returned)
-        return results.Returned(Any)
+    def _unusable_return_type(self, error: Exception) -> ConfigError:
+        return ConfigError(f"The return type of {self.signature.name} cannot be used: {error}.")
 
     def listed(self, request: Request) -> Json:
         return self.definition
@@ -278,7 +275,7 @@ class ToolEntry(Entry):
             own_schema = self.definition.pop("outputSchema", None)
             self._output = output = results.ToolOutput(self.signature.returned, own_schema, objects_only=objects_only)
         except (TypeError, NameError, ValueError) as error:
-            raise ConfigError(f"The return type of {self.signature.name} cannot be used: {error}.") from None
+            raise self._unusable_return_type(error) from None
         self._legacy_definition = self.definition
         if output.schema is not None:
             self._legacy_definition = self.definition | {"outputSchema": output.legacy_schema}
@@ -338,7 +335,10 @@ class ResourceEntry(Entry):
         self, function: Function, uri: str, name: str | None, members: Json, completers: Mapping[str, Any], hints: Json
     ) -> None:
         super().__init__(function, name, members, completers)
-        self._hints, self._returned = hints, self._allowed_results()
+        try:
+            self._hints, self._returned = hints, results.Returned(self.signature.returned)
+        except (TypeError, NameError, ValueError) as error:
+            raise self._unusable_return_type(error) from None
         try:
             self.template = UriTemplate(uri)
         except (TypeError, ValueError) as error:
@@ -389,7 +389,10 @@ class PromptEntry(Entry):
         ]
         self.definition.setdefault("arguments", arguments)
         self._skippable = {name for name, each in self.signature.parameters.items() if not each.is_required}
-        self._returned = self._allowed_results()
+        try:
+            self._returned = results.Returned(self.signature.returned)
+        except (TypeError, NameError):  # such as a TypedDict of a role and a block
+            self._returned = results.Returned(Any)
         self._check_definition(Prompt)
 
     async def answer(self, request: Request, services: Services) -> Json:
