@@ -1,6 +1,8 @@
 """Prompts, and the completion of their arguments."""
 
 import enum
+import sqlite3
+from contextlib import closing
 from typing import Literal
 
 import pytest
@@ -97,3 +99,18 @@ def test_a_function_completes(version):
         assert (many.values[-1], many.total, many.has_more) == ("99", 150, True)
     with pytest.raises(ConfigError, match="'cod'"):
         connected(version, review, complete={"cod": code})
+
+
+def test_a_lazy_completion_is_read_in_its_functions_thread(version):
+    def names(start):
+        def rows():
+            with closing(database):
+                yield from database.execute("select 'fig'").fetchone()
+
+        database = sqlite3.connect(":memory:")  # which only this thread may use
+        return rows()
+
+    server = Server("test")
+    server.prompt(lambda item: item, name="advert", complete={"item": names})
+    with Client(server, protocol_version=version) as client:
+        assert client.complete("advert", "item", "f").values == ["fig"]

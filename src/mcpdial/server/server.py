@@ -21,7 +21,7 @@ from . import stdio
 from .auth.verifier import Verifier, VerifyFunction
 from .engine import ServerSettings
 from .errors import OnCrash
-from .functions.entries import Completer, Entry, Function, PromptEntry, ResourceEntry, ToolEntry
+from .functions.entries import Completer, CompletingFunction, Entry, Function, PromptEntry, ResourceEntry, ToolEntry
 from .functions.registry import Registry
 from .hosting import Host
 from .limits import Limits
@@ -210,7 +210,8 @@ class Server(TransportFactory):
 
     def _completers(self, options: Json) -> dict[str, Any]:
         given: Mapping[str, Completer] = options.pop("complete", None) or {}
-        return {key: Function(each, self._lifespan) if callable(each) else each for key, each in given.items()}
+        functions = {key: CompletingFunction(each, self._lifespan) for key, each in given.items() if callable(each)}
+        return {**given, **functions}
 
     def remove(self, what: str | Callable[..., Any]) -> None:
         """Take a tool, a prompt or a resource away, by its function, its name or its URI."""

@@ -146,6 +146,14 @@ class Function:
         return report_crash(error, self.signature.name, services.on_crash, headers)
 
 
+class CompletingFunction(Function):
+    """What it returns may be lazy, as a generator or a query is, so that is read in its thread too."""
+
+    def _call(self, arguments: Json, read: Read, contexts: Json, is_over: list[bool]) -> Any:
+        found = super()._call(arguments, read, contexts, is_over)
+        return found if hasattr(found, "__await__") else _texts(found)
+
+
 class Entry(ABC):
     """One item of a list. `members` go into its definition under their wire names."""
 
