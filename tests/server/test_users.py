@@ -296,6 +296,15 @@ def test_pages_are_full_of_what_the_user_sees(served):
         assert [tool.name for tool in client.list_tools()] == ["whoami", "t0", "t2", "t4"]
 
 
+def test_a_page_does_not_ask_about_the_later_ones():
+    server, asked = Server("test", page_size=10), []
+    for number in range(100):
+        server.tool(lambda: None, name=f"t{number}", visible=lambda user: not asked.append(user))
+    with Client(server) as client:
+        assert len(client.list_tools()) == 100
+    assert len(asked) < 200
+
+
 def test_a_visible_that_fails_shows_nothing(shop, caplog):
     runs = offer(shop.server, "secret", visible=lambda user: user.claims["group"] == "staff")
     assert "secret" not in str(shop.ask("bob", "tools/list").answer()["error"])

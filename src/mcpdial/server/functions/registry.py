@@ -306,7 +306,8 @@ class Registry(Offerings):
         whole = self._encoded_list(listing, request)
         rest: Sequence[int] = range(bisect_right(whole.items, after, key=lambda item: item.number), len(whole.items))
         if whole.is_personal:
-            request.is_personal, rest = True, [n for n in rest if _is_shown(whole.items[n], request)]
+            shown = (n for n in rest if _is_shown(whole.items[n], request))
+            request.is_personal, rest = True, list(itertools.islice(shown, self._page_size + 1))
         page = rest[: self._page_size]
         result: Json = {listing.items: request.member_of(b"[%b]" % b",".join([whole.frames[n] for n in page]))}
         if len(rest) > len(page):
