@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, TypedDict, TypeVar
 from uuid import UUID
 
+import fastapi
 import msgspec
 import pydantic
 import pytest
@@ -268,11 +269,12 @@ def test_extras_go_to_kwargs_but_never_replace_what_is_bound(call):
         assert "Invalid arguments" in call(bound, {"name": "a"} | extra).text
 
 
-def test_defaults(call):
+@pytest.mark.parametrize("described", [pydantic.Field, fastapi.Query])
+def test_defaults(call, described):
     def find(
         size: Annotated[int, pydantic.Field(default=3)],
         tags: list[str] = pydantic.Field(default_factory=list),  # noqa: B008
-        page: int = pydantic.Field(1, gt=0),
+        page: int = described(1, gt=0),
         after: int = None,  # noqa: RUF013
     ):
         return repr([size, tags, page, after])

@@ -84,10 +84,10 @@ class Signature:
             self.context_names.append(parameter.name)
             return
         is_required, make_default = default is parameter.empty, None
-        if type(default).__module__ == "pydantic.fields":  # count: int = Field(1, gt=0)
+        if _is_field(default):  # count: int = Field(1, gt=0)
             hint, is_required, default = Annotated[hint, default], True, parameter.empty
         for field in get_args(hint)[1:] if is_required and get_origin(hint) is Annotated else ():
-            if type(field).__module__ == "pydantic.fields" and not field.is_required():
+            if _is_field(field) and not field.is_required():
                 is_required, make_default = False, partial(field.get_default, call_default_factory=True)
         if default is None and get_origin(hint) is not Annotated:  # count: int = None
             hint = Union[hint, None] if hint not in (Any, object) else hint  # noqa: UP007
@@ -134,6 +134,11 @@ class Signature:
         if faults:
             raise ValueError(f"Invalid arguments: {'; '.join(faults[:10])}")
         return named
+
+
+def _is_field(value: Any) -> bool:
+    """Pydantic's, or one derived from that, as FastAPI's `Query` and SQLModel's `Field` are."""
+    return any(kind.__module__ == "pydantic.fields" for kind in type(value).__mro__)
 
 
 def _with_bare_partials(function: Callable[..., Any]) -> Callable[..., Any]:
