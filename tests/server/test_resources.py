@@ -47,6 +47,14 @@ def test_contents(server, client, value, declared, mime_type, body):
     assert (part.uri, part.mime_type, part.to_bytes()) == ("shop://it", mime_type, body)
 
 
+def test_an_empty_list_of_contents_is_not_data(server, client):
+    @server.resource("shop://reviews")
+    def reviews() -> list[ResourceContents]:
+        return []
+
+    assert client.read_resource("shop://reviews").contents == []
+
+
 def test_data_is_held_to_its_annotation(server, client):
     @server.resource("shop://items/{name}")
     def item(name: str) -> Item | None:

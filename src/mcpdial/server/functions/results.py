@@ -91,6 +91,7 @@ class Returned:
             hint = get_args(hint)[-1]
         pairs = constrained_alternatives(NoneType if hint in (NoReturn, Never) else hint)
         self.choices = choices = [each for each, _ in pairs]
+        self.listed = [item for each in choices for inner in get_args(each) for item in alternatives(inner)]
         content = [each for each in choices if each is bytes or _is_content(each)]
         data = [each for each in choices if each not in (str, NoneType, *content)]
         is_all_data = bool(data) and not content
@@ -141,8 +142,7 @@ class ToolOutput:
         self._returned = returned = Returned(hint)
         if bytes in returned.choices:
             raise TypeError(_SAY_WHAT_BYTES_ARE)
-        items = [item for each in returned.choices for inner in get_args(each) for item in alternatives(inner)]
-        self._lists_blocks = any(isinstance(each, type) and issubclass(each, Value) for each in items)
+        self._lists_blocks = any(isinstance(each, type) and issubclass(each, Value) for each in returned.listed)
         self._validator = None if own_schema is None else Validator(own_schema)
         self._objects_only = objects_only
         schema = returned.schema if own_schema is None else own_schema
@@ -228,7 +228,7 @@ def resource_result(value: Any, returned: Returned, uri: str, mime_type: str | N
     if isinstance(value, ReadResourceResult):
         return {"contents": []} | decode(encode(value))  # type: ignore[no-any-return]
     parts = _listed(value)
-    if parts and all(isinstance(each, ResourceContents) for each in parts):
+    if (parts or ResourceContents in returned.listed) and all(isinstance(each, ResourceContents) for each in parts):
         declared = {"mimeType": mime_type} if mime_type else {}
         return {"contents": [declared | each.to_dict() | {"uri": each.uri or uri} for each in parts]}
     if isinstance(value, ImageContent | AudioContent):
