@@ -31,6 +31,13 @@ def test_the_answer_is_json_unless_something_is_streamed(server):
     assert streamed.response.headers["x-accel-buffering"] == "no" and streamed.last_id is None
 
 
+@pytest.mark.parametrize(("size", "more"), [(1, ""), (1 << 20, ""), (1, ", close")])
+def test_a_request_for_http_2_is_served_without_it(server, size, more):
+    asks = {"Connection": f"Upgrade, HTTP2-Settings{more}", "Upgrade": "h2c", "HTTP2-Settings": "AAMAAABk"}
+    assert text_of(server.post(call("echo", text="a" * size), asks).json()) == "a" * size
+    assert "upgrade" not in server.log
+
+
 def test_a_notification_is_accepted_with_no_body(server):
     sent = server.post({"jsonrpc": "2.0", "method": "notifications/anything", "params": {}})
     assert (sent.status, sent.response.read()) == (202, b"")

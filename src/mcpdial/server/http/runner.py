@@ -47,6 +47,8 @@ class _Connection(HttpToolsProtocol):
     """None unless headers are arriving."""
     _head_timer: asyncio.TimerHandle | None = None
     _write_timer: asyncio.TimerHandle | None = None
+    _declined: tuple[bytes, int] | None = None
+    """The head of a request without its `Upgrade`, and where the data goes on."""
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
@@ -55,6 +57,9 @@ class _Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         super().data_received(data)
+        while self._declined is not None:
+            (head, end), self._declined = self._declined, None
+            super().data_received(data := head + data[end:])
         if self._head_size is not None:
             self._head_size += len(data)
             if self._head_size > MAX_HEADERS:
@@ -67,7 +72,20 @@ class _Connection(HttpToolsProtocol):
         super().on_message_begin()
         self._head_size = self._head_size or 0
 
+    def _should_upgrade(self) -> bool:
+        return any(name == b"upgrade" for name, _ in self.headers)
+
+    def handle_websocket_upgrade(self) -> None:
+        """httptools drops the body of a request for any upgrade, and Java's client asks for HTTP/2 by default."""
+        first = b"%b %b HTTP/%b" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        lines = [first, *(b"%b: %b" % each for each in self.headers if each[0] != b"upgrade")]
+        stop: Any = sys.exception()  # the parser's, which uvicorn is handling
+        self._declined = b"\r\n".join(lines) + b"\r\n\r\n", stop.args[0]
+        self.parser = type(self.parser)(self)  # after `Connection: close`, the old one would read no more
+
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade() and self._should_upgrade():
+            return
         _cancel(self._head_timer)
         self._head_size = self._head_timer = None
         super().on_headers_complete()
