@@ -57,6 +57,7 @@ def test_a_skill_is_listed_read_and_browsed(dial, tmp_path):
     assert client.list_skills() == [skill := client.get_skill(URI)]
     assert (skill.name, skill.description) == ("refunds", "Pay a café back")
     assert {name: client.read_skill(skill, name).to_bytes() for name in files} == files
+    assert client.read_skill(skill, "empty").text == ""
     assert [(each.uri, each.mime_type) for each in client.list_resources()] == [(URI, "text/markdown")]
     children = {each.name: each.mime_type for each in client.read_directory("skill://refunds/a")}
     assert children.pop("run.ts").startswith("text/")

@@ -81,7 +81,8 @@ class SkillEntry(ResourceEntry):
     async def answer(self, request: Request, services: Services) -> Json:
         uri = request.params["uri"]
         data, kind = self.files[_as_spelt_here(uri)]
-        result = results.resource_result(_as_text(data) or data, self._returned, uri, kind)
+        text = _as_text(data)
+        result = results.resource_result(data if text is None else text, self._returned, uri, kind)
         return self._hints | result if request.is_stateless else result
 
 
