@@ -253,6 +253,17 @@ def test_changes_that_make_no_sense_are_refused():
         assert tool_names(client) == ["same", "db_taken"]
 
 
+def test_removing_by_name_does_not_look_at_the_others():
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            assert other != "kept"
+            return super().__eq__(other)
+
+    offering("kept", "gone").remove(Name("gone"))
+
+
 # Inclusion.
 
 

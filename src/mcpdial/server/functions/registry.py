@@ -123,7 +123,10 @@ class Registry(Offerings):
 
     def remove(self, what: str | Callable[..., Any]) -> None:
         with _CHANGING:
-            found = [(key, item.entry) for key, item in self._all() if what in (key, item.entry.function.function)]
+            if isinstance(what, str):
+                found = [(what, items[what].entry) for items in self._items.values() if what in items]
+            else:
+                found = [(key, item.entry) for key, item in self._all() if item.entry.function.function == what]
             if not found:
                 raise ConfigError(f"The server has no tool, prompt or resource {what!r}.")
             if isinstance(what, str) and len(found) > 1:
