@@ -225,6 +225,8 @@ CASES = [
     Case("initialize-refusal", "warning", "naming", refuse("initialize", -32601)),
     Case("declared-capability", "error", "tools/list", refuse("tools/list", -32601)),
     Case("declared-capability", "warning", "prompts/list", refuse("prompts/list", -32603), LEGACY),
+    Case("declared-capability", "error", "no answer", on("prompts/list", lambda request: request.cut()), LEGACY),
+    Case("declared-capability", "error", "no answer", on("completion/complete", lambda request: request.cut())),
     Case("declared-capability", "warning", "completions", refuse("completion/complete", -32601)),
     Case("declared-capability", "warning", "logging", refuse("logging/setLevel", -32601), LEGACY),
     Case("declared-capability", "warning", "subscribe", refuse("resources/subscribe", -32601), *OLD_HTTP),

@@ -47,6 +47,10 @@ class Probe(Exchange, eq=False, kw_only=True):
     def is_answered(self) -> bool:
         return self.response is not None or (self.status or 0) >= 400
 
+    @property
+    def has_killed_server(self) -> bool:
+        return getattr(self.error, "exit_code", None) is not None
+
     def outcome(self) -> str:
         """What the server did, to follow "got"."""
         status = f"HTTP {self.status}" if self.status else ""

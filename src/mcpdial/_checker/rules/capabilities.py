@@ -14,7 +14,7 @@ _LISTS = (methods.LIST_TOOLS, methods.LIST_RESOURCES, methods.LIST_PROMPTS)
 
 @rule()
 async def declared_capability(server: ServerUnderTest) -> Violations:
-    # Only for the lists, and only in the stateless era, is this a MUST.
+    # Only for the lists, and only in the stateless era, is this a MUST. But JSON-RPC wants some answer in any case.
     place = "architecture#capability-negotiation"
     for listing in _LISTS:
         if server.declares(listing.items) and (probe := (await server.pages(listing)).probes[0]).value is None:
@@ -22,14 +22,13 @@ async def declared_capability(server: ServerUnderTest) -> Violations:
             if server.is_stateless:
                 yield must(f"server/{listing.items}#capabilities", text, probe)
             else:
-                yield should(place, text, probe)
+                yield (should if probe.is_answered else must)(place, text, probe)
     async for method, params in _uses(server):
         probe = await server.ask(method, params)
         # Any other error may be about the example, and not about the method.
         if probe.code == names.METHOD_NOT_FOUND or not probe.is_answered:
-            yield should(
-                place, f"The server declares {method.capability}, but {method.name} got {probe.outcome()}.", probe
-            )
+            text = f"The server declares {method.capability}, but {method.name} got {probe.outcome()}."
+            yield (must if probe.has_killed_server else should)(place, text, probe)
 
 
 async def _uses(server: ServerUnderTest) -> AsyncIterator[tuple[Method, Json]]:

@@ -24,8 +24,7 @@ async def invalid_request(server: ServerUnderTest) -> Violations:
     probe.message["jsonrpc"] = "1.0"
     if problem := refused(await server.provoke(probe, is_owed_time=False, is_wrong=True), names.INVALID_REQUEST):
         is_served = "result" in (probe.response or {}) and not probe.refusal
-        has_died = getattr(probe.error, "exit_code", None) is not None
-        severity = must if is_served or has_died else should
+        severity = must if is_served or probe.has_killed_server else should
         yield severity(messages_place(server), f'A request with "jsonrpc": "1.0" {problem}', probe)
 
 
