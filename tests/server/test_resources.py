@@ -74,6 +74,17 @@ def test_an_annotation_that_cannot_hold_its_data_is_refused(server, hint):
         server.resource("shop://items")(items)
 
 
+def test_variables_may_be_written_as_people_do(server, client):
+    @server.resource("log://{month}/{code}{?all}")
+    def log(month: int, code: str, all: bool = False) -> str:
+        return repr((month, code, all))
+
+    assert client.read_resource("log://01/007?all=True").text == "(1, '007', True)"
+    assert client.read_resource("log://00/True").text == "(0, 'True', False)"
+    with pytest.raises(ServerError, match="month"):
+        client.read_resource("log://True/a")
+
+
 def test_variables_arrive_as_their_types(server, client):
     @server.resource("shop://orders/{year}/{code}{?ids*,full}")
     async def orders(year: int, code: str, ids: list[int] | None = None, full: bool = False):

@@ -21,6 +21,7 @@ _KINDS = {
 }
 _ANYTHING: Json = {}
 _NOT_A_NUMBER = re.compile(r"True|False|\s*[+-]?(nan|inf|infinity)\s*", re.IGNORECASE)
+_PADDING = re.compile(r"^0+(?=\d)")
 
 
 def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
@@ -55,6 +56,15 @@ def coerce(value: Any, schema: Any, root: Json, prunes: bool = False) -> Any:
     if type(value) is list:
         return _coerce_array(value, _merged_arrays(choices) if choices[1:] else choices[0], root, prunes)
     return _coerce_object(value, _merged_objects(value, choices) if choices[1:] else choices[0], root, prunes)
+
+
+def from_typed(value: Any, schema: Json) -> Any:
+    """Reads `007` and `True`, as a URI or a person writes them, where the schema allows no string."""
+    with suppress(ValueError):
+        if type(value) is str:
+            read = coerce(_PADDING.sub("", value).lower(), schema, schema)
+            return read if isinstance(read, int | float) else value
+    return value
 
 
 def _merged_arrays(choices: list[Json]) -> Json:

@@ -15,7 +15,7 @@ from ..._wire.methods import Method
 from ..._wire.templates import UriTemplate
 from ...errors import ConfigError, printable
 from ...schemas import Validator
-from ...schemas.coercion import coerce
+from ...schemas.coercion import coerce, from_typed
 from ...types import Prompt, Resource, ResourceTemplate, Tool
 from ..context import Context
 from ..errors import RpcError, ToolFailure, failed_result, invalid_params, report_crash
@@ -217,8 +217,10 @@ class Entry(ABC):
     async def answer(self, request: Request, services: Services) -> Json: ...
 
     def _read(self, arguments: Any) -> dict[str, Any]:
+        known = self.signature.parameters
+        typed = {name: from_typed(each, known[name].shape.schema) for name, each in arguments.items() if name in known}
         try:
-            return self.signature.read(arguments)
+            return self.signature.read(arguments | typed)
         except ValueError as error:
             raise invalid_params(str(error)) from None
 
