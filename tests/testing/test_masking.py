@@ -289,6 +289,12 @@ SHAPES = [prefix + "a1B2" * 9 for prefix in ("ghp_", "sk-", "xoxb-", "glpat-", "
         ("postgres://app:", "MyP@ssw0rd", "@db/app"),
         ("mysql://ann@shop:", "hunter2x", "@db,ann@a.test"),
         ("-----BEGIN PRIVATE KEY-----\n", "TUlJRXZR\nSUJBREFO", "\n-----END PRIVATE KEY-----\nKeep it safe"),
+        (
+            "-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,1F\n\n",
+            "TUlJRXZR",
+            "\n-----",
+        ),
+        ("-----BEGIN PGP PRIVATE KEY BLOCK-----\nVersion: GnuPG v2\n\n", "bFFPWUJH\nSUJBREFO\n=Ab3d", "\n-----END"),
         (r'PEM="-----BEGIN EC PRIVATE KEY-----\n', r"TUlJRXZR\nSUJBREFO\n", '-----END EC PRIVATE KEY-----"'),
     ],
 )

@@ -27,7 +27,8 @@ _SHAPE = re.compile(
     r"|hf_[A-Za-z]{30,})|Bearer ((?=[A-Za-z_.-]*+\d)[\w.~+/=-]{8,})"
     # A URL's password may have an `@`. But after a host or a port, an `@` may be that of the next field's address.
     r"""|://[\w.%+~@$!-]*+:(?!\d++[,;|'<>?#)\]\\])([^\s/"@]++(?:@[\w!#$%*.^-]*+(?=@))*+)@"""
-    r"|BEGIN (?:\w++ )?PRIVATE KEY-----(?:\s|\\[rn])*+((?:[A-Za-z\d+/=]++(?:\s|\\[rn])*+){1,400}+)"
+    r"|BEGIN (?:\w++ )?PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])*+(?:[\w-]++: [^\r\n\\]*+(?:\s|\\[rn])*+)*+"
+    r"((?:[A-Za-z\d+/=]++(?:\s|\\[rn])*+){1,400}+)"
 )
 _ASCII_LOWER = {code: code + 32 for code in range(ord("A"), ord("Z") + 1)}
 
