@@ -78,6 +78,12 @@ def breaks(old, new):
     return tuple(any(change.is_breaking for change in each) for each in found)
 
 
+def test_a_rule_that_lifts_another_may_break_either_side():
+    closed = needing(x=INTEGER) | {"additionalProperties": INTEGER}
+    for old, rule in (many(INTEGER), {"prefixItems": [STRING]}), (closed, {"patternProperties": {"^s": STRING}}):
+        assert breaks(old, old | rule) == breaks(old | rule, old) == (True, True)
+
+
 @pytest.mark.parametrize(
     ("narrow", "wide"),
     [

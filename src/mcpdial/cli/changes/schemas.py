@@ -27,6 +27,8 @@ _SUBSCHEMAS = (
     *("unevaluatedProperties", "unevaluatedItems", "additionalItems"),
 )
 _NAMED_SUBSCHEMAS = ("patternProperties", "dependentSchemas", "dependencies")
+# Each adds a rule for some parts of a value, and lifts another from them.
+_EXEMPTS_FROM = {"prefixItems": "items", "patternProperties": "additionalProperties"}
 
 
 class SchemaComparison:
@@ -105,6 +107,8 @@ class SchemaComparison:
         if key in (*_LOWER, *_UPPER) and type(was) in (int, float) and type(now) in (int, float):
             narrows = (now > was) == (key in _LOWER)
             return self._change(path, detail, was, now, narrows=narrows, widens=not narrows)
+        if key in _EXEMPTS_FROM and _EXEMPTS_FROM[key] in old | new:
+            return self._change(path, detail, was, now, narrows=True, widens=True)
         if key in (*_LOWER, *_UPPER, *_CONSTRAINTS, *_SUBSCHEMAS, *_NAMED_SUBSCHEMAS):
             return self._change(path, detail, was, now, narrows=now is not None, widens=was is not None)
         if key == "nullable":  # OpenAPI's way to allow null, which generators of JSON Schema use too
