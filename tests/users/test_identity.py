@@ -1,12 +1,15 @@
 """Who a call's user is, and what goes out under that user's credential."""
 
+import asyncio
 import contextvars
 import itertools
 import threading
+import time
 
 import pytest
 
 from mcpdial import (
+    AsyncClient,
     AuthError,
     CapabilityError,
     ConfigError,
@@ -247,6 +250,38 @@ def test_one_users_bad_token_fails_nobody_else(connect, user_server):
     with pytest.raises(AuthError):
         jobs[0].result()
     assert (jobs[1].result().text, client.call_tool("whoami").text) == ("ann", "service")
+
+
+@on_stateless
+@pytest.mark.parametrize("how", ["headers", "function", "view"])
+def test_calls_with_one_bad_token_share_its_refusal(user_server, how):
+    tokens, bad = [token_of("service")], token_of("ann")
+    user_server.expired.add(bad)
+
+    async def main():
+        async with AsyncClient(Http(user_server.target, auth=Bearer(lambda: tokens[-1]))) as client:
+            tokens.append(bad)
+
+            def call(number):
+                caller = client.for_user("ann", auth=Bearer(lambda: bad)) if how == "view" else client
+                headers = {"Authorization": bad} if how == "headers" else {}
+                return caller.call_tool("whoami", headers=headers | {"X-Request-Id": str(number)})
+
+            return await asyncio.gather(*map(call, range(50)), return_exceptions=True)
+
+    assert {type(each) for each in asyncio.run(main())} == {AuthError}
+    assert openings(user_server) == ["service", "ann"]
+
+
+@on_stateless
+def test_the_refusals_of_other_tokens_do_not_restart_a_calls_timeout(user_server):
+    async def main():
+        async with AsyncClient(Http(user_server.target, auth=SERVICE)) as client:
+            user_server.on("server/discover", lambda request: time.sleep(0.05) or request.http(401))
+            views = [client.for_user("ann", auth=Bearer(f"minted-{number}")) for number in range(20)]
+            return await asyncio.gather(*(each.discover(timeout=0.5) for each in views), return_exceptions=True)
+
+    assert RequestTimeoutError in map(type, asyncio.run(main()))
 
 
 def test_a_live_token_stays_masked_however_many_others_pass(connect, user_server, monkeypatch):

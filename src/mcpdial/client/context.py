@@ -111,9 +111,11 @@ class ClientContext:
         """When a wait that began at `since` runs out. It starts again after a pause."""
         return (monotonic() if self._pauses else max(since, self._resumed_at)) + seconds
 
-    async def wait(self, tasks: Collection[asyncio.Task[Any]], seconds: float, deadline: float = math.inf) -> bool:
-        """Whether one of the tasks ended in time. None of them is cancelled."""
-        since = monotonic()
+    async def wait(
+        self, tasks: Collection[asyncio.Task[Any]], seconds: float, deadline: float = math.inf, since: float = 0
+    ) -> bool:
+        """Whether one of the tasks ended in time, counted from now or `since`. None of them is cancelled."""
+        since = since or monotonic()
         while not any(task.done() for task in tasks):
             left = min(self.due(since, seconds), deadline) - monotonic()
             if left <= 0:

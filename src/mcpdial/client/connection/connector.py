@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+from contextlib import suppress
 from copy import copy
 from functools import partial
 from time import monotonic
@@ -70,7 +71,7 @@ class Connector(Engine):
         self._route = Route(context.settings.protocol_version)
         self._connection: Connection | None = None
         self._opening: asyncio.Task[Era | McpError] | None = None
-        self._opener: Identity | None = None
+        self._opener: Call
         self._opened_at = 0.0
         self._death: tuple[TransportError, float] | None = None
         self._closers: set[asyncio.Task[None]] = set()
@@ -96,26 +97,27 @@ class Connector(Engine):
             self._drop_connection()
 
     async def ready(self, call: Call) -> Era:
-        context = self._context
-        if context.closing.is_set():
-            raise closed_error(context.name)
-        if self.lost_state is not None and not call.is_background:
-            error, self.lost_state = self.lost_state, None
-            raise error
-        if self.era is not None:
-            return self.era
-        if self._opening is None or self._opening.done():
-            self._opening, self._opener = context.spawn(self._open(call.for_session(math.inf))), call.identity
-        opening, opener = self._opening, self._opener
-        # Starting a process is what connect_timeout is for. A new handshake is just another answer to wait for.
-        if not await context.wait([opening], math.inf if self._death else call.timeout, call.deadline):
-            raise context.timed_out(call, "reconnecting")
-        outcome = closed_error(context.name) if opening.cancelled() else opening.result()
-        if isinstance(outcome, AuthError) and opener != call.identity:
-            return await self.ready(call)  # it was not this call's credential that was refused
-        if isinstance(outcome, McpError):
-            raise copy(outcome) from outcome.__cause__
-        return outcome
+        context, since = self._context, monotonic()
+        while True:
+            if context.closing.is_set():
+                raise closed_error(context.name)
+            if self.lost_state is not None and not call.is_background:
+                error, self.lost_state = self.lost_state, None
+                raise error
+            if self.era is not None:
+                return self.era
+            if self._opening is None or self._opening.done():
+                self._opener = call.for_session(math.inf)
+                self._opening = context.spawn(self._open(self._opener))
+            opening, opener = self._opening, self._opener
+            # Starting a process is what connect_timeout is for. A new handshake is just another answer to wait for.
+            if not await context.wait([opening], math.inf if self._death else call.timeout, call.deadline, since):
+                raise context.timed_out(call, "reconnecting")
+            outcome = closed_error(context.name) if opening.cancelled() else opening.result()
+            if not isinstance(outcome, McpError):
+                return outcome
+            if not isinstance(outcome, AuthError) or await _has_credentials_of(opener, call):
+                raise copy(outcome) from outcome.__cause__
 
     async def _open(self, call: Call) -> Era | McpError:
         context, limit = self._context, self._context.settings.connect_timeout
@@ -265,3 +267,18 @@ class Connector(Engine):
             await asyncio.wait(self._closers)
         await uninterrupted(self._context.close_authorizers())
         await self._context.end_tasks()
+
+
+async def _has_credentials_of(opener: Call, call: Call) -> bool:
+    """Whether a refusal of the opener holds for the call too. If not, the call needs an opening of its own."""
+    own, theirs, caller = call.identity, opener.identity, call.caller.parent or call.caller
+    if own is None or theirs is None or own == theirs:
+        return own == theirs
+    if (caller.credentials, caller.variant) != (opener.caller.credentials, opener.caller.variant):
+        return False
+    if own.authorizer is theirs.authorizer:
+        return own.is_own == theirs.is_own
+    token = await own.credential()  # a function has an authorizer for each call
+    with suppress(McpError):
+        return token is not None and token == await theirs.credential()
+    return False
