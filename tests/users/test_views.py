@@ -75,6 +75,13 @@ def test_a_view_does_not_show_what_the_server_told_another(service):
         _ = with_token(service(), "ann").instructions
 
 
+def test_a_users_first_call_says_that_it_was_connecting(service, user_server):
+    client = service()
+    user_server.on("server/discover", lambda request: None)
+    with pytest.raises(RequestTimeoutError, match=": connecting timed out"):
+        with_token(client, "ann").call_tool("whoami", timeout=0.1)
+
+
 def test_a_view_follows_its_client_through_a_reconnect(runtime, script):
     client = BlockingProxy(runtime, runtime.client_type(script.target))
     ann = view(client, "ann")

@@ -110,9 +110,9 @@ class Connector(Engine):
                 self._opener = call.for_session(math.inf)
                 self._opening = context.spawn(self._open(self._opener))
             opening, opener = self._opening, self._opener
-            # Starting a process is what connect_timeout is for. A new handshake is just another answer to wait for.
+            # Restarting a process is what connect_timeout is for. Any other opening is just an answer to wait for.
             if not await context.wait([opening], math.inf if self._death else call.timeout, call.deadline, since):
-                raise context.timed_out(call, "reconnecting")
+                raise context.timed_out(call, "reconnecting" if self.last_era else "connecting")
             outcome = closed_error(context.name) if opening.cancelled() else opening.result()
             if not isinstance(outcome, McpError):
                 return outcome
