@@ -226,6 +226,27 @@ def test_subscriptions_to_a_shared_process_are_each_users_own(connect, script):
     assert not script.seen("resources/unsubscribe")
 
 
+@on_legacy
+def test_a_view_displaces_only_the_handlers_that_it_gives(connect, script):
+    client, heard = connect(script if script.is_http else per_user(script), roots=["file:///service"]), []
+    view(client, "ann", on_notification=heard.append, roots=["file:///ann"]).subscribe_resource("x://a")
+    view(client, "ann", on_log=print).call_tool("echo")
+    script.push(notification("notifications/resources/updated", uri="x://a"))
+    script.push({"jsonrpc": "2.0", "id": "r", "method": "roots/list"})
+    assert script.wait_for("response").message["result"]["roots"][0]["uri"] == "file:///ann"
+    assert eventually(lambda: heard)[0].params == {"uri": "x://a"}
+
+
+@on_legacy
+def test_a_views_handler_gets_no_url_for_the_sake_of_an_earlier_views(connect, script):
+    client = connect(script if script.is_http else per_user(script))
+    view(client, "ann", on_elicitation=answers("first"), url_elicitation=True).call_tool("echo")
+    view(client, "ann", on_elicitation=answers("second")).call_tool("echo")
+    params = {"mode": "url", "message": "?", "url": "https://example.com", "elicitationId": "e"}
+    script.push(QUESTION | {"params": params})
+    assert "error" in script.wait_for("response").message
+
+
 @on_stdio
 def test_with_per_user_each_name_has_a_process_from_its_first_use(connect, script):
     script.on("resources/read", lambda r: {"contents": [{"text": str(r.id)}], "ttlMs": 60_000, "cacheScope": "public"})

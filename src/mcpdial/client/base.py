@@ -142,9 +142,14 @@ def user_caller(base: Caller, name: str, options: Mapping[str, Any]) -> Caller:
     if handlers:
         check_handlers(handlers)
         caller.settings = settings = base.settings.with_handlers(handlers)
-        caller.offers = settings.offers
+        caller.offers, caller.handlers = settings.offers, handlers
+        if "on_elicitation" in handlers:  # what else a handler can answer goes with it
+            handlers["url_elicitation"] = settings.url_elicitation
+        if "on_sampling" in handlers:
+            handlers["sampling_tools"] = settings.sampling_tools
         if "roots" in handlers:
             _fix_roots(settings)
+            handlers["roots"] = settings.roots
     return caller if headers is None else caller.with_headers(headers, are_per_call=False)
 
 

@@ -52,6 +52,8 @@ class Caller(Struct, eq=False):
     has_own_auth: bool = False
     """A view has given `auth`, so that its name says whose the tokens are."""
     user: UserKey = UserKey()
+    handlers: Mapping[str, Any] | None = None
+    """Those that a view has given."""
     headers: dict[str, str] | None = None
     credentials: Headers = ()
     variant: Headers = ()

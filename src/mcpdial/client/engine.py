@@ -93,8 +93,8 @@ class ClientEngine(Engine):
                     offers -= {"roots"}  # a legacy process gets the client's own, or none
         else:
             session = self._users.hold(user)
-            if caller.settings is not self.caller.settings:
-                session.context.settings = caller.settings
+            if caller.handlers:  # the user's other views may still count on those that this one does not give
+                session.context.settings = session.context.settings.with_handlers(caller.handlers)
         context = session.context
         try:
             if not offers <= session.connector.offers:
