@@ -230,3 +230,11 @@ def test_a_server_may_be_replaced_by_one_of_the_other_era(connect, versions, is_
                     with pytest.raises(McpError):
                         client.list_prompts()
                 assert (client.list_prompts(), client.protocol_version) == ([], versions[1])
+
+
+def test_a_stateless_server_has_no_session_to_lose(connect, stateless):
+    client = connect(stateless, renew_session=False)
+    stateless.once("tools/call", lambda request: request.http(400, b"Request Header Or Cookie Too Large"))
+    with pytest.raises(TransportError, match="400"):
+        client.call_tool("echo")
+    assert client.call_tool("echo").text == "ok"

@@ -205,7 +205,8 @@ class Connector(Engine):
     async def _wait_to_restart(self) -> TransportError | None:
         """Back off before a dead process is started again, or say why it will not be."""
         if self._death is None:
-            if self.has_state and not self._context.settings.renew_session:
+            had_session = self.last_era is not None and self.last_era.has_session
+            if had_session and self.has_state and not self._context.settings.renew_session:
                 return TransportError(f"{self._context.name}: the session has ended, and what it held is lost.")
             return None
         death, when = self._death
