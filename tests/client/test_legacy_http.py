@@ -238,3 +238,13 @@ def test_a_stateless_server_has_no_session_to_lose(connect, stateless):
     with pytest.raises(TransportError, match="400"):
         client.call_tool("echo")
     assert client.call_tool("echo").text == "ok"
+
+
+def test_a_subscription_raises_when_its_session_is_not_to_be_renewed(connect, legacy):
+    client = connect(legacy, renew_session=False)
+    client.call_tool("echo")
+    with client.listen(tools=True) as events:
+        legacy.sessions.clear()
+        legacy.wait_for("GET").cut()
+        with pytest.raises(TransportError, match="session has ended"):
+            events.next(10)

@@ -196,7 +196,11 @@ class Connector(Engine):
 
     @property
     def is_given_up(self) -> bool:
-        return self._death is not None and not self._context.settings.restart
+        """Whether the process or the session has ended, and the options allow no new one."""
+        if self._death is not None:
+            return not self._context.settings.restart
+        has_ended = self.era is None and self.last_era is not None and self.last_era.has_session
+        return has_ended and self.has_state and not self._context.settings.renew_session
 
     def _count_crash(self, error: TransportError) -> None:
         self.crashes += 1
@@ -205,8 +209,7 @@ class Connector(Engine):
     async def _wait_to_restart(self) -> TransportError | None:
         """Back off before a dead process is started again, or say why it will not be."""
         if self._death is None:
-            had_session = self.last_era is not None and self.last_era.has_session
-            if had_session and self.has_state and not self._context.settings.renew_session:
+            if self.is_given_up:
                 return TransportError(f"{self._context.name}: the session has ended, and what it held is lost.")
             return None
         death, when = self._death
