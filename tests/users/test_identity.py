@@ -100,6 +100,38 @@ def test_the_wait_for_a_function_ends_with_the_call(connect, runtime, user_serve
     assert not caught.value.may_have_run
 
 
+@on_stateless
+@pytest.mark.parametrize("ending", ["max_time", "close"])
+def test_the_wait_for_the_token_of_a_cached_result_ends_with_the_call(connect, runtime, user_server, ending):
+    is_stuck, is_asked, over = threading.Event(), threading.Event(), threading.Event()
+
+    def token():
+        if is_stuck.is_set():
+            is_asked.set()
+            over.wait(30)
+        return token_of("ann")
+
+    async def async_token():
+        while is_stuck.is_set() and not over.is_set():
+            is_asked.set()
+            await runtime.sleep(0.01)
+        return token_of("ann")
+
+    auth = Bearer(async_token if runtime.is_async else token, user="ann")
+    client = connect(Http(user_server.target, auth=auth))
+    client.list_prompts()
+    is_stuck.set()
+    job = client.start("list_prompts", max_time=0.1 if ending == "max_time" else 60)
+    try:
+        if ending == "close":
+            assert is_asked.wait(20)
+            client.close()
+        with pytest.raises(RequestTimeoutError if ending == "max_time" else TransportError):
+            job.result(20)
+    finally:
+        over.set()
+
+
 @on_legacy
 @pytest.mark.parametrize("name", ["Authorization", "Cookie", "X-Api-Key"])
 def test_a_credential_header_has_a_session_of_its_own_from_start_to_end(connect, user_server, name):

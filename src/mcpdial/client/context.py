@@ -16,7 +16,7 @@ from .._runtime.cancellation import cancel_all
 from .._runtime.queues import BoundedQueue
 from .._secrets import Secrets
 from ..errors import Option, RequestTimeoutError
-from ..transports.auth import Auth, Authorizer
+from ..transports.auth import Auth, Authorizer, Identity
 from ..transports.channel import SharedPool
 from ..transports.targets import Http, Target, describe
 from .call import Call, Caller
@@ -122,6 +122,24 @@ class ClientContext:
                 return False
             await asyncio.wait(tasks, timeout=min(left, 3600), return_when=asyncio.FIRST_COMPLETED)
         return True
+
+    async def get_credentials(self, work: Coroutine[Any, Any, T], call: Call) -> T:
+        """In a task, so that the call's time limits and closing end the wait for a function or a provider."""
+        task = self.spawn(work)
+        try:
+            if not await self.wait([task], call.timeout, call.deadline):
+                raise self.timed_out(call, "getting its credentials")
+        finally:
+            task.cancel()
+        if task.cancelled():
+            raise closed_error(self.name)
+        return task.result()
+
+    async def credential(self, identity: Identity | None, call: Call) -> str | None:
+        """The Authorization header that its next request would have."""
+        if identity is None or identity.authorizer is None:
+            return None
+        return await self.get_credentials(identity.authorizer.credential(), call)
 
     async def sleep(self, seconds: float) -> None:
         """A sleep that closing the client cuts short."""

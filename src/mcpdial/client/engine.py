@@ -2,14 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from time import monotonic
 
 from msgspec import Struct
 
 from .._runtime import Engine, EngineLoop, closed_error
 from .._wire.headers import purpose
-from ..transports.auth import Auth, Identity
+from ..transports.auth import Identity
 from ..transports.targets import Http, Stdio, Target
 from .call import Call, Caller, new_call
 from .context import ClientContext, HandlerError
@@ -79,7 +79,8 @@ class ClientEngine(Engine):
         caller = call.caller
         auth, user = caller.auth, caller.user
         if varies := auth is not None and auth.varies_by_call:
-            token, auth = await self._identify(caller.auth, call)  # type: ignore[arg-type]
+            work = auth.for_call(self._context, is_named=caller.has_own_auth)
+            token, auth = await self._context.get_credentials(work, call)
             user = user._replace(token=token)
             (caller.parent or caller).last_token = token
         if self.closing.is_set():
@@ -110,19 +111,6 @@ class ClientEngine(Engine):
             session.release()
             raise
         return Operation(session, call)
-
-    async def _identify(self, auth: Auth, call: Call) -> tuple[Hashable, Auth]:
-        """In a task of the client's, so that the call's time limits and closing end the wait for a function."""
-        task = self._context.spawn(auth.for_call(self._context, is_named=call.caller.has_own_auth))
-        try:
-            async with asyncio.timeout(min(call.timeout, call.max_time, 1e9)):
-                return await task
-        except TimeoutError:
-            raise self._context.timed_out(call, "getting its credentials") from None
-        except asyncio.CancelledError:
-            if (current := asyncio.current_task()) and current.cancelling():
-                raise
-            raise closed_error(self.name) from None
 
     async def begin_as_owner(self) -> Operation:
         """As `begin`, for whoever connects."""

@@ -116,7 +116,7 @@ class Connector(Engine):
             outcome = closed_error(context.name) if opening.cancelled() else opening.result()
             if not isinstance(outcome, McpError):
                 return outcome
-            if not isinstance(outcome, AuthError) or await _has_credentials_of(opener, call):
+            if not isinstance(outcome, AuthError) or await _has_credentials_of(opener, call, context):
                 raise copy(outcome) from outcome.__cause__
 
     async def _open(self, call: Call) -> Era | McpError:
@@ -273,7 +273,7 @@ class Connector(Engine):
         await self._context.end_tasks()
 
 
-async def _has_credentials_of(opener: Call, call: Call) -> bool:
+async def _has_credentials_of(opener: Call, call: Call, context: ClientContext) -> bool:
     """Whether a refusal of the opener holds for the call too. If not, the call needs an opening of its own."""
     own, theirs, caller = call.identity, opener.identity, call.caller.parent or call.caller
     if own is None or theirs is None or own == theirs:
@@ -282,7 +282,7 @@ async def _has_credentials_of(opener: Call, call: Call) -> bool:
         return False
     if own.authorizer is theirs.authorizer:
         return own.is_own == theirs.is_own
-    token = await own.credential()  # a function has an authorizer for each call
+    token = await context.credential(own, call)  # a function has an authorizer for each call
     with suppress(McpError):
-        return token is not None and token == await theirs.credential()
+        return token is not None and token == await context.credential(theirs, call)
     return False

@@ -15,6 +15,7 @@ from ..._wire.uris import covering
 from ...types import SubscriptionFilter
 from ..call import Call
 from ..connection.request import ClientRequest
+from ..context import ClientContext
 
 _ENTRY_OVERHEAD = 800
 
@@ -112,11 +113,11 @@ class Cache:
     def generation(self) -> int:
         return self._private.generation + self.public.generation
 
-    async def get(self, read: Read, call: Call) -> tuple[Json, int] | None:
+    async def get(self, read: Read, call: Call, context: ClientContext) -> tuple[Json, int] | None:
         """A result and its size."""
         entries = self._store.entries
         # The specification keeps private results apart by token, even for one user.
-        credential = await call.identity.credential() if call.identity and read.private in entries else None
+        credential = await context.credential(call.identity, call) if read.private in entries else None
         for key in (read.private, read.public):
             entry = entries.get(key)
             if entry and monotonic() < entry.expires and (key is read.public or entry.credential == credential):

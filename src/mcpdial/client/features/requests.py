@@ -65,7 +65,7 @@ class Requests:
         """A cacheable result and its size."""
         await self._connector.ready(call)
         read = self._cache.read_of(method, params, call)
-        if not call.fresh and (hit := await self._cache.get(read, call)):
+        if not call.fresh and (hit := await self._cache.get(read, call, self._context)):
             return hit
         with self._cache.under_way(read):
             request = await self.send(method, params, call)
