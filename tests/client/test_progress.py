@@ -8,6 +8,7 @@ import time
 import pytest
 
 from mcpdial import RequestTimeoutError
+from mcpdial.client.connection.incoming import Connection
 from mcpdial.testing import Context, Server
 from tests.support import eventually
 from tests.support.clock import ManualClock
@@ -136,3 +137,17 @@ def test_logs_come_only_when_asked_for(connect, serve, version, caplog):
     records = [record for record in caplog.records if record.name == "mcpdial.server"]
     assert [record.levelname for record in records] == ["DEBUG", "ERROR"]
     assert "\x1b" not in records[1].getMessage()
+
+
+def test_a_log_message_costs_no_look_at_every_call_in_flight(connect, scripted, monkeypatch):
+    script, logs, looked_at, calls = scripted("stdio"), [], [], Connection._calls
+    monkeypatch.setattr(Connection, "_calls", lambda self: (looked_at.append(each) or each for each in calls(self)))
+    client = connect(script, on_log=logs.append)
+    script.on("tools/call", lambda request: None)
+    jobs = [client.start("call_tool", "echo") for _ in range(10)]
+    script.wait_for("tools/call", 10)
+    script.push(notification("notifications/message", level="info", data="working"))
+    eventually(lambda: logs)
+    for request in script.seen("tools/call"):
+        request.result(text("done"))
+    assert ({job.result().text for job in jobs}, len(looked_at)) == ({"done"}, 2)

@@ -8,6 +8,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from contextvars import Context
+from itertools import islice
 from time import monotonic
 from typing import Any, Protocol, cast
 
@@ -157,20 +158,21 @@ class Connection(Sender):
 
     # Whose a message on a shared stream is.
 
-    def _calls(self) -> list[ClientRequest]:
+    def _calls(self) -> Iterator[ClientRequest]:
         """The requests that a message on a shared stream might belong to."""
-        return [each for each in self.pending.values() if each.method.interactive and not each.done]
+        return (each for each in self.pending.values() if each.method.interactive and not each.done)
 
     def _only_call(self, params: Json | None = None) -> ClientRequest | None:
-        calls = self._calls()
         task = meta_of(params or {}).get(names.RELATED_TASK)
         if isinstance(task, dict):
-            calls = [each for each in calls if params_of(each.message).get("taskId") == task.get("taskId")]
-        elif self.channel.has_request_streams:
+            calls = [each for each in self._calls() if params_of(each.message).get("taskId") == task.get("taskId")]
+            return calls[0] if len(calls) == 1 else None
+        if self.channel.has_request_streams:
             return None  # it would have come on the call's own stream
-        elif monotonic() < self._cancelled_at + CANCELLED_CALL_ECHO or len(self._callers()) > 1:
+        calls = list(islice(self._calls(), 2))  # there may be thousands, each with log messages
+        if len(calls) != 1 or monotonic() < self._cancelled_at + CANCELLED_CALL_ECHO or len(self._callers()) > 1:
             return None
-        return calls[0] if len(calls) == 1 else None
+        return calls[0]
 
     def _callers(self) -> dict[UserKey | None, list[Caller]]:
         """By user, those whose calls the server may be working on. It need not heed a cancellation."""
