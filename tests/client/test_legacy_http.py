@@ -248,3 +248,18 @@ def test_a_subscription_raises_when_its_session_is_not_to_be_renewed(connect, le
         legacy.wait_for("GET").cut()
         with pytest.raises(TransportError, match="session has ended"):
             events.next(10)
+
+
+@pytest.mark.parametrize("status", [400, 429])
+def test_a_failed_search_for_the_era_costs_no_call_in_flight(connect, stateless, status):
+    client = connect(stateless)
+    stateless.once("tools/call", lambda request: None, lambda request: request.http(400))
+    job = client.start("call_tool", "echo")
+    waiting = stateless.wait_for("tools/call")
+    for method in ("server/discover", "initialize"):
+        stateless.once(method, lambda request: request.http(status))
+    for expected in (400, status):
+        with pytest.raises(TransportError, match=f"HTTP {expected}"):
+            client.call_tool("echo")
+    waiting.result(text("done"))
+    assert (job.result().text, client.call_tool("echo").text) == ("done", "ok")

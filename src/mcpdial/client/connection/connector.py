@@ -192,7 +192,8 @@ class Connector(Engine):
         if self._connection is not None and (crash := self._connection.channel.as_crash(error)):
             self._count_crash(crash)
         self._route.on_failure(error)
-        self._drop_connection()
+        if not (self._connection and self._connection.has_stateless_calls):
+            self._drop_connection()
 
     @property
     def is_given_up(self) -> bool:

@@ -168,6 +168,7 @@ class Negotiation:
             if (
                 self._last_failure_kind is not FailureKind.NOT_STREAMABLE
                 or not era.connection.channel.has_request_streams
+                or era.connection.has_stateless_calls  # which the switch would cut off
             ):
                 raise
             era = Legacy(await self._switch_to_old_sse(refusal), version, self._offers)

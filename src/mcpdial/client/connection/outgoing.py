@@ -290,6 +290,12 @@ class Sender(ChannelPeer[ClientRequest]):
         else:
             self.context.queue_handler((handler, (value,)), size)
 
+    @property
+    def has_stateless_calls(self) -> bool:
+        """Whether users wait for HTTP requests that need no session, and so may yet be answered."""
+        waiting = (each for each in self.pending.values() if not (each.done or each.call.is_background))
+        return self.channel.has_request_streams and any(versions.is_stateless(each.version) for each in waiting)
+
     def end_calls(self) -> None:
         """Fail what the users wait for, and tell the server."""
         for request in [each for each in self.pending.values() if not (each.done or each.call.is_background)]:
