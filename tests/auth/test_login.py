@@ -432,3 +432,10 @@ def test_options_are_picklable_and_show_no_secret(tmp_path):
 def test_bad_options(options, message):
     with pytest.raises(ConfigError, match=message):
         OAuth(**options)
+
+
+def test_a_hubs_listing_finds_a_login_that_was_made_after_a_refusal(open_hub, server):
+    hub = open_hub({"s": server.url}, auth=OAuth(interactive=False))
+    assert hub.list_tools() == []
+    login(server.url)
+    assert [tool.name for tool in hub.list_tools()] == ["s__echo"]

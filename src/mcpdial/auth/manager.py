@@ -75,13 +75,18 @@ class TokenManager(Authorizer):
         return {**self._headers, "DPoP": self._dpop.proof(method, url, self._nonce, self._login.access_token)}
 
     async def credential(self) -> str | None:
+        """After a refusal it looks in the store, where a login may have been put since."""
+        if self._failure is not None and not self._failure[0].lacks_scope and not self._lock.locked():
+            async with self._lock:
+                if (stored := await self._latest()) and stored.supersedes(self._login):
+                    self._use(stored)
         if time.time() >= self._check_at:
             await self._load_or_renew()
         return self._headers.get("Authorization")
 
     def _use(self, login: Login | None) -> None:
         self._dpop = DpopSigner(login.dpop_key) if login and login.dpop_key and login.scheme == "DPoP" else None
-        self._login, self._check_at = login, (login and login.renew_at) or math.inf
+        self._login, self._check_at, self._failure = login, (login and login.renew_at) or math.inf, None
         self._headers = {"Authorization": f"{login.scheme} {login.access_token}"} if login else {}
         for secret in login.secrets if login else ():
             self._context.secrets.add(secret)
