@@ -10,7 +10,6 @@ from .._runtime.cancellation import cancel_all
 from ..auth import OAuth
 from ..auth.context import auth_error
 from ..auth.manager import TokenManager
-from ..errors import AuthError
 from ..transports.auth import Auth, AuthContext, Authorizer
 from ..transports.targets import Http
 
@@ -22,7 +21,6 @@ class _BackgroundManager(TokenManager):
     def __init__(self, grant: OAuth, target: Http, context: AuthContext) -> None:
         super().__init__(grant, target, context)
         self._recoveries: set[asyncio.Task[bool]] = set()
-        self._is_refused = False
 
     async def recover(self, response: ClientResponse, tried: list[str], *, may_prompt: bool) -> bool:
         self._recoveries.add(task := self._context.spawn(super().recover(response, tried, may_prompt=may_prompt)))
@@ -38,15 +36,8 @@ class _BackgroundManager(TokenManager):
 
     def _on_recovery_end(self, task: asyncio.Task[bool]) -> None:
         self._recoveries.discard(task)
-        self._is_refused = not task.cancelled() and isinstance(task.exception(), AuthError)
-
-    async def credential(self) -> str | None:
-        """After a refusal it looks in the store, where `mcpdial login` may have put a new one."""
-        is_idle = self._is_refused and not self._lock.locked()
-        if is_idle and (stored := await self._latest()) and stored.supersedes(self._login):
-            self._use(stored)
-            self._is_refused = False
-        return await super().credential()
+        if not task.cancelled():
+            task.exception()  # or asyncio would log it, where the request has given up
 
     async def aclose(self) -> None:
         await cancel_all(self._recoveries)
