@@ -439,3 +439,14 @@ def test_a_hubs_listing_finds_a_login_that_was_made_after_a_refusal(open_hub, se
     assert hub.list_tools() == []
     login(server.url)
     assert [tool.name for tool in hub.list_tools()] == ["s__echo"]
+
+
+def test_it_also_finds_one_with_a_scope_that_was_lacking(open_hub, server):
+    login(server.url)
+    challenge = f'{server.challenge}, error="insufficient_scope", scope="read"'
+    server.routes["/mcp"] = lambda request: (403, "", {"WWW-Authenticate": challenge})
+    hub = open_hub({"s": server.url}, auth=OAuth(interactive=False))
+    assert hub.list_tools() == []
+    server.routes["/mcp"] = server.guard
+    login(Http(server.url, auth=OAuth(scopes="read")))
+    assert [tool.name for tool in hub.list_tools()] == ["s__echo"]

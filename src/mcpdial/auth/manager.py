@@ -76,7 +76,7 @@ class TokenManager(Authorizer):
 
     async def credential(self) -> str | None:
         """After a refusal it looks in the store, where a login may have been put since."""
-        if self._failure is not None and not self._failure[0].lacks_scope and not self._lock.locked():
+        if self._failure is not None and not self._lock.locked():
             async with self._lock:
                 if (stored := await self._latest()) and stored.supersedes(self._login):
                     self._use(stored)
