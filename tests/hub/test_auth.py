@@ -1,14 +1,16 @@
 import json
 import threading
+import time
 from contextlib import closing
 
 import pytest
 
-from mcpdial import AuthError, ConfigError, Http, Hub, Stdio
+from mcpdial import AuthError, ConfigError, Http, Hub, Stdio, Toolbox
 from mcpdial.auth import Bearer, MemoryStore, OAuth
 from mcpdial.testing.demo import demo
 from tests.auth.fakes import Person, Protected, Provider
 from tests.support import eventually
+from tests.support.clock import ManualClock
 
 
 @pytest.fixture
@@ -59,6 +61,17 @@ def test_a_slow_login_holds_up_no_other_server(open_hub, protected, person, monk
     assert (hub.call_tool("demo__echo", {"text": "x"}).text, hub.status()["api"].state) == ("x", "connecting")
     go.set()
     eventually(lambda: hub.status()["api"].state == "ready")
+
+
+def test_a_toolboxs_timeout_stops_while_a_person_logs_in(protected, person, monkeypatch):
+    with Hub({"api": protected.url}, auth=OAuth(store=MemoryStore())) as hub:
+        box, clock = Toolbox(hub, "anthropic", approve=lambda call: True), ManualClock(monkeypatch)
+        clock.advance(100)  # so that the tool is looked up again
+        protected.provider.access_tokens.clear()
+        protected.provider.refresh_tokens.clear()
+        monkeypatch.setattr("webbrowser.open", lambda url: clock.advance(1) or time.sleep(0.4) or person(url))
+        (message,) = box.run([{"type": "tool_use", "id": "c", "name": "api__echo", "input": {}}], timeout=0.2)
+    assert message["content"][0]["content"][0]["text"].startswith("Bearer ")
 
 
 def test_the_hubs_own_subscription_opens_no_browser(open_hub, scripted, protected, person):

@@ -238,16 +238,16 @@ class ServerMonitor:
         if known and not is_needed and await self._is_current(listing, known, call, max_age):
             return None
         wait = self._patience if is_needed else min(self._patience, BRIEF_WAIT)
-        if insists:
-            wait = min(call.timeout, call.max_time)
-        elif any(each is listing and since + wait <= monotonic() for each, since in self._under_way.values()):
+        is_slow = (each is listing and since + wait <= monotonic() for each, since in self._under_way.values())
+        if not insists and any(is_slow):
             return None
         own = self.new_call() if call.user_key else call.background_copy(call.caller.settings.timeout, math.inf)
         task = self.session.context.spawn(self._fetch_or_recheck(listing, own, fresh))
         self._under_way[task] = listing, monotonic()
         task.add_done_callback(self._under_way.pop)
-        await asyncio.wait([task], timeout=as_timeout(start + wait - monotonic()))
-        if insists and not task.done():
+        if not insists:
+            await asyncio.wait([task], timeout=as_timeout(start + wait - monotonic()))
+        elif not await self.session.context.wait([task], call.timeout, call.deadline, start):  # which a login pauses
             raise self.session.context.timed_out(call, listing.name)
         if is_needed and not task.done():
             logger.warning("%s: %s is slow, so the hub does not wait for it.", self._name, listing.name)
