@@ -165,6 +165,15 @@ def test_a_legacy_wait_outlasts_an_outage_but_not_a_lasting_failure(connect, leg
 
 
 @pytest.mark.parametrize("transport", ["json"])
+def test_a_session_that_is_not_to_be_renewed_is_no_outage(connect, legacy):
+    Worker(legacy)
+    legacy.once("tasks/result", lambda request: legacy.sessions.clear() or request.cut())
+    job = connect(legacy, renew_session=False, timeout=600).start("call_tool", "echo")
+    with pytest.raises(TransportError, match="session has ended"):
+        job.result()
+
+
+@pytest.mark.parametrize("transport", ["json"])
 def test_a_rate_limit_on_polls_is_waited_out_past_the_timeout(connect, stateless):
     worker, client = Worker(stateless), connect(stateless)
     worker.end(result=text("done"))

@@ -28,12 +28,6 @@ def created_task(params: Json, result: Json | None) -> Any:
     return result if result.get("resultType") == "task" else result.get("task") if "task" in params else None
 
 
-def _is_outage(error: McpError) -> bool:
-    if isinstance(error, TransportError):
-        return error.stderr is None and (error.status or 500) in (429, 500, 502, 503, 504)
-    return isinstance(error, ServerError) and error.code == names.UNAVAILABLE
-
-
 class Tasks(Feature):
     """Polls for, or waits on, a session's tasks."""
 
@@ -58,6 +52,12 @@ class Tasks(Feature):
                 era.connection.send_unawaited(era, methods.CANCEL_TASK, {"taskId": task.task_id}, cancelling)
             raise
 
+    def _is_outage(self, error: McpError) -> bool:
+        if isinstance(error, TransportError):
+            is_gone = error.stderr is not None or self._connector.is_given_up
+            return not is_gone and (error.status or 500) in (429, 500, 502, 503, 504)
+        return isinstance(error, ServerError) and error.code == names.UNAVAILABLE
+
     async def _patiently(self, method: Method, params: Json, call: Call, *, outlasts_outage: bool = True) -> Any:
         """A long task must not be lost to a moment's outage, or to a rate limit."""
         give_up_at = min(monotonic() + call.timeout, call.deadline) if outlasts_outage else 0
@@ -67,7 +67,7 @@ class Tasks(Feature):
             except TransportError as error:
                 wait = max(error.retry_after or 0, DEFAULT_POLL_INTERVAL)
                 is_limited = error.status == 429  # so the server is there, and the task goes on
-                if not _is_outage(error) or monotonic() + wait > (call.deadline if is_limited else give_up_at):
+                if not self._is_outage(error) or monotonic() + wait > (call.deadline if is_limited else give_up_at):
                     raise
             await self._context.sleep(wait)
 
@@ -119,7 +119,7 @@ class Tasks(Feature):
             except RequestTimeoutError:
                 pass  # silence is fine as long as the server still knows the task
             except McpError as error:
-                if has_ended or not _is_outage(error):  # then it is the task's own error, or its result's
+                if has_ended or not self._is_outage(error):  # then it is the task's own error, or its result's
                     raise
                 await self._context.sleep(min(DEFAULT_POLL_INTERVAL, max(call.deadline - monotonic(), 0)))
             has_ended = (await self._get_patiently(task_id, call)).status not in ("working", "input_required")
