@@ -158,17 +158,30 @@ def test_a_task_whose_process_dies_may_have_run(scripted, front):
     assert "The call may have run" in front(script.target).client().call_tool("echo").text
 
 
-def test_a_task_that_a_url_has_forgotten_may_have_run(scripted, front):
+def test_a_task_that_a_url_has_forgotten_may_have_run(scripted, front, version):
     script, when = scripted("json", STATELESS), "2026-01-01T00:00:00Z"
     script.capabilities["extensions"] = {"io.modelcontextprotocol/tasks": {}}
     task = {"taskId": "t", "status": "working", "createdAt": when, "lastUpdatedAt": when, "ttlMs": 1}
     script.on("tools/call", task | {"resultType": "task"})
-    client = front(script.target).client()
+    client = front(script.target).client(version)
     script.on("tasks/get", lambda request: request.error(-32602))
     assert "The call may have run" in client.call_tool("echo").text
     script.on("tasks/get", task | {"status": "failed", "error": {"code": -32602, "message": "No such year"}})
     with pytest.raises(ServerError, match="No such year"):
         client.call_tool("echo")
+
+
+@pytest.mark.parametrize("support", ["optional", "required"])
+def test_for_a_caller_that_takes_no_task_one_is_made_only_if_it_must_be(scripted, front, support):
+    script = scripted("json", LEGACY)
+    script.capabilities["tasks"] = {"requests": {"tools": {"call": {}}}}
+    script.tools = [tool("echo", execution={"taskSupport": support})]
+    task = {"taskId": "t", "status": "working"}
+    script.on("tools/call", lambda request: {"task": task} if "task" in request.params else text("ok"))
+    for method in ("tasks/result", "tasks/get"):
+        script.on(method, lambda request: request.error(-32602))
+    said = front(script.target).client(LEGACY).call_tool("echo").text
+    assert said == "ok" if support == "optional" else "The call may have run" in said
 
 
 def test_a_legacy_upstream_decides_what_a_refusal_means(front, serve):

@@ -108,6 +108,7 @@ class Call(Struct, eq=False):
     job: HandlerJob | None = None
     """The handler that is running for it."""
     takes_task: bool = True
+    """If not, a stateless server may make none, and a legacy one is asked for one only if the tool requires it."""
     answer_inputs: Callable[[Json], Awaitable[Json]] | None = None
     """Takes the place of the handlers for a round's or a task's requests, all at once and as they are on the wire.
 

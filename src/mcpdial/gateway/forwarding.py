@@ -105,13 +105,11 @@ class Forwarding:
     async def _send(self, session: Session, era: Era, call: UpstreamCall, method: Method, params: Json) -> Json:
         if method is not methods.CALL_TOOL:
             return await session.requests.result(method, params, call) or {}
-        if not (self.call.is_task or self.call.request.may_be_task):
-            return (await session.call_tool(params, call))._wire  # type: ignore[no-any-return]
         if not isinstance(outcome := await session.start_task(params, call), Task):
             return outcome._wire
         try:
             await self.call.become_task()
-            if outcome.status_message:
+            if outcome.status_message and self.call.is_task:
                 self.call.report(outcome.status_message[:MAX_STATUS])
             return (await session.task_result(outcome, call))._wire
         except BaseException as error:  # nobody else could collect it, and until then it holds the session
@@ -146,8 +144,8 @@ class Forwarding:
             meta=meta | {names.LOG_LEVEL: level} if level and not era.has_session else meta,
             fresh=True,  # the caller has its own cache, and the two lifetimes would add up
             on_progress=self._on_progress,
-            # A stateless caller has said whether it takes one. For a legacy caller, the gateway waits.
-            takes_task=request.may_be_task or not request.is_stateless,
+            # A stateless caller has said whether it takes one. For a legacy caller, the gateway waits if it must.
+            takes_task=request.may_be_task or not (request.is_stateless or era.has_session),
             answer_inputs=None if authors else self._ask_all,
         )
 

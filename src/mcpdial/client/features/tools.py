@@ -72,7 +72,7 @@ class Tools(Feature):
         except (TypeError, ValueError, RecursionError):  # sending will name the argument's fault
             call.mirrored = None
         if definition.task_support is not None and (era := self._connector.last_era):
-            return params | era.task_parameters(definition.task_support, is_wanted=not waits)
+            return params | era.task_parameters(definition.task_support, is_wanted=call.takes_task and not waits)
         return params
 
     async def result_of(self, task: Task | str, call: Call) -> CallToolResult:
