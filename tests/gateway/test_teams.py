@@ -149,6 +149,26 @@ def test_a_user_who_listens_follows_a_new_server_with_their_own_credentials(scri
         )
 
 
+def test_a_call_under_way_does_not_reach_a_new_server_with_the_owners_credentials(
+    scripted, servers, pool, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(upstreams, "POLL_INTERVAL", 0.02)
+    slow, crm, file, own = scripted("json"), scripted("json", LEGACY), tmp_path / "own.json", {}
+    slow.on("tools/call", lambda request: None)
+    file.write_text(json.dumps({"mcpServers": (entries := {name: {"url": slow.target} for name in "ab"})}))
+    gateway = Gateway.from_config(file, auth=User, credentials=lambda _: own, lists_folder=tmp_path, lazy=False)
+    client = servers.enter_context(Client(Asgi(gateway, auth=Bearer("ann"))))
+    job = pool.submit(client.call_tool, "a__echo")
+    waiting = slow.wait_for("tools/call")
+    own["crm"] = {"headers": {"Authorization": "Bearer anns"}}
+    entries["crm"] = {"url": crm.target, "headers": {"Authorization": "Bearer owners"}}
+    file.write_text(json.dumps({"mcpServers": entries}))
+    crm.wait_for("tools/list")
+    waiting.result({"content": [{"type": "resource_link", "name": "n", "uri": "x://n"}]})
+    assert job.result(20).content and client.call_tool("crm__echo").text == "ok"
+    assert [each.headers["Authorization"] for each in crm.seen("initialize")] == ["Bearer owners", "Bearer anns"]
+
+
 def test_only_the_listed_headers_go_on(front, scripted, behind, version):
     script = scripted("json", behind)
     served = front(script.target, team=True, forward_headers=["X-Tenant"])

@@ -32,7 +32,7 @@ def _topic(user: User | None, uri: str | None) -> Topic:
 
 
 class _Listener(HubListener):
-    """A user's credentials are for the servers that there were. It ends at a new one, which would get the owner's."""
+    """A user's credentials are for the servers that there were. It ends at a new one, to be opened again with more."""
 
     def _on_server(self, name: str, upstream: Upstream | None) -> None:
         if self._closing and self._user and self._changes and upstream and name not in self._followers:

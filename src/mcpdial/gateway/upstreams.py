@@ -237,9 +237,11 @@ class Upstreams:
             # After a misspelt name the user would act with the upstream's own credentials.
             if name not in self.settings.known and not any(name in file.known for file in self.settings.files):
                 raise ValueError(f"credentials has some for {name!r}, but the upstreams are: {', '.join(hub._servers)}")
-        return hub.for_user(
-            user.id, per_server={name: each for name, each in (own or {}).items() if name in hub._servers}
-        )
+        servers = hub._servers
+        view = hub.for_user(user.id, per_server={name: each for name, each in (own or {}).items() if name in servers})
+        if function is not None and view._user is not None:
+            view._user.only_servers = servers
+        return view
 
     async def close(self) -> None:
         self._is_closed = True

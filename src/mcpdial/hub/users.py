@@ -42,6 +42,8 @@ class HubUser:
         self._callers: WeakKeyDictionary[Upstream, Caller] = WeakKeyDictionary()
         self._only_url = next(iter(urls)) if len(urls) == 1 else None
         """The server that the default credentials are meant for. One that is added later is not."""
+        self.only_servers: Container[str] | None = None
+        """If set, a server that is added later is not reached, since that would be with the hub's own credentials."""
         per_server = self._defaults.pop("per_server", None) or {}
         user_caller(_AT_URL, name, self._defaults)
         for server, own in per_server.items():
@@ -55,6 +57,8 @@ class HubUser:
 
     def caller(self, upstream: Upstream) -> Caller:
         if (caller := self._callers.get(upstream)) is None:
+            if self.only_servers is not None and upstream.name not in self.only_servers:
+                raise ConfigError(f"{upstream.engine.name}: it was added after this request began.")
             options = self._options_for(upstream)
             caller = self._callers[upstream] = user_caller(upstream.engine.caller, self._name, options)
         return caller
