@@ -151,6 +151,14 @@ def test_after_a_gap_a_session_is_told_again_what_it_may_have_lost(connect, lega
         assert len(legacy.seen("initialize")) == 1
 
 
+@pytest.mark.parametrize("transport", ["json"])
+def test_it_is_told_again_if_it_was_not_ready(connect, legacy):
+    connect(legacy).subscribe_resource("x://b")
+    legacy.once("resources/subscribe", lambda request: request.http(503))
+    legacy.wait_for("GET").cut()
+    assert legacy.wait_for("resources/subscribe", 3).params["uri"] == "x://b"
+
+
 def test_it_comes_back_when_the_server_ends_it_and_raises_when_refused(connect, stateless):
     with connect(stateless).listen(tools=True) as events:
         stateless.wait_for("subscriptions/listen").result({})

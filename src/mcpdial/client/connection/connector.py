@@ -28,6 +28,7 @@ from .outgoing import EraRules
 # After this many deaths with no answered call between them, the process is left alone for a while.
 MAX_CRASHES, CRASH_COOL_DOWN = 5, 30.0
 CRASH_BACKOFF = Backoff(0.1, 0.8)
+RESTORE_BACKOFF, RESTORE_ATTEMPTS = Backoff(0.5, 30), 8
 # A process that has lived this long was not part of a crash loop.
 STABLE_LIFE = 30.0
 
@@ -166,11 +167,15 @@ class Connector(Engine):
         """Tell a live session its log level and its subscriptions again."""
 
         async def restore(era: Era) -> None:
-            try:
-                await era.restore(self.log_level, self.subscribed)
-            except McpError as error:
-                if not era.ended.is_set():  # or the next one is told
+            for attempt in range(RESTORE_ATTEMPTS):
+                try:
+                    await era.restore(self.log_level, self.subscribed)
+                    return
+                except McpError as error:  # a server that has just restarted may not be ready
+                    if era.ended.is_set():  # the next one is told
+                        return
                     logger.warning("%s", error)
+                await asyncio.sleep(RESTORE_BACKOFF.delay(attempt))
 
         if self.era is not None:
             self._context.spawn(restore(self.era))
