@@ -382,6 +382,8 @@ class Visit(pydantic.BaseModel):
     opens: time | None
     took: list[timedelta]
     page: pydantic.HttpUrl
+    by_hour: dict[datetime, int] = {datetime(2026, 1, 2): 1}
+    search: re.Pattern = re.compile("(?i)a")
 
 
 @pytest.mark.parametrize(
@@ -399,3 +401,40 @@ def test_a_result_fits_its_schema_for_a_client_that_checks_formats(version, hint
     with Client(server, protocol_version=version) as client:
         schema, data = client.list_tools()[0].output_schema, client.call_tool("give").structured_content
     jsonschema_rs.validate(schema, data, validate_formats=True)
+
+
+PHONE = r"^\d{3}\-\d{4}$"
+
+
+class Customer(pydantic.BaseModel):
+    name: str = pydantic.Field(pattern=r"^\w+$")
+    owes: float = pydantic.Field(multiple_of=0.01)
+    calls: dict[Annotated[str, pydantic.Field(pattern=PHONE)], int]
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [
+        (Customer, Customer(name="José", owes=19.99, calls={"555-1234": 1})),
+        (dict[Annotated[str, msgspec.Meta(pattern=PHONE)], int], {"555-1234": 1}),
+    ],
+    ids=["model", "keys"],
+)
+def test_a_schema_has_no_constraint_that_clients_judge_otherwise(version, hint, value):
+    server = Server("test")
+    server.tool(returning(value, hint))
+    with Client(server, protocol_version=version) as client:
+        assert not re.search("pattern|multipleOf", str(client.list_tools()[0].output_schema))
+        assert "555-1234" in client.call_tool("give").text
+
+
+def test_a_pattern_is_still_checked_and_may_be_a_name(version):
+    @dataclass
+    class Rule:
+        pattern: Annotated[str, msgspec.Meta(pattern=PHONE)]
+
+    server = Server("test")
+    server.tool(returning(Rule("none"), Rule))
+    with Client(server, protocol_version=version) as client:
+        assert client.list_tools()[0].output_schema["properties"] == {"pattern": {"type": "string"}}
+        assert client.call_tool("give").is_error

@@ -1,5 +1,6 @@
 """Writes a generated schema's references out, since many hosts choke on `$ref`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from .._wire.codec import Json, plain
@@ -61,6 +62,16 @@ def inline(schema: Json, *, closes: bool, keeps_titles: bool = True) -> Json:
     for name in kept:  # which may grow meanwhile
         root.setdefault("$defs", {})[name] = write(definitions[name], True)
     return root
+
+
+def subschemas(node: Any) -> Iterator[Json]:
+    """Itself first. Data, such as a default, is not looked into."""
+    if isinstance(node, dict):
+        yield node
+        named = [each for key in (*_BY_NAME, "$defs") for each in node.get(key, {}).values()]
+        node = [*named, *map(node.get, _NESTED)]
+    for each in node if isinstance(node, list) else ():
+        yield from subschemas(each)
 
 
 def _reached(node: Any, definitions: Json, found: set[str]) -> set[str]:

@@ -22,13 +22,13 @@ import msgspec
 from .._wire.codec import Json, decode, dump, encode, refuse_nan
 from ..schemas import Validator
 from ..schemas.coercion import coerce
-from ..schemas.inlining import inline
+from ..schemas.inlining import inline, subschemas
 
 # Apart, since a pattern that starts with a literal is searched for four times as fast.
 _LARGE_FLOATS = re.compile(rb"\.(?<=\d{16}\.)"), re.compile(rb"e\+?\d\d(?:[,\]}]|$)")
 _NAMES_OBJECT = re.compile(rb'"properties"|"\$ref"')
-# A client that checks these refuses a time with no zone, a duration with part of a second, and a `|` in a URL.
-_STRICT_FORMATS = ("date-time", "time", "duration", "uri")
+# Python allows more than these do, such as a time with no zone, a `|` in a URL and an umlaut in an address.
+_STRICT_FORMATS = ("date-time", "time", "duration", "uri", "email", "ipv6", "regex")
 
 
 class Shape(ABC):
@@ -85,17 +85,21 @@ def shape_of(hint: Any, *, is_output: bool = False) -> Shape:
     else:
         shape = _PydanticShape(hint, parts, is_output)
     _describe(shape.schema, hint)
-    for each in _objects_in(shape.schema) if is_output else ():
-        if each.get("type") == "string" and each.get("format") in _STRICT_FORMATS:
-            del each["format"]
+    for each in subschemas(shape.schema) if is_output else ():
+        _loosen(each)
     return shape
 
 
-def _objects_in(schema: Any) -> Iterator[Json]:
-    if isinstance(schema, dict):
-        yield schema
-    for each in schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ():
-        yield from _objects_in(each)
+def _loosen(schema: Json) -> None:
+    """Drop what a client judges otherwise than Python does, since it would refuse a good result."""
+    if schema.get("format") in _STRICT_FORMATS:
+        del schema["format"]
+    if isinstance(schema.get("multipleOf"), float):  # by division, 19.99 is no multiple of 0.01
+        del schema["multipleOf"]
+    # For one that JavaScript cannot compile, as with `\-` in it, the TypeScript client fails the whole list of tools.
+    schema.pop("pattern", None)
+    for each in schema.pop("patternProperties", {}).values():
+        schema["additionalProperties"] = each
 
 
 def _plain_shape(hint: Any, parts: Collection[Any], is_output: bool) -> Shape:
@@ -416,7 +420,7 @@ class _PydanticShape(Shape):
 
 def _has_closed_union(schema: Json) -> bool:
     """Whether it has a choice between objects, and no object that takes members beyond its own."""
-    parts = list(_objects_in(schema))
+    parts = list(subschemas(schema))
     counts = (sum(bool(_NAMES_OBJECT.search(dump(each))) for each in part.get("anyOf", ())) for part in parts)
     return max(counts) > 1 and not any("properties" in each and each.get("additionalProperties") for each in parts)
 
