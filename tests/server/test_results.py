@@ -438,3 +438,12 @@ def test_a_pattern_is_still_checked_and_may_be_a_name(version):
     with Client(server, protocol_version=version) as client:
         assert client.list_tools()[0].output_schema["properties"] == {"pattern": {"type": "string"}}
         assert client.call_tool("give").is_error
+
+
+def test_a_tuple_fits_its_schema_for_a_client_that_reads_draft_7():
+    server = Server("test")
+    server.tool(returning([("fig", 1.5)], list[tuple[str, float]]))
+    with Client(server, protocol_version=LEGACY) as client:
+        schema, data = client.list_tools()[0].output_schema, client.call_tool("give").structured_content
+    jsonschema_rs.Draft7Validator(schema).validate(data)
+    assert not jsonschema_rs.is_valid(schema, {"result": [["fig", 1.5, 1]]})

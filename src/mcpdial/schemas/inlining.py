@@ -50,7 +50,8 @@ def inline(schema: Json, *, closes: bool, keeps_titles: bool = True) -> Json:
             elif key not in dropped:
                 written[key] = write(value, is_in_recursion) if key in _NESTED else plain(value)
         if written.get("type") == "array":
-            written.setdefault("items", {})
+            # `maxItems` ends a tuple. A client that reads draft 7 would hold all its members to `items: false`.
+            written["items"] = written.get("items") or {}
         if closes and "properties" in written:
             written.setdefault("additionalProperties", False)
         if len(kinds := {type(each) for each in written.get("enum", ())}) == 1 and (kind := _TYPES.get(kinds.pop())):
