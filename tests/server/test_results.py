@@ -1,10 +1,11 @@
 """What a tool's value or exception becomes."""
 
 import asyncio
+import enum
 import inspect
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Any, TypedDict
@@ -447,3 +448,26 @@ def test_a_tuple_fits_its_schema_for_a_client_that_reads_draft_7():
         schema, data = client.list_tools()[0].output_schema, client.call_tool("give").structured_content
     jsonschema_rs.Draft7Validator(schema).validate(data)
     assert not jsonschema_rs.is_valid(schema, {"result": [["fig", 1.5, 1]]})
+
+
+Rights = enum.Flag("Rights", ["READ", "WRITE"])
+Level = enum.IntEnum("Level", ["LOW", "HIGH"])
+
+
+@pytest.mark.parametrize("is_model", [False, True])
+@pytest.mark.parametrize(
+    ("hint", "data"),
+    [(Rights, 3), (Rights, 0), (dict[Level, int], {"1": 5})],
+    ids=["both", "neither", "key"],
+)
+def test_combined_flags_and_numbered_keys_fit_their_schemas(is_model, hint, data):
+    def give(it):
+        return it
+
+    kind = pydantic.create_model("Held", it=(hint, ...)) if is_model else make_dataclass("Held", [("it", hint)])
+    give.__annotations__ = {"it": kind, "return": kind}
+    server = Server("test")
+    server.tool(give)
+    with Client(server) as client:
+        jsonschema_rs.validate(client.list_tools()[0].input_schema, arguments := {"it": {"it": data}})
+        assert client.call_tool("give", arguments).structured_content == {"it": data}

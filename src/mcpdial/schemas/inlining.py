@@ -56,6 +56,8 @@ def inline(schema: Json, *, closes: bool, keeps_titles: bool = True) -> Json:
             written.setdefault("additionalProperties", False)
         if len(kinds := {type(each) for each in written.get("enum", ())}) == 1 and (kind := _TYPES.get(kinds.pop())):
             written.setdefault("type", kind)
+        if written.get("propertyNames", {}).get("type") == "integer":  # Pydantic's for an enum, but a key is text
+            del written["propertyNames"]
         # A header needs a plain type, so one that is optional is only left out.
         return bare if closes and ANNOTATION in (bare := without_null(written)) else written
 

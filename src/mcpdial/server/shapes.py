@@ -13,6 +13,7 @@ from contextlib import suppress
 from copy import copy
 from datetime import datetime
 from decimal import Decimal
+from enum import Flag
 from functools import cached_property
 from types import NoneType, UnionType
 from typing import Annotated, Any, Generic, NotRequired, Required, Union, get_args, get_origin, get_type_hints
@@ -200,7 +201,9 @@ class _MsgspecShape(Shape):
         self._hint = hint
         self._decoder = msgspec.json.Decoder(hint, dec_hook=_read_other)
         schema = msgspec.json.schema(hint, schema_hook=_schema_of_other)
-        for part, properties in _with_properties(parts, schema):
+        for part, definition in _with_definitions(parts, schema):
+            _allow_combinations(part, definition)
+            properties = definition.get("properties", {})
             is_struct = isinstance(part, type) and issubclass(part, msgspec.Struct)
             renamed = {each.name: each.encode_name for each in msgspec.structs.fields(part)} if is_struct else {}
             for name, field in _fields(part).items():
@@ -246,15 +249,22 @@ class _MsgspecShape(Shape):
         return frame
 
 
-def _with_properties(parts: Collection[Any], schema: Json) -> Iterator[tuple[Any, Json]]:
-    """Each class, with those of each of its definitions. A generic one has a definition for each use."""
+def _with_definitions(parts: Collection[Any], schema: Json) -> Iterator[tuple[Any, Json]]:
+    """Each class, with each of its definitions. A generic one has a definition for each use."""
     for part in parts:
         name = getattr(part, "__name__", None)
         # As msgspec tells two classes of one name apart.
         full_name = re.sub(r"[^-.\w]", "_", f"{getattr(part, '__module__', '')}.{getattr(part, '__qualname__', '')}")
         for key, each in schema.get("$defs", {}).items():
             if key in (name, full_name) or each.get("title", "").startswith(f"{name}["):
-                yield part, each.get("properties", {})
+                yield part, each
+
+
+def _allow_combinations(kind: Any, schema: Json) -> Json:
+    """Both libraries list only a flag's single members."""
+    if isinstance(kind, type) and issubclass(kind, Flag) and schema.pop("enum", None):
+        schema["type"] = "integer"
+    return schema
 
 
 def _as_structs(hint: Any, within: tuple[type, ...] = ()) -> Any:
@@ -372,7 +382,11 @@ class _PydanticShape(Shape):
     """Runs a model's own validators and serializers."""
 
     def __init__(self, hint: Any, parts: Collection[Any], is_output: bool) -> None:
-        import pydantic
+        import pydantic.json_schema
+
+        class Generator(pydantic.json_schema.GenerateJsonSchema):
+            def enum_schema(self, schema: Any) -> Json:
+                return _allow_combinations(schema["cls"], super().enum_schema(schema))
 
         self._error = pydantic.ValidationError
         self._models = tuple(
@@ -383,7 +397,9 @@ class _PydanticShape(Shape):
         self._has_own_validators = any(type(each).__module__ == "pydantic.functional_validators" for each in parts)
         try:
             self._adapter = pydantic.TypeAdapter(hint)
-            schema = self._adapter.json_schema(mode="serialization" if is_output else "validation")
+            schema = self._adapter.json_schema(
+                mode="serialization" if is_output else "validation", schema_generator=Generator
+            )
         except pydantic.PydanticUserError as error:
             raise TypeError(error.message.rstrip(".")) from None
         self.schema = inline(schema, closes=not is_output)
