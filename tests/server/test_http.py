@@ -161,7 +161,7 @@ def test_quiet_streams_and_calls_get_comments(start):
     held, listening = server.post(call("hold", gate="a")), server.post(listen())
     listening.next()
     for stream in (held, listening, Session(server, "2025-06-18").get()):
-        assert [stream.event() for _ in range(3)] == [{"": ""}] * 3
+        assert [stream.response.readline() for _ in range(5)][2:] == [b":\n"] * 3  # past the opening one
     server.call("release", gate="a")
     assert text_of(held.answer()) == "a"
     # Some of these end in the very step in which they become streams.

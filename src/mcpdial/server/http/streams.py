@@ -142,7 +142,8 @@ class Stream(Struct, eq=False):
                 if is_last:
                     return
                 has_news = self._unsent or self.is_finished or self.wants_disconnect or self._reader is not reader
-                chunk = b"" if has_news or await self.wait(hang_up) else b":\n\n"
+                # No blank line: once it has seen an id, httpx-sse takes that for an event, with no JSON in it.
+                chunk = b"" if has_news or await self.wait(hang_up) else b":\n"
             await send({"type": "http.response.body", "body": b""})
 
     async def pass_on(self, emit: Callable[[str], object]) -> None:
