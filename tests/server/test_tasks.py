@@ -444,6 +444,7 @@ def test_failures_are_those_of_a_plain_call(dial, version, caplog):
     task = client.start_task("fail", {"how": "failure"})
     assert client.task_result(task).text == "No figs."
     assert client.get_task(task).status == ("completed" if version == STATELESS else "failed")
+    assert client.get_task(task).status_message == (None if version == STATELESS else "No figs.")
     assert refusal(result, "rpc") == (-32050, "Closed.")
     for how in ("crash", "exit", "cancel", "data", "wrong type"):
         crashed = result(how)

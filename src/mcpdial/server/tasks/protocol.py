@@ -10,6 +10,7 @@ from ..._runtime.cancellation import cancel_all
 from ..._wire import methods, names, versions
 from ..._wire.codec import Json, dump
 from ..._wire.envelope import meta_of, notification
+from ..context import MAX_STATUS
 from ..errors import RpcError, ToolFailure, UnavailableError, invalid_params, method_not_found
 from ..questions import check_capability
 from ..request import Request
@@ -68,6 +69,8 @@ def _timestamp(when: float) -> str:
 
 def _wire(request: Request, task: Json) -> Json:
     has_failed = not request.is_stateless and task.get("result", {}).get("isError")
+    # The TypeScript SDK does not fetch a failed task's result, so this is all that its user learns.
+    message = _text_of(task["result"]) if has_failed else task["message"]
     unit = "Ms" if request.is_stateless else ""
     return {
         "taskId": task["id"],
@@ -76,7 +79,15 @@ def _wire(request: Request, task: Json) -> Json:
         "lastUpdatedAt": _timestamp(task["updated_at"]),
         f"ttl{unit}": int((task["expires_at"] - task["created_at"]) * 1000),
         f"pollInterval{unit}": int(_poll_interval(task) * 1000),
-    } | ({"statusMessage": task["message"]} if task["message"] else {})
+    } | ({"statusMessage": message} if message else {})
+
+
+def _text_of(result: Json) -> str:
+    """Of its first block. A gateway's upstream may have sent anything."""
+    match result.get("content"):
+        case [{"text": str(text)}, *_]:
+            return text[:MAX_STATUS]
+    return ""
 
 
 def created(request: Request, task: Json) -> Json:
