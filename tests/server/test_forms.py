@@ -61,6 +61,26 @@ def test_a_model_checks_its_answer(version):
         ask(version, Guest, {"age": 17})
 
 
+class Review(pydantic.BaseModel):
+    stars: Literal[1, 2, 3] = 3
+    floors: list[Literal[1, 2]] = [1]
+    word: Literal["send"]
+    nights: int = pydantic.Field(gt=0, lt=30)
+
+
+def test_choices_and_bounds_are_in_the_words_that_forms_have(version):
+    result, (form,) = ask(version, Review, {"stars": "2", "floors": ["2"], "word": "send", "nights": 1})
+    assert result.text == "Review(stars=2, floors=[2], word='send', nights=1)"
+    choices = {"type": "string", "enum": ["1", "2"]}
+    assert form["properties"] == {
+        "stars": {"title": "Stars", "type": "string", "enum": ["1", "2", "3"], "default": "3"},
+        "floors": {"title": "Floors", "type": "array", "items": choices, "default": ["1"]},
+        "word": {"title": "Word", "type": "string", "enum": ["send"]},
+        "nights": {"title": "Nights", "type": "integer", "minimum": 1, "maximum": 29},
+    }
+    assert ask(version, Literal[1, 2], {"value": "2"})[0].text == "2"
+
+
 def test_a_single_value(version):
     result, (form,) = ask(version, bool, {"value": False})
     assert (result.text, form["properties"]) == ("False", {"value": {"type": "boolean"}})

@@ -1,5 +1,6 @@
 """The forms that `Context.elicit` sends, and the checks of their answers."""
 
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -49,19 +50,24 @@ def from_type(into: Any) -> Form:
         raise ConfigError(f"{into!r} cannot be a form: {error}.") from None
     if "properties" not in shape.schema:
         schema = {"type": "object", "properties": {"value": _field("value", shape.schema)}, "required": ["value"]}
-        return Form(schema, lambda content: shape.read(content.get("value")))
+        return Form(schema, lambda content: shape.read_leniently(content.get("value")))
     properties, required = shape.schema["properties"], shape.schema.get("required", [])
     # A form has no null, so a field that may be None may be left out.
     nulls = dict.fromkeys(name for name in required if {"type": "null"} in properties[name].get("anyOf", ()))
     fields = {name: _field(name, each) for name, each in properties.items()}
     schema = {"type": "object", "properties": fields, "required": [name for name in required if name not in nulls]}
     # Another member could set a field that is not the caller's to give.
-    return Form(schema, lambda content: shape.read(nulls | {name: content[name] for name in fields if name in content}))
+    return Form(
+        schema, lambda given: shape.read_leniently(nulls | {name: given[name] for name in fields if name in given})
+    )
 
 
 def _field(name: str, schema: Json) -> Json:
-    field = without_null(schema)
-    items = field.get("items") or {}
+    field = _as_choice(without_null(schema))
+    if items := field.get("items", {}):
+        items = field["items"] = _as_choice(items)
+        if "default" in field:
+            field["default"] = list(map(str, field["default"]))
     is_choice = items.get("type") == "string" and "enum" in items
     if field.get("type") not in ("string", "number", "integer", "boolean") and not is_choice:
         raise ConfigError(
@@ -69,4 +75,18 @@ def _field(name: str, schema: Json) -> Json:
         )
     if field.get("format") not in (None, "email", "uri", "date", "date-time"):
         del field["format"]
+    if field.get("type") == "integer":  # a form has no exclusive bounds, so a host would drop them
+        if "exclusiveMinimum" in field:
+            field["minimum"] = math.floor(field.pop("exclusiveMinimum")) + 1
+        if "exclusiveMaximum" in field:
+            field["maximum"] = math.ceil(field.pop("exclusiveMaximum")) - 1
     return field
+
+
+def _as_choice(schema: Json) -> Json:
+    """A form's choices are an `enum` of texts. For any other, a host shows an empty box."""
+    listed = [schema["const"]] if "const" in schema else schema.get("enum")
+    if not listed or schema.get("type") not in ("string", "integer"):
+        return schema
+    kept = {key: str(schema[key]) for key in ("title", "description", "default") if key in schema}
+    return {"type": "string", "enum": list(map(str, listed))} | kept
