@@ -3,13 +3,14 @@
 import math
 from collections import OrderedDict
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Literal
 
 import pytest
 
 from mcpdial import Client, ConfigError, ServerError
 from mcpdial.server import Server, image
-from mcpdial.types import ResourceContents
+from mcpdial.types import ResourceContents, ResourceLink
 from tests.support import LEGACY
 
 
@@ -159,3 +160,16 @@ def test_a_fixed_uri_is_found_as_a_url_parser_spells_it(server, client, uri, sen
     for unknown in (sent, "shop://%61bout"):  # a proper URI has no second spelling to get past middleware with
         with pytest.raises(ServerError, match="Unknown resource"):
             client.read_resource(unknown)
+
+
+@pytest.mark.parametrize("written", ["2026-01-02T03:04:05", "2026-01-02", "2026-01-02T03:04:05+09:00"])
+def test_a_time_of_change_has_a_zone(server, version, written):
+    annotations = {"lastModified": written}
+    server.resource("shop://terms", name="terms", annotations=annotations)(lambda: "None.")
+    for offer in (server.tool, server.prompt):
+        offer(lambda: ResourceLink(uri="shop://terms", name="terms", annotations=annotations), name="link")
+    with Client(server, protocol_version=version) as client:
+        blocks = client.call_tool("link").content[0], client.get_prompt("link").messages[0].content
+        for each in (*client.list_resources(), *blocks):
+            sent = datetime.fromisoformat(each.annotations.last_modified)
+            assert sent == datetime.fromisoformat(written).astimezone()

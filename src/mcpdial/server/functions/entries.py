@@ -366,6 +366,7 @@ class ResourceEntry(Entry):
                 raise ConfigError(f"The parameter {each!r} of {self.signature.name} is not a variable of {uri}.")
         self.listing = methods.LIST_TEMPLATES if variables else methods.LIST_RESOURCES
         self.definition[self.listing.item_key] = uri
+        results.add_zone(self.definition)
         self._check_definition(ResourceTemplate if variables else Resource)
 
     async def answer(self, request: Request, services: Services) -> Json:

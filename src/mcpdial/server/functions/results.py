@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Awaitable, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from types import NoneType
 from typing import Any, Never, NoReturn, Union, get_args, get_origin
@@ -156,6 +157,8 @@ class ToolOutput:
     def result(self, value: Any, request: Request) -> Json:
         """Raises ValueError if the value does not fit."""
         result = self._result(value, request)
+        for each in result["content"]:
+            add_zone(each)
         if request.is_stateless:
             return result
         return result | {"content": [for_version(each, request.protocol_version) for each in result["content"]]}
@@ -214,6 +217,14 @@ def wrapped_schema(schema: Json) -> Json:
     return {"type": "object", "properties": {"result": inner}, "required": ["result"]} | of_the_root
 
 
+def add_zone(item: Json) -> None:
+    """The TypeScript clients refuse a whole list or result for one `lastModified` that has none."""
+    if "annotations" in item:
+        with suppress(KeyError, TypeError, ValueError, OSError):
+            if (when := datetime.fromisoformat(item["annotations"]["lastModified"])).tzinfo is None:
+                item["annotations"]["lastModified"] = when.astimezone().isoformat()
+
+
 def for_version(block: Json, version: str) -> Json:
     """A client refuses a whole result for one block that its version does not have."""
     if block.get("type") == "resource_link" and version < "2025-06-18":
@@ -253,6 +264,7 @@ def prompt_result(value: Any, returned: Returned, version: str) -> Json:
     else:
         result = {"messages": [message for each in _listed(value) for message in _messages(each)]}
     for message in result["messages"]:
+        add_zone(message["content"])
         message["content"] = for_version(message["content"], version)
     return result
 
