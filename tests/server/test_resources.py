@@ -151,6 +151,8 @@ def test_a_variable_can_be_completed(server, version):
         ("file:///my notes é.txt", "file:///my%20notes%20%C3%A9.txt"),
         ("note:my é", "note:my %C3%A9"),
         ("https://shop.example", "https://shop.example/"),
+        ("https://Shop.example:443/A?b", "https://shop.example/A?b"),
+        ("file://README.md", "file://readme.md/"),
     ],
 )
 def test_a_fixed_uri_is_found_as_a_url_parser_spells_it(server, client, uri, sent):

@@ -13,6 +13,7 @@ Value: TypeAlias = str | list[str] | dict[str, str]
 
 _EXPRESSION = re.compile(r"\{([^{}]*)\}")
 _NAME = r"(?:[\w-]|%[0-9A-Fa-f]{2})++"  # the RFC has no hyphen here, but servers do
+_WITH_HOST = re.compile(r"(https?|file)://((?:[^/?#]*@)?)([^/?#]*)/?", re.IGNORECASE)
 _VARIABLE = re.compile(rf"({_NAME}(?:\.{_NAME})*+)(?::([1-9][0-9]{{0,3}})|(\*))?", re.ASCII)
 # An escaped delimiter is data. It is held as a lone surrogate, so that it is one character, and not the delimiter.
 _STAND_INS = {f"%{ord(each):02X}": chr(0xD800 + ord(each)) for each in ":/?#[]@!$&'()*+,;="}
@@ -138,9 +139,13 @@ def could_match(template: str, uri: str) -> bool:
 
 
 def as_sent(uri: str) -> str:
-    """As a client's URL parser leaves it: with escapes for what a URI cannot hold, and with a path after a web host."""
+    """As a client's URL parser leaves it: with escapes where they are needed, and a web or file host in one form."""
     escaped = quote(uri, safe="%:/?#[]@!$&()*+,;=", errors="surrogatepass")
-    return re.sub(r"^https?://[^/?#]*+(?!/)", r"\g<0>/", escaped)
+    if found := _WITH_HOST.match(escaped):
+        scheme = found[1].lower()
+        host = found[3].lower().removesuffix({"http": ":80", "https": ":443"}.get(scheme, ""))
+        return f"{scheme}://{found[2]}{host}/{escaped[found.end() :]}"
+    return escaped
 
 
 class _Mismatch(Exception):
