@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import inspect
+import json
 import math
 import re
 from dataclasses import dataclass, make_dataclass
@@ -18,7 +19,9 @@ import pytest
 from mcpdial import AsyncClient, Client, ConfigError, ServerError
 from mcpdial.server import RpcError, Server, ToolFailure, audio, image
 from mcpdial.types import CallToolResult, ImageContent, ResourceLink, TextContent
-from tests.support import LEGACY
+from tests.support import LEGACY, calling
+
+HALF = "caf\udcff"  # as os.listdir gives a name that is not UTF-8
 
 
 @dataclass
@@ -471,3 +474,20 @@ def test_combined_flags_and_numbered_keys_fit_their_schemas(is_model, hint, data
     with Client(server) as client:
         jsonschema_rs.validate(client.list_tools()[0].input_schema, arguments := {"it": {"it": data}})
         assert client.call_tool("give", arguments).structured_content == {"it": data}
+
+
+@pytest.mark.parametrize(
+    ("hint", "value"),
+    [(str, HALF), (list[str], [HALF]), (dict, {HALF: HALF}), (User, User(HALF)), (str, ToolFailure(HALF))],
+    ids=["text", "list", "dict", "dataclass", "failure"],
+)
+def test_half_a_character_is_not_sent(hint, value):
+    def files() -> hint:
+        if isinstance(value, Exception):
+            raise value
+        return value
+
+    (server := calling.Server()).tool(files)
+    with server.serve_http() as url:
+        sent = json.dumps(calling.call(url, "files"))
+    assert "ufffd" in sent and "udcff" not in sent

@@ -63,18 +63,21 @@ def plain(value: Any) -> Any:
     return msgspec.to_builtins(value, enc_hook=_convert, str_keys=True)
 
 
-def dump(value: Any) -> bytes:
-    """Encode a value that is known to hold no NaN, such as one that was decoded."""
+def dump(value: Any, *, mends: bool = False) -> bytes:
+    """Encode a value that is known to hold no NaN, such as one that was decoded.
+
+    `mends` replaces half characters, as in a file's name, for which some clients drop the whole message.
+    """
     try:
         return _encode(value)
     except UnicodeEncodeError:  # half a character, which only an escape can carry
-        return json.dumps(plain(value), separators=(",", ":")).encode()
+        return json.dumps(_mend(plain(value)) if mends else plain(value), separators=(",", ":")).encode()
 
 
-def encode(value: Any, *, is_mostly_text: bool = False) -> bytes:
+def encode(value: Any, *, is_mostly_text: bool = False, mends: bool = False) -> bytes:
     """Encode a user's value as one line."""
     try:
-        if len(frame := dump(value)) > memory.LARGE:
+        if len(frame := dump(value, mends=mends)) > memory.LARGE:
             memory.expect(len(frame))
         # msgspec writes NaN and infinity as null, so only a frame with a null can hide one. In a long text,
         # looking for that takes longer than encoding it, and than looking for the NaN itself.

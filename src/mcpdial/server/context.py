@@ -212,7 +212,7 @@ class Context:
 def _encoded(method: str, report: Json | None) -> bytes | None:
     """It does not raise, or a function would fail only for the clients that ask for its reports."""
     try:
-        return encode(report)
+        return encode(report, mends=True)
     except NotJsonError as error:
         logger.warning("A function's %s was not sent: %s", method, error)
         return None

@@ -206,7 +206,7 @@ class ServerPeer(Peer[PendingRequest]):
             if request.is_announced:
                 return {**result}
             result = era.finish(request, result)
-            frame, code = encode(envelope.response(request.id, {**result}), is_mostly_text=True), None
+            frame, code = encode(envelope.response(request.id, {**result}), is_mostly_text=True, mends=True), None
         except (Exception, SystemExit) as error:
             if request.is_announced:
                 raise self._told(request, error) from None
@@ -237,12 +237,13 @@ class ServerPeer(Peer[PendingRequest]):
         error = self._told(request, error)
         if isinstance(error, ToolFailure) and request.method == methods.CALL_TOOL.name:
             result = era.finish(request, failed_result(error))
-            return result, dump(envelope.response(request.id, result)), None
+            return result, dump(envelope.response(request.id, result), mends=True), None
         if not isinstance(error, RpcError):
             error = RpcError(names.INTERNAL_ERROR, str(error))
         request.error = error.with_traceback(None)
         try:
-            return None, encode(error_response(request.id, int(error.code), str(error.message), error.data)), error.code
+            response = error_response(request.id, int(error.code), str(error.message), error.data)
+            return None, encode(response, mends=True), error.code
         except (TypeError, ValueError) as second:
             return self._failure(era, request, report_crash(second, request.method, None))
 

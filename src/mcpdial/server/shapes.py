@@ -227,7 +227,7 @@ class _MsgspecShape(Shape):
         return _with_finite_decimals(value) if self._has_decimals else value
 
     def write(self, value: Any) -> bytes:
-        frame = self._pruned(encode(value))
+        frame = self._pruned(encode(value, mends=True))
         if self._has_decimals and re.search(b"nan|inf", frame.lower()):
             _with_finite_decimals(self._decoder.decode(frame))
         return self._held_to_schema(frame) if self._says_more else frame

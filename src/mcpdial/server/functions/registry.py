@@ -321,7 +321,7 @@ class Registry(Offerings):
         lists = self._encoded  # first, so that a list which a thread changes meanwhile is not kept
         if (form := (listing.name, request.is_stateless)) not in lists:
             items = self._items_of(listing)
-            frames = [encode(_wire(listing, key, item, request)) for key, item in items.items()]
+            frames = [encode(_wire(listing, key, item, request), mends=True) for key, item in items.items()]
             is_personal = any(item.entry.access.visible is not None for item in items.values())
             lists[form] = _EncodedList(list(items.values()), frames, is_personal)
         return lists[form]

@@ -125,7 +125,7 @@ class Returned:
 
     def write(self, value: Any) -> bytes:
         """Raises ValueError if the value does not fit."""
-        return encode(self.fitted(value)) if self.is_free(value) else self._write_data(value)
+        return encode(self.fitted(value), mends=True) if self.is_free(value) else self._write_data(value)
 
     def _write_data(self, value: Any) -> bytes:
         if self._shape is None:
