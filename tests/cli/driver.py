@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from mcpdial import Stdio
+from tests.support import save
 
 PROGRAM = str(Path(sys.executable).with_name("mcpdial"))
 PATIENCE = 60
@@ -92,8 +93,7 @@ class Command(ExitStack):
     def configure(self, path=".mcp.json", **servers):
         file = self.folder / path
         file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(json.dumps({"mcpServers": servers}))
-        return file
+        return save(file, json.dumps({"mcpServers": servers}))
 
     def terminal(self, *words, **streams):
         return Terminal(self, words, streams)

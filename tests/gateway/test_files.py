@@ -8,10 +8,12 @@ import time
 import pytest
 
 from mcpdial import Client, ConfigError, ServerError
+from mcpdial.config import read_config
 from mcpdial.gateway import Gateway, upstreams
+from mcpdial.gateway.files import FollowedFile
 from tests.cli.driver import PROGRAM
 from tests.gateway.command import COUNTER, counter, gateway_fixture, servers_of, tool_names  # noqa: F401
-from tests.support import LEGACY, eventually, free_port
+from tests.support import LEGACY, eventually, free_port, save
 from tests.support.processes import is_alive
 
 
@@ -63,13 +65,29 @@ def test_a_call_under_way_is_finished_first(gateway, follow):
 def test_a_broken_file_loses_nothing(gateway, follow, caplog, text):
     client, file = follow({"a": counter(), "b": counter()}), gateway.folder / "own.json"
     assert client.call_tool("a__count").text == "1"
-    file.unlink() if text is None else file.write_text(text)
+    file.unlink() if text is None else save(file, text)
     eventually(lambda: "The gateway keeps" in caplog.text)
     assert client.call_tool("a__count").text == "2"
     gateway.configure("own.json", a=counter(), c=counter())
     eventually(lambda: servers_of(client) == {"a", "c"})
     assert client.call_tool("a__count").text == "3"
     assert caplog.text.count("The gateway keeps") == 1
+
+
+def test_a_save_that_ends_while_the_file_is_read_loses_nothing(gateway):
+    def read():
+        config = read_config(file)
+        if not config.entries:
+            gateway.configure("own.json", a=counter(), b=counter())
+        return config
+
+    followed = FollowedFile(read_config(file := gateway.configure("own.json", a=counter())), read)
+    kept = followed.servers["a"]
+    file.write_text("")
+    followed.poll(waits=False)
+    assert followed.servers == {"a": kept}
+    followed.poll(waits=False)
+    assert followed.servers["a"] is kept and "b" in followed.servers
 
 
 def test_from_one_server_to_two_and_back(gateway, follow, version):

@@ -15,6 +15,12 @@ def eventually(condition, seconds=10):
     return value
 
 
+def save(file, text):
+    """In one step: on a busy disk, a gateway that polls quickly would find the file empty for a while."""
+    (draft := file.with_name(f"{file.name}.draft")).write_text(text)
+    return draft.replace(file)
+
+
 def free_port():
     """A port that is left in TIME_WAIT, so that for a minute only a server that asks for it by number can get it."""
     with socket.create_server(("127.0.0.1", 0)) as listener, socket.create_connection(listener.getsockname()):

@@ -66,7 +66,10 @@ class FollowedFile:
             self._taken = self._seen
             config = None
             try:
-                self._take(self._checked(config := self._read()), is_first=False)
+                self._check(config := self._read())
+                if self._stamps() != self._seen:  # a save has gone on meanwhile, which a later poll takes up
+                    return
+                self._take(config, is_first=False)
             except McpError as error:
                 logger.warning("The gateway keeps its servers as they were. %s", error)
             if config is not None and (rules := _restrictions_of(config)) and rules.problem is None:
@@ -85,14 +88,13 @@ class FollowedFile:
                 servers[name], setups[name] = replace(servers[name], deny=deny), replace(setup, deny=deny)
         self.servers, self._setups = servers, setups
 
-    def _checked(self, config: ConfigFile) -> ConfigFile:
+    def _check(self, config: ConfigFile) -> None:
         if config.error is not None:
             raise config.error
         if self._setups and not config.entries and not to_text(read_bytes(self.path), self.path).strip():
             raise ConfigError(f"{self.path} is empty.")
         if config.needs_approval or (self._first is not None and config.fingerprint != self._first):
             Approvals().check(config)
-        return config
 
     def _take(self, config: ConfigFile, *, is_first: bool) -> None:
         servers: dict[str, Any] = {}
