@@ -159,7 +159,8 @@ def test_a_fastapi_lifespan():
     async def index():
         return int((await app.state.client.call_tool("run")).text)
 
-    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_config=None, ws="none"))
+    # With a loop of its choice, an older uvicorn makes uvloop the policy for all later tests.
+    server = uvicorn.Server(uvicorn.Config(app, "127.0.0.1", port, log_config=None, ws="none", loop="none"))
     thread = threading.Thread(target=server.run)
     thread.start()
     try:
