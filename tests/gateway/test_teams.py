@@ -10,7 +10,7 @@ from mcpdial.auth import Bearer
 from mcpdial.gateway import Gateway, upstreams
 from mcpdial.server import User
 from tests.gateway.served import COUNTER, answering, behind_fixture, front_fixture, pool_fixture, shop  # noqa: F401
-from tests.support import LEGACY, STATELESS, calling, eventually
+from tests.support import LEGACY, STATELESS, calling, eventually, save
 from tests.support.processes import is_alive
 from tests.support.redis import redis_fixture  # noqa: F401
 from tests.support.scripted import notification, text
@@ -127,7 +127,7 @@ def test_credentials_under_a_wrong_name_are_not_replaced_by_the_owners(front, sc
 def test_credentials_may_name_a_disabled_server(scripted, tmp_path):
     url, file = scripted("json").target, tmp_path / "own.json"
     servers = {"on": {"url": url}, "off": {"url": url, "disabled": True}}
-    file.write_text(json.dumps({"mcpServers": servers}))
+    save(file, json.dumps({"mcpServers": servers}))
     options = {"auth": User, "credentials": lambda user: {"off": {"auth": Bearer("anns")}}, "lists_folder": tmp_path}
     for gateway in (Gateway(servers, **options), Gateway.from_config(file, **options)):
         with Client(Asgi(gateway, auth=Bearer("ann"))) as client:
@@ -137,12 +137,12 @@ def test_credentials_may_name_a_disabled_server(scripted, tmp_path):
 def test_a_user_who_listens_follows_a_new_server_with_their_own_credentials(scripted, servers, tmp_path, monkeypatch):
     monkeypatch.setattr(upstreams, "POLL_INTERVAL", 0.02)
     script, file, own = scripted("json", STATELESS), tmp_path / "own.json", {}
-    file.write_text(json.dumps({"mcpServers": {}}))
+    save(file, json.dumps({"mcpServers": {}}))
     gateway = Gateway.from_config(file, auth=User, credentials=lambda _: own, lists_folder=tmp_path, lazy=False)
     client = servers.enter_context(Client(Asgi(gateway, auth=Bearer("ann"))))
     with client.listen(tools=True) as events:
         own["crm"] = {"headers": {"Authorization": "Bearer anns"}}
-        file.write_text(json.dumps({"mcpServers": {"crm": {"url": script.target}}}))
+        save(file, json.dumps({"mcpServers": {"crm": {"url": script.target}}}))
         assert events.next(20)
         eventually(
             lambda: "Bearer anns" in [each.headers.get("authorization") for each in script.seen("subscriptions/listen")]
@@ -155,14 +155,14 @@ def test_a_call_under_way_does_not_reach_a_new_server_with_the_owners_credential
     monkeypatch.setattr(upstreams, "POLL_INTERVAL", 0.02)
     slow, crm, file, own = scripted("json"), scripted("json", LEGACY), tmp_path / "own.json", {}
     slow.on("tools/call", lambda request: None)
-    file.write_text(json.dumps({"mcpServers": (entries := {name: {"url": slow.target} for name in "ab"})}))
+    save(file, json.dumps({"mcpServers": (entries := {name: {"url": slow.target} for name in "ab"})}))
     gateway = Gateway.from_config(file, auth=User, credentials=lambda _: own, lists_folder=tmp_path, lazy=False)
     client = servers.enter_context(Client(Asgi(gateway, auth=Bearer("ann"))))
     job = pool.submit(client.call_tool, "a__echo")
     waiting = slow.wait_for("tools/call")
     own["crm"] = {"headers": {"Authorization": "Bearer anns"}}
     entries["crm"] = {"url": crm.target, "headers": {"Authorization": "Bearer owners"}}
-    file.write_text(json.dumps({"mcpServers": entries}))
+    save(file, json.dumps({"mcpServers": entries}))
     crm.wait_for("tools/list")
     waiting.result({"content": [{"type": "resource_link", "name": "n", "uri": "x://n"}]})
     assert job.result(20).content and client.call_tool("crm__echo").text == "ok"
