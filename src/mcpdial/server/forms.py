@@ -9,7 +9,7 @@ from .._wire.codec import Json, decode, encode, plain
 from ..errors import ConfigError
 from ..schemas import Validator
 from ..schemas.inlining import without_null
-from .shapes import shape_of
+from .shapes.building import shape_of
 
 
 class Form(NamedTuple):

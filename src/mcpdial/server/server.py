@@ -21,7 +21,9 @@ from . import stdio
 from .auth.verifier import Verifier, VerifyFunction
 from .engine import ServerSettings
 from .errors import OnCrash
-from .functions.entries import Completer, CompletingFunction, Entry, Function, PromptEntry, ResourceEntry, ToolEntry
+from .functions.completions import Completer, CompletingFunction
+from .functions.entries import Entry, PromptEntry, ResourceEntry, ToolEntry
+from .functions.function import Function
 from .functions.registry import Registry
 from .hosting import Host
 from .limits import Limits

@@ -1,157 +1,29 @@
-"""A function that is on offer: its definition, and the running of one call."""
+"""A function as a tool, a resource or a prompt: its definition, and its answer to a request."""
 
-import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import partial
-from typing import Any, ClassVar, Literal, TypeAlias
-
-import msgspec
+from typing import Any, ClassVar
 
 from ..._wire import headers, methods, names
-from ..._wire.codec import Json, decode, encode, plain
+from ..._wire.codec import Json, decode, encode
 from ..._wire.methods import Method
 from ..._wire.templates import UriTemplate
 from ...errors import ConfigError, printable
 from ...schemas import Validator
 from ...schemas.coercion import coerce, from_typed
 from ...types import Prompt, Resource, ResourceTemplate, Tool
-from ..context import Context
-from ..errors import RpcError, ToolFailure, failed_result, invalid_params, report_crash
-from ..questions import Call
+from ..errors import RpcError, ToolFailure, failed_result, invalid_params
 from ..request import Request
-from ..services import Lifespan, Services
+from ..services import Services
 from ..tasks import protocol as tasks
-from ..timeouts import Timeout
 from ..users import Access
 from . import results
-from .signature import Signature
+from .completions import as_texts, choices_in, completion_result
+from .function import Function
 
-RunOn: TypeAlias = Literal["pool", "main", "loop"]
-TaskMode: TypeAlias = bool | Literal["required", "manual"]
-Completer: TypeAlias = Callable[..., Any] | Iterable[str]
-Read: TypeAlias = Callable[[Json], dict[str, Any]]
-MAX_COMPLETIONS = 100
-# In bytes of JSON. Larger arguments may take over a few milliseconds to read, so a thread does that.
-MAX_READ_ON_LOOP = 16 << 10
-_to_measure = msgspec.json.Encoder(enc_hook=id).encode  # middleware may have put any object there
 _OPTIONS = ("timeout", "replay", "run_on", "complete", "ttl_ms", "cache_scope", "scopes", "visible", "task")
-
-
-class Function:
-    """Runs a function where it asks to be run, within its time, and contains its crashes."""
-
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        lifespan: Lifespan | None,
-        *,
-        timeout: float | None = None,
-        replay: bool = False,
-        run_on: RunOn = "pool",
-        task: TaskMode = False,
-    ) -> None:
-        self.function = function
-        self.signature = Signature(function)
-        self.task = task
-        if not (isinstance(task, bool) or task in ("required", "manual")):
-            raise ConfigError(f"task must be True, 'required' or 'manual', not {task!r}.")
-        if task == "manual" and not self.signature.context_names:
-            raise ConfigError(f"With task='manual', {self.signature.name} needs a Context, for start_task().")
-        self._lifespan, self._timeout, self._replay, self._run_on = lifespan, timeout, replay, run_on
-        if run_on not in ("pool", "main", "loop") or (self.signature.is_async and run_on == "main"):
-            raise ConfigError(f"run_on must be 'pool', 'main' or 'loop', and {self.signature.name} a plain function.")
-        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
-            raise ConfigError(f"timeout must be a positive number of seconds, not {timeout!r}.")
-
-    def run(
-        self, arguments: Json, read: Read, request: Request, services: Services, to_result: Callable[[Any], Json]
-    ) -> Awaitable[Json]:
-        """Raises only ToolFailure and RpcError. `read` may block, so it runs where the function does."""
-        if not (self.signature.context_names or request.may_be_task):
-            return self._run(arguments, read, request, services, to_result, None)
-        return services.rounds.run(
-            request, partial(self._run, arguments, read, request, services, to_result), replay=self._replay
-        )
-
-    async def _run(
-        self,
-        arguments: Json,
-        read: Read,
-        request: Request,
-        services: Services,
-        to_result: Callable[[Any], Json],
-        call: Call | None,
-    ) -> Json:
-        usual = services.limits.task_time if call and call.is_task else services.limits.call_time
-        seconds, has_returned = self._timeout or usual, False
-        limit = Timeout(services.timeouts, seconds)
-        task, contexts = limit.task, {}
-        is_over: list[bool] = []
-        try:
-            with limit:
-                if call is not None:
-                    call.time_limit, call.has_own_timeout = limit, self._timeout is not None
-                    if self.task != "manual" or not request.is_stateless:  # a legacy client has asked for a task
-                        await call.become_task()
-                    call.has_begun = True
-                    context = Context(call, await services.lifespans.value_of(self._lifespan))
-                    contexts = dict.fromkeys(self.signature.context_names, context)
-                if not self.signature.is_async and self._run_on != "loop":
-                    work = partial(self._call, arguments, read, contexts, is_over)
-                    threads = services.rounds.tasks.threads if request.may_be_task else services.threads
-                    value = await threads.run(work, request.caller, on_main=self._run_on == "main")
-                elif self._is_quick_to_read(arguments):
-                    value = self.function(**read(arguments), **contexts)
-                else:
-                    named = await services.threads.run(partial(read, arguments), request.caller)
-                    value = self.function(**named, **contexts)
-                if hasattr(value, "__await__"):
-                    value = await value
-            has_returned = True
-            return to_result(value)
-        except BaseException as error:
-            # A function may raise these by itself, and then they are crashes too.
-            if isinstance(error, asyncio.CancelledError) and task.cancelling():
-                raise
-            if isinstance(error, GeneratorExit) and not (
-                asyncio._get_running_loop() and asyncio.current_task() is task
-            ):
-                raise
-            raise self._told(error, limit, seconds, services, (call.request if call else request).headers) from None
-        finally:
-            is_over.append(True)
-            if call is not None:
-                call.end(is_cancelled=not has_returned)
-
-    def _call(self, arguments: Json, read: Read, contexts: Json, is_over: list[bool]) -> Any:
-        named = read(arguments)
-        return None if is_over else self.function(**named, **contexts)  # a call that has failed must not start
-
-    def _is_quick_to_read(self, arguments: Json) -> bool:
-        """Text for a text parameter is, at any length."""
-        others = [value for name, value in arguments.items() if name not in self.signature.text_names]
-        return len(_to_measure(others)) <= MAX_READ_ON_LOOP
-
-    def _told(
-        self, error: BaseException, limit: Timeout, seconds: float, services: Services, headers: Mapping[str, str]
-    ) -> BaseException:
-        if limit.has_expired:
-            return ToolFailure(f"It took more than {seconds:g} s and was given up. It may have done part of its work.")
-        while isinstance(error, BaseExceptionGroup) and error.split((ToolFailure, RpcError))[1] is None:
-            error = error.exceptions[0]  # from a TaskGroup
-        if isinstance(error, ToolFailure | RpcError):
-            return error
-        return report_crash(error, self.signature.name, services.on_crash, headers)
-
-
-class CompletingFunction(Function):
-    """What it returns may be lazy, as a generator or a query is, so that is read in its thread too."""
-
-    def _call(self, arguments: Json, read: Read, contexts: Json, is_over: list[bool]) -> Any:
-        found = super()._call(arguments, read, contexts, is_over)
-        return found if hasattr(found, "__await__") else _texts(found)
 
 
 class Entry(ABC):
@@ -175,12 +47,12 @@ class Entry(ABC):
         given = {key: each for key, each in members.items() if each is not None}
         self.definition: Json = {"name": name or signature.name} | description | decode(encode(given))
         self.completers: dict[str, Function | list[str]] = {
-            key: each if isinstance(each, Function) else _texts(each) for key, each in (completers or {}).items()
+            key: each if isinstance(each, Function) else as_texts(each) for key, each in (completers or {}).items()
         }
         for argument in self.completers.keys() - signature.parameters.keys():
             raise ConfigError(f"complete names {argument!r}, which is not a parameter of {signature.name}.")
         for argument, parameter in signature.parameters.items():
-            if completers is not None and (choices := _choices(parameter.shape.schema)):
+            if completers is not None and (choices := choices_in(parameter.shape.schema)):
                 self.completers.setdefault(argument, choices)
 
     def _check_definition(self, kind: Any) -> None:
@@ -228,34 +100,12 @@ class Entry(ABC):
         argument, context = request.params["argument"], request.params.get("context")
         completer, start = self.completers.get(argument["name"], []), argument["value"]
         if isinstance(completer, list):
-            return _completion([each for each in completer if each.lower().startswith(start.lower())])
+            return completion_result([each for each in completer if each.lower().startswith(start.lower())])
         chosen = context.get("arguments") if isinstance(context, dict) else None
         given = [start, chosen if isinstance(chosen, dict) else {}]
         return await completer.run(
-            dict(zip(completer.signature.parameters, given, strict=False)), dict, request, services, _completion
+            dict(zip(completer.signature.parameters, given, strict=False)), dict, request, services, completion_result
         )
-
-
-def _choices(schema: Json) -> list[str]:
-    listed = [*schema.get("enum", ()), *([schema["const"]] if "const" in schema else ())]
-    own = _texts(each for each in listed if each is not None)
-    return own + [each for branch in schema.get("anyOf", ()) for each in _choices(branch)]
-
-
-def _texts(values: Iterable[Any] | None) -> list[str]:
-    found = map(plain, [values] if isinstance(values, str) else values or ())
-    return [each if isinstance(each, str) else encode(each).decode() for each in found]
-
-
-def _completion(found: Iterable[Any] | None) -> Json:
-    values = _texts(found)
-    return {
-        "completion": {
-            "values": values[:MAX_COMPLETIONS],
-            "total": len(values),
-            "hasMore": len(values) > MAX_COMPLETIONS,
-        }
-    }
 
 
 def _arguments(request: Request) -> Json:

@@ -25,7 +25,8 @@ from ...types import (
     Value,
 )
 from ..request import Request
-from ..shapes import alternatives, constrained_alternatives, shape_of
+from ..shapes.building import shape_of
+from ..shapes.hints import alternatives, constrained_alternatives
 
 _SAY_WHAT_BYTES_ARE = "say what bytes are, with image(), audio() or an EmbeddedResource"
 _REFERENCE_TO_ROOT = re.compile(rb'"\$ref":"#(?=["/])(?!/\$defs/)')

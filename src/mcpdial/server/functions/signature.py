@@ -13,7 +13,10 @@ from ..._wire.codec import Json, NotJsonError, decode, encode
 from ...errors import ConfigError, printable
 from ...schemas.coercion import unknown
 from ..context import Context
-from ..shapes import Shape, alternatives, hoist_definitions, shape_of
+from ..shapes.building import shape_of
+from ..shapes.hints import alternatives
+from ..shapes.schemas import hoist_definitions
+from ..shapes.shape import Shape
 
 # Where a docstring describes parameters, in the Google, NumPy and reST styles.
 _PARAMETER_SECTIONS = (

@@ -19,7 +19,8 @@ from ...types.skills import Skill
 from ..request import Request
 from ..services import Services
 from . import results
-from .entries import Function, ResourceEntry
+from .entries import ResourceEntry
+from .function import Function
 
 # The extension's limits for one skill.
 MAX_FILES, MAX_SIZE = 512, 16 << 20
