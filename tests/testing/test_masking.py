@@ -337,3 +337,22 @@ def test_no_spelling_is_left_and_the_original_fits(secrets, data):
     assert set(PLACEHOLDER.sub("plain", masked).split(" | ")) <= {"plain", ""}
     assert fits(masked, text, {}, {})
     assert not fits(f"{masked} x", f"{text} y", {}, {})
+
+
+@pytest.mark.parametrize(
+    ("text", "kept"),
+    [
+        ("DB_PASSWORD=p&hush-1!\nLEVEL=verbose", "\nLEVEL=verbose"),
+        ("password: hush-1;hush&hush", "password: "),
+        ("Server=db;Pwd=hush-1&hush;User Id=ann", ";User Id=ann"),
+        ("/in?password=hush-1&next=home", "&next=home"),
+        ("/in?password=hush-1&amp;next=home", "&amp;next=home"),
+    ],
+)
+def test_an_unquoted_password_may_have_a_separator_in_it(path, text, kept):
+    (server := Server()).tool(lambda: text, name="show")
+    with record(server, path) as target, Client(target) as client:
+        client.call_tool("show")
+    assert "hush" not in path.read_text()
+    with Client(replay(path)) as client:
+        assert kept in client.call_tool("show").text

@@ -21,6 +21,12 @@ _ASSIGNMENT = re.compile(
     # A value in quotes goes on to the closing one.
     rf"(?:bearer |basic |token )?((?={_BARE})(?:(?!\2)\\?.){{6,200}}+(?=\2)|{_BARE}{{6,}}+)([(\[])?"
 )
+# With the same groups. A person's password may have `&` or `;`, which end it only before the next field.
+_PASSWORD_WITH_SEPARATORS = re.compile(
+    rf"(?:{_PASSWORD}|[_;](?:pass|pwd))( ?[=:] ?)()"
+    rf"({_BARE}{{1,200}}+(?:[&;]{{1,9}}+(?!amp;|(?:(?<=;)\w++ )?[\w.-]++=){_BARE}{{1,200}}+){{1,9}}+)"
+    r"([(\[])?"
+)
 _SHAPE = re.compile(
     r"(eyJ(?<![\w-]eyJ)[\w-]{8,}+\.[\w-]{8,}+\.[\w-]*|gh[pousr]_\w{30,}|github_pat_\w{30,}|glpat-[\w-]{20,}"
     r"|sk-(?<![\w-]sk-)[\w-]{20,}|sk_(?:live|test)_\w{10,}|xox[a-z]-[\w-]{10,}|A[KS]IA[A-Z\d]{16}|AIza[\w-]{35}"
@@ -91,7 +97,8 @@ def _in_text(text: str) -> Iterator[str]:
         if not _NAME.fullmatch(value := found[found.lastindex or 0].strip()):  # as in `user:password@host`
             yield value
     lower = text.lower()
-    for found in _ASSIGNMENT.finditer(lower if len(lower) == len(text) else text.translate(_ASCII_LOWER)):
+    lower = lower if len(lower) == len(text) else text.translate(_ASCII_LOWER)
+    for found in (*_ASSIGNMENT.finditer(lower), *_PASSWORD_WITH_SEPARATORS.finditer(lower)):
         value = text[found.start(3) : found.end(3)].rstrip(".")
         # Prose and source code, as in `token: expired` and `password = self.password`, are left alone.
         is_literal = found[2] or (found[1] == "=" and not _NAME.search(value[-20:])) or re.search(r"\d", value)
