@@ -186,3 +186,22 @@ def test_any_schemas_can_be_compared(one, other):
         changes({"inputSchema": needing(k=one)}, {"inputSchema": needing(k=one) | {"title": "x"}})[0].kind == "reworded"
     )
     assert all(each.path.startswith("input") for each in changes({"inputSchema": one}, {"inputSchema": other}))
+
+
+def test_a_value_that_comes_to_fit_two_of_a_one_of_is_refused():
+    def breaks_input(olds, news, key="oneOf", **more):
+        return breaks({key: olds} | more, {key: news} | more)[0]
+
+    assert breaks_input([INTEGER, STRING], [INTEGER, STRING, {"type": "number"}])
+    assert breaks_input([INTEGER | {"maximum": 0}, INTEGER | {"minimum": 1}], [INTEGER | {"maximum": 0}, INTEGER])
+    assert breaks_input([{"enum": [1]}, {"enum": [2]}], [{"enum": [1, 2.0]}, {"enum": [2]}])
+    one, other = needing(x=STRING), needing(y=STRING)
+    assert breaks_input([one], [one, other]) and not breaks_input([one], [one, other], "anyOf")
+    assert breaks({"anyOf": [one, other]}, {"oneOf": [one, other]})[0]
+    closed = [each | {"additionalProperties": False} for each in (one, other)]
+    tagged = [needing(kind={"const": each}) for each in "ab"]
+    for apart in ([INTEGER, STRING], closed, tagged):
+        assert not breaks_input(apart[:1], apart)
+    optional = [each | {"required": []} for each in tagged]
+    assert breaks_input(optional[:1], optional)
+    assert not breaks_input(optional[:1], optional, discriminator={"propertyName": "kind"})

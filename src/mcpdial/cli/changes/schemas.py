@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 from ...schemas import follow
@@ -172,10 +173,31 @@ def _alternatives(node: Any, root: Any, outer: tuple[int, ...] = ()) -> list[dic
         found = [each for branch in inner for each in _alternatives(branch, root, outer)]
         clashes = (name for each in found for name in each.keys() & shared.keys() if each[name] != shared[name])
         if len(found) <= 256 and all(name in WORDING for name in clashes):
-            return [one for each in found for one in _by_type(_joined(each, shared))]
+            joined = [one for each in found for one in _by_type(_joined(each, shared))]
+            # `oneOf` refuses a value that fits twice, so it is a plain choice only if none can.
+            is_choice = key != "oneOf" or len(inner) == 1 or "discriminator" in own
+            if is_choice or all(_excludes(*pair) or _excludes(*pair[::-1]) for pair in combinations(joined, 2)):
+                return joined
         if len(inner) == 1:  # both apply, and neither may hide the other
             return [shared | {"allOf": [*inner, *as_list(shared.get("allOf"))]}]
     return _by_type(own)
+
+
+def _excludes(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    """Whether it is plain that no value fits both."""
+    if not (_covers(one, other) or _covers(other, one)) or _have_other_values(one, other):
+        return True
+    own, others = as_dict(one.get("properties")), as_dict(other.get("properties"))
+    is_closed = other.get("additionalProperties") is False and "patternProperties" not in other
+    return any(
+        _have_other_values(as_dict(own.get(name)), as_dict(others[name])) if name in others else is_closed
+        for name in map(str, as_list(one.get("required")))
+    )
+
+
+def _have_other_values(one: dict[str, Any], other: dict[str, Any]) -> bool:
+    own, others = as_list(_listed(one)), as_list(_listed(other))
+    return bool(own and others) and not any(each in others for each in own)  # by `==`, since 2.0 is 2
 
 
 def _by_type(node: dict[str, Any]) -> list[dict[str, Any]]:
@@ -190,8 +212,11 @@ def _joined(inner: dict[str, Any], outer: dict[str, Any]) -> dict[str, Any]:
 
 
 def _values(node: dict[str, Any]) -> set[str] | None:
-    values = [node["const"]] if "const" in node else node.get("enum")
-    return set(map(as_json, values)) if isinstance(values, list) else None
+    return set(map(as_json, values)) if isinstance(values := _listed(node), list) else None
+
+
+def _listed(node: dict[str, Any]) -> Any:
+    return [node["const"]] if "const" in node else node.get("enum")
 
 
 def _partner(old: dict[str, Any], news: list[dict[str, Any]], fits: Callable[[Any, Any], bool]) -> int | None:
